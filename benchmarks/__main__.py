@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
+import multiprocessing
 import os
+import random
 import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from benchmarks import peers, report
+from benchmarks import peers, report, worker
 from benchmarks.workloads import WORKLOADS
 
 FIRST_RESULT = {
@@ -24,35 +27,70 @@ FIRST_RESULT = {
     "jax": "import jax.numpy as jnp; print(float((jnp.ones(3) + 1)[0]))",
     "torch": "import torch; print(float((torch.ones(3, device='{device}') + 1)[0]))",
 }
-# torch.compile takes minutes over the whole list.
-COMPILED_BY_TORCH = ("mlp", "transformer", "cnn", "embedding", "gpt2")
+# torch.compile takes minutes over the whole list, and the precision of products matters only where there are some.
+LIMITED_TO = {
+    "torch-compile": ("mlp", "transformer", "cnn", "embedding", "gpt2"),
+    "jax-highest": ("mlp", "transformer", "lstm", "cnn"),
+}
+
+Measured = dict[str, dict[str, Any]]  # by peer: its values, its seconds in each turn, and its peak_bytes
 
 
-def python(environment: dict[str, str], *arguments: str) -> str:
-    command = [sys.executable, *arguments]
-    return subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True).stdout
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def one_round(peer: str, device: str, names: list[str], environment: dict[str, str]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    if "import" in names and peer in FIRST_RESULT:
-        started = time.perf_counter()
-        printed = python(environment, "-c", FIRST_RESULT[peer].format(device=device))
-        found["import"] = {"seconds": time.perf_counter() - started, "values": [float(printed)], "peak_bytes": None}
-    names = [name for name in names if name in (COMPILED_BY_TORCH if peer == "torch-compile" else WORKLOADS)]
-    alone = [[name] for name in names if WORKLOADS[name].once]
-    for group in filter(None, [*alone, [name for name in names if [name] not in alone]]):
-        found |= json.loads(python(environment, "-m", "benchmarks.worker", peer, device, *group).splitlines()[-1])
-    return {name: result for name, result in found.items() if result}
+def time_import(peer: str, device: str) -> dict[str, Any] | None:
+    if peer not in FIRST_RESULT:
+        return None
+    command, started = [sys.executable, "-c", FIRST_RESULT[peer].format(device=device)], time.perf_counter()
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return {"seconds": [time.perf_counter() - started], "values": [float(printed)], "peak_bytes": None}
 
 
-def check_agreement(results: dict[str, dict[str, list[dict]]]) -> None:
-    for name, by_peer in results.items():
-        expected = np.array(by_peer["jax"][0]["values"])
-        tolerance = (WORKLOADS[name].tolerance if name in WORKLOADS else 0) * np.abs(expected).max()
-        for peer, rounds in by_peer.items():
-            if not np.abs(rounds[0]["values"] - expected).max() <= tolerance:
-                sys.exit(f"{peer} and jax disagree on {name}: {rounds[0]['values']} and {expected.tolist()}")
+def is_timed_once(name: str) -> bool:
+    return name == "import" or WORKLOADS[name].once
+
+
+def measure(name: str, device: str, processes: dict[str, ProcessPoolExecutor], turns: int) -> Measured:
+    def prepare(peer: str) -> dict[str, Any] | None:
+        if name == "import":
+            return time_import(peer, device)
+        with new_process() if is_timed_once(name) else contextlib.nullcontext(processes[peer]) as process:
+            return process.submit(worker.prepare, peer, device, name).result()
+
+    found = {peer: result for peer in processes if name in LIMITED_TO.get(peer, [name]) and (result := prepare(peer))}
+    check_agreement(name, found)
+    for _ in range(0 if is_timed_once(name) else turns):
+        for peer in random.sample(list(found), len(found)):
+            found[peer]["seconds"].append(processes[peer].submit(worker.take_turn, name).result())
+    return found
+
+
+def check_agreement(name: str, found: Measured) -> None:
+    expected = np.array(found["jax"]["values"])
+    tolerance = (WORKLOADS[name].tolerance if name in WORKLOADS else 0) * np.abs(expected).max()
+    for peer, result in found.items():
+        if not np.abs(result["values"] - expected).max() <= tolerance:
+            sys.exit(f"{peer} and jax disagree on {name}: {result['values']} and {expected.tolist()}")
+
+
+def run(names: list[str], chosen: list[str], device: str, rounds: int, turns: int) -> dict[str, Measured]:
+    results: dict[str, Measured] = {}
+    with tqdm(total=rounds * len(names)) as progress:
+        for number in range(rounds):
+            with contextlib.ExitStack() as stack:
+                processes = {peer: stack.enter_context(new_process()) for peer in chosen}
+                for name in names:
+                    progress.set_description(name)
+                    if number == 0 and is_timed_once(name):  # the first process, before the second that is timed
+                        measure(name, device, processes, turns)
+                    found = measure(name, device, processes, turns)
+                    for peer, earlier in results.get(name, {}).items():
+                        found[peer]["seconds"][:0] = earlier["seconds"]
+                    results[name] = found
+                    progress.update()
+    return results
 
 
 def main() -> None:
@@ -61,27 +99,20 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--peers", nargs="+", choices=peers.NAMES, help="JAX always runs")
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=5, help="how often the processes are started anew")
+    parser.add_argument("--turns", type=int, default=12, help="of each peer at each workload, in a round")
     parser.add_argument("--out", type=Path, default=Path("build/benchmark.json"))
     parser.add_argument("--chart", type=Path, default=Path("build/benchmark.svg"))
     options = parser.parse_args()
     device = options.device
-    chosen = list(dict.fromkeys([*(options.peers or peers.NAMES[: 5 if device == "cuda" else 4]), "jax"]))
+    chosen = list(dict.fromkeys([*(options.peers or peers.USUAL[device]), "jax"]))
     names = [name for name in options.only if name == "import" or device in WORKLOADS[name].devices]
 
-    results: dict[str, dict[str, list[dict]]] = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"XT_CACHE_DIR": cache, "XT_DEVICE": device, "JAX_PLATFORMS": device}
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-        for peer in chosen:  # the first process, before the second ones that are timed
-            one_round(peer, device, [name for name in names if name in ("import", "first")], environment)
-        for number, peer in tqdm([(number, peer) for number in range(options.rounds) for peer in chosen]):
-            for name, result in one_round(peer, device, names, environment).items():
-                results[name][peer].append(result)
-            if number == 0 and peer == chosen[-1]:
-                check_agreement(results)
-
-    summary = report.summarize(device, {name: results[name] for name in names if name in results})
+        os.environ.update(XT_CACHE_DIR=cache, XT_DEVICE=device, JAX_PLATFORMS=device)
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the peers share the GPU's memory
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+        summary = report.summarize(device, run(names, chosen, device, options.rounds, options.turns))
     print(report.table(summary))
     for path in (options.out, options.chart):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.workloads import WORKLOADS, Workload
 
 _IMPORT = Workload("Import to first result", lambda _: None, 0.8)
@@ -25,19 +27,25 @@ def hardware(device: str) -> str:
     return f"{(names or [platform.machine()])[0]}, {os.cpu_count()} cores"
 
 
-def summarize(device: str, results: dict[str, dict[str, list[dict]]]) -> dict[str, Any]:
-    """Each ratio pairs a peer's process with JAX's of the same round."""
+def _ratio(ours: dict, theirs: dict) -> list[float]:
+    """The median and the quartiles, over pairs of times from the same turn."""
+    return np.percentile(np.divide(ours["seconds"], theirs["seconds"]), [50, 25, 75]).round(3).tolist()
+
+
+def summarize(device: str, results: dict[str, dict[str, dict]]) -> dict[str, Any]:
     rows = []
     for name, by_peer in results.items():
-        workload, baseline = WORKLOADS.get(name, _IMPORT), by_peer["jax"]
-        peers = {}
-        for peer, rounds in by_peer.items():
-            ratios = [ours["seconds"] / theirs["seconds"] for ours, theirs in zip(rounds, baseline)]
-            peers[peer] = {
-                "seconds": statistics.median(each["seconds"] for each in rounds),
-                "ratio": [round(f(ratios), 3) for f in (statistics.median, min, max)],
-                "peak_bytes": rounds[0]["peak_bytes"],
+        workload = WORKLOADS.get(name, _IMPORT)
+        peers = {
+            peer: {
+                "seconds": statistics.median(found["seconds"]),
+                "ratio": _ratio(found, by_peer["jax"]),
+                "peak_bytes": found["peak_bytes"],
             }
+            for peer, found in by_peer.items()
+        }
+        if "jax-highest" in by_peer and "xtensor" in by_peer:
+            peers["xtensor"]["ratio_at_equal_precision"] = _ratio(by_peer["xtensor"], by_peer["jax-highest"])
         target = workload.target if device == "cpu" else None
         rows.append({"work": workload.title, "target": target, "tokens": workload.tokens, "peers": peers})
     libraries = {peer.partition("-")[0] for row in rows for peer in row["peers"]} & {"torch"} | {"jaxlib"}
@@ -58,23 +66,31 @@ def _caption(summary: dict[str, Any]) -> str:
     return f"{summary['hardware']}; " + ", ".join(f"{name} {version}" for name, version in summary["versions"].items())
 
 
+def _cells(row: dict[str, Any], others: list[str]) -> dict[str, str]:
+    peers = row["peers"]
+    ours = peers.get("xtensor", {})
+
+    def spread(ratio: list[float] | None) -> str:
+        return "{:.2f} ({:.2f}-{:.2f})".format(*ratio) if ratio else ""
+
+    def throughput(peer: str) -> str:
+        return f", {row['tokens'] / peers[peer]['seconds']:,.0f} tokens/s" if row["tokens"] else ""
+
+    return {
+        "Work": row["work"],
+        "JAX": _duration(peers["jax"]["seconds"]) + throughput("jax"),
+        **{peer: spread(peers[peer]["ratio"]) + throughput(peer) if peer in peers else "" for peer in others},
+        "xtensor over JAX without TF32": spread(ours.get("ratio_at_equal_precision")),
+        "Target": f"{row['target']}{', missed' * (ours['ratio'][0] > row['target'])}" if ours and row["target"] else "",
+        "Memory": f"{ours['peak_bytes'] / peers['jax']['peak_bytes']:.2f}" if ours.get("peak_bytes") else "",
+    }
+
+
 def table(summary: dict[str, Any]) -> str:
-    """Markdown. A ratio is the median over rounds, with the lowest and highest."""
-    others = _others(summary)
-    lines = [["Work", "JAX", *others, "Target", "Memory"], ["---"] * (len(others) + 4)]
-    for row in summary["rows"]:
-        peers = row["peers"]
-
-        def throughput(peer: str, row: dict = row) -> str:
-            return f", {row['tokens'] / row['peers'][peer]['seconds']:,.0f} tokens/s" if row["tokens"] else ""
-
-        ratios = [
-            "{:.2f} ({:.2f}-{:.2f})".format(*peers[p]["ratio"]) + throughput(p) if p in peers else "" for p in others
-        ]
-        ours = peers.get("xtensor", {"ratio": [0], "peak_bytes": None})
-        target = f"{row['target']}{', missed' * (ours['ratio'][0] > row['target'])}" if row["target"] else ""
-        memory = f"{ours['peak_bytes'] / peers['jax']['peak_bytes']:.2f}" if ours["peak_bytes"] else ""
-        lines.append([row["work"], _duration(peers["jax"]["seconds"]) + throughput("jax"), *ratios, target, memory])
+    """Markdown, without the columns that would be empty."""
+    rows = [_cells(row, _others(summary)) for row in summary["rows"]]
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    lines = [columns, ["---"] * len(columns), *[[row[name] for name in columns] for row in rows]]
     return "\n".join([_caption(summary), "", *[f"| {' | '.join(line)} |" for line in lines]])
 
 

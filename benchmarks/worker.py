@@ -1,9 +1,8 @@
-"""Times one peer in a process of its own: `python -m benchmarks.worker PEER DEVICE WORKLOAD...` prints JSON."""
+"""What runs in a peer's own process. It keeps its workloads, so that the peers can take short turns at each."""
 
 from __future__ import annotations
 
-import json
-import sys
+import functools
 import time
 from typing import Any
 
@@ -12,10 +11,13 @@ import numpy as np
 from benchmarks import peers
 from benchmarks.workloads import WORKLOADS, Work
 
-BATCH_SECONDS, BATCHES = 0.05, 12
+TURN_SECONDS = 0.03
+
+_load = functools.cache(peers.load)
+_prepared: dict[str, tuple[peers.Peer, Work, int]] = {}
 
 
-def seconds_each(peer: peers.Peer, work: Work, count: int) -> float:
+def _seconds_each(peer: peers.Peer, work: Work, count: int) -> float:
     run = work.run
     started = time.perf_counter()
     for _ in range(count):
@@ -24,30 +26,27 @@ def seconds_each(peer: peers.Peer, work: Work, count: int) -> float:
     return (time.perf_counter() - started) / count
 
 
-def steady_seconds(peer: peers.Peer, work: Work) -> float:
-    """The fastest batch, which other work on the machine disturbed least."""
-    count = 1
-    seconds_each(peer, work, count)
-    while seconds_each(peer, work, count) * count < BATCH_SECONDS:
-        count *= 2
-    return min(seconds_each(peer, work, count) for _ in range(BATCHES))
-
-
-def measure(peer: peers.Peer, name: str) -> dict[str, Any] | None:
-    workload = WORKLOADS[name]
+def prepare(peer_name: str, device: str, name: str) -> dict[str, Any] | None:
+    """Compiles a workload, and gives some of its results. None if the peer cannot do it."""
+    peer, workload = _load(peer_name, device), WORKLOADS[name]
     work = workload.make(peer)
     if work is None:
         return None
-    first = seconds_each(peer, work, 1) if workload.once else None
+    seconds = [_seconds_each(peer, work, 1)] if workload.once else []
     values = peer.to_numpy((work.check or work.run)()).ravel()
+    count = 1
+    _seconds_each(peer, work, count)
+    while _seconds_each(peer, work, count) * count < TURN_SECONDS:
+        count *= 2
+    _prepared[name] = peer, work, count
     return {
         "values": values[np.linspace(0, len(values) - 1, 16).astype(int)].tolist(),
-        "seconds": first or steady_seconds(peer, work),
+        "seconds": seconds,
         "peak_bytes": None if workload.once else work.peak_bytes(),
     }
 
 
-if __name__ == "__main__":
-    peer_name, device, *names = sys.argv[1:]
-    loaded = peers.load(peer_name, device)
-    print(json.dumps({name: measure(loaded, name) for name in names}))
+def take_turn(name: str) -> float:
+    peer, work, count = _prepared[name]
+    _seconds_each(peer, work, max(count // 2, 1))  # takes back the caches, while the last peer's threads stop spinning
+    return _seconds_each(peer, work, count)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-NAMES = ("xtensor", "xtensor-fast", "jax", "torch", "torch-compile")
+NAMES = ("xtensor", "xtensor-fast", "jax", "torch", "torch-compile", "jax-highest")
+USUAL = {"cpu": NAMES[:4], "cuda": NAMES}
 
 
 class Peer:

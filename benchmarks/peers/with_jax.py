@@ -48,6 +48,8 @@ class Jax(FunctionalPeer):
         return jax.lax.scan(step, (zeros, zeros), x.swapaxes(0, 1) @ input_weight + bias)[1].swapaxes(0, 1)
 
 
-def make(device: str, _: bool) -> Jax:
+def make(device: str, without_tf32: bool) -> Jax:
     jax.config.update("jax_platforms", device)
+    if without_tf32:
+        jax.config.update("jax_default_matmul_precision", "highest")
     return Jax()

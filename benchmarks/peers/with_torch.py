@@ -28,7 +28,7 @@ class Torch(Peer):
             torch.cuda.synchronize()
 
     def compiled(self, function: Callable) -> Callable | None:
-        return torch.compile(function) if self.compiles else None
+        return torch.compile(function, mode="reduce-overhead") if self.compiles else None
 
     def gradient(self, function: Callable) -> Callable:
         def gradient(x: torch.Tensor) -> torch.Tensor:
@@ -99,4 +99,7 @@ class _Trainer(Trainer):
 
 
 def make(device: str, compiles: bool) -> Torch:
+    if device == "cuda":  # TF32 and autotuned convolutions, as JAX has by default
+        torch.set_float32_matmul_precision("high")
+        torch.backends.cudnn.benchmark = True
     return Torch(device, compiles)

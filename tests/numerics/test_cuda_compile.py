@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import xtensor as xt
+from xtensor import _pjrt
+from xtensor._core.op import OPS
 from xtensor._samples import all_samples
 
 pytestmark = pytest.mark.cuda_compile
@@ -25,12 +27,57 @@ def like(dtype, *shape):
     return xt.ShapeDtypeStruct(shape or (1024,), dtype)
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_every_op_compiles(dtype, rng):
+def sampled_ops(dtype):
     samples = [sample for sample in all_samples() if sample.takes(dtype)]
-    arguments = [sample.arguments(dtype, rng) for sample in samples]
-    program = compiled(lambda given: [s.function(*xs) for s, xs in zip(samples, given)], arguments)
-    assert program.memory().output_bytes > 0
+    arguments = [sample.arguments(dtype, np.random.default_rng(0)) for sample in samples]
+    return xt.jit(lambda given: [s.function(*xs) for s, xs in zip(samples, given)]).lower(arguments, device="cuda")
+
+
+def host_and_placement_ops(dtype):
+    """These have no sample, since a conformance record could not hold them."""
+    captured = xt.ones(4, dtype)
+
+    @xt.custom_vjp
+    def masked(w):
+        return w
+
+    masked.defvjp(lambda w: (w, None), lambda _, cotangent: (xt.where(captured == 0, 0, cotangent),))
+
+    def f(x, w):
+        loss = xt.checkpoint(lambda w, x: xt.sum(xt.where(x == 0, masked(w), w * w)))
+        return xt.pure_callback(np.flip, x, x).to_device("cpu"), xt.grad(loss)(w, x)
+
+    return xt.jit(f).lower(like(dtype, 4), like("float32", 4), device="cuda")
+
+
+def sharding_op(dtype):
+    gpus = xt.Mesh({"data": 2}, abstract=True)
+    return xt.jit(lambda x: xt.shard(x, gpus)).lower(xt.shard(like(dtype), gpus, "data"), device="cuda")
+
+
+def cudnn_ops(dtype):
+    loss = lambda x: xt.sum(xt.nn.attention(x, x, x, causal=True, implementation="cudnn"))
+    return xt.jit(xt.grad(loss)).lower(like(dtype, 1, 2, 64, 64), device="cuda")
+
+
+PROGRAMS = [(make, dtype) for make in (sampled_ops, host_and_placement_ops, sharding_op) for dtype in DTYPES]
+CUDNN_PROGRAMS = [(cudnn_ops, xt.bfloat16), (cudnn_ops, xt.float16)]
+
+
+@pytest.mark.parametrize(("make", "dtype"), PROGRAMS, ids=lambda x: getattr(x, "__name__", str(x)))
+def test_every_op_compiles(make, dtype):
+    assert make(dtype).compile(target="sm_90").memory().output_bytes > 0
+
+
+@pytest.mark.skipif(_pjrt.JAXLIB_VERSION != "0.10.2", reason="later plugins need cuDNN itself to compile its calls")
+@pytest.mark.parametrize(("make", "dtype"), CUDNN_PROGRAMS)
+def test_cudnn_attention_compiles(make, dtype):
+    assert make(dtype).compile(target="sm_90").hlo().count('custom_call_target="__cudnn$fmha') == 2
+
+
+def test_no_op_is_left_out():
+    covered = {node.instruction.op for make, dtype in PROGRAMS + CUDNN_PROGRAMS for node in make(dtype).graph.walk()}
+    assert covered == set(OPS)
 
 
 @pytest.mark.parametrize("dtype", [xt.bfloat16, xt.float16, xt.float32, xt.float64], ids=str)
