@@ -20,6 +20,7 @@ from lowering.passes.expand import expand
 from lowering.passes.hoist_transposes import hoist_transposes
 from lowering.passes.inline import inline
 from lowering.passes.insert_converts import insert_converts
+from lowering.passes.native_products import native_products
 from lowering.passes.order_effects import order_effects
 from lowering.passes.order_updates import order_updates
 from lowering.passes.simplify import simplify
@@ -92,6 +93,8 @@ def lower(
         aliases = _aliases(graph, given_away)
         if target.backend == "cpu":
             graph = order_updates(graph, aliases, target)
+        if target.matmul_kernel:
+            graph = native_products(graph)
     else:
         argument_splits = tuple(splits[var] for var in graph.inputs)
         aliases = _split_aliases(graph, given_away, argument_splits, result_splits)

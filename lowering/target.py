@@ -9,3 +9,4 @@ class Target(NamedTuple):
     backend: str
     subnormal_handler: bool = False  # the CPU handler that restores gradual underflow is registered
     partitioned: bool = False  # the program runs on a mesh of several devices
+    matmul_kernel: bool = False  # the native kernel for matrix products suits this CPU

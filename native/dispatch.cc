@@ -2,8 +2,13 @@
 // xtensor/_core/shortcuts.py writes the plans that this reads, and whatever is unusual goes back to Python.
 #include "dispatch.h"
 
+#include <structmember.h>
+
+#include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <memory>
+#include <vector>
 
 namespace xtensor {
 namespace {
@@ -13,17 +18,46 @@ struct Release {
 };
 using Owned = std::unique_ptr<PyObject, Release>;
 
-enum PlanField { kExecute, kHandlers, kSources, kResultSpecs, kResultTypes, kUnflatten };
+enum PlanField { kExecute, kHandlers, kSources, kResultSpecs, kResultTypes, kUnflatten, kDonation };
+enum DonationField { kDonatedLeaves, kHeldArrays, kUserSource, kExplain };
+
+Owned Shared(PyObject* object) { return Owned(Py_XNewRef(object)); }
+
+// An attribute in `__slots__`, reached by its offset. Looking these up by name took a tenth of a call.
+class Slot {
+ public:
+  bool Find(PyObject* owner, const char* name) {
+    owner_ = reinterpret_cast<PyTypeObject*>(Py_NewRef(owner));
+    auto* member = static_cast<PyMemberDef*>(PyType_GetSlot(owner_, Py_tp_members));
+    for (; member != nullptr && member->name != nullptr; ++member) {
+      if (std::strcmp(member->name, name) == 0) return offset_ = member->offset, true;
+    }
+    PyErr_Format(PyExc_AttributeError, "no slot is named %s", name);
+    return false;
+  }
+
+  // Borrowed. Null, with no error set, unless `object` has this attribute.
+  PyObject* Of(PyObject* object) const { return object && PyObject_TypeCheck(object, owner_) ? In(object) : nullptr; }
+
+  void Set(PyObject* object, PyObject* value) const {
+    const Owned old(In(object));
+    In(object) = Py_NewRef(value);
+  }
+
+ private:
+  PyObject*& In(PyObject* object) const {
+    return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + offset_);
+  }
+
+  PyTypeObject* owner_ = nullptr;
+  Py_ssize_t offset_ = 0;
+};
 
 PyTypeObject *tensor_class, *buffer_class;
-PyObject* thread_local_holder;
+PyObject *thread_local_holder, *state_name, *consume_name;
 struct {
-  PyObject *array, *consume, *context, *owner, *settings, *spec, *state, *type, *value;
-} names;
-
-Owned Attribute(PyObject* object, PyObject* name) { return Owned(object ? PyObject_GetAttr(object, name) : nullptr); }
-
-Owned Shared(PyObject* object) { return Owned(Py_NewRef(object)); }
+  Slot value, owner, spec, type, array, context, settings;
+} slots;
 
 Py_ssize_t Length(PyObject* items) { return PyTuple_CheckExact(items) ? PyTuple_Size(items) : PyList_Size(items); }
 
@@ -33,7 +67,7 @@ PyObject* Item(PyObject* items, Py_ssize_t n) {
 
 // A tensor's spec, or a scalar's class. Null, with no error set, for anything else.
 Owned Describe(PyObject* leaf) {
-  if (Py_TYPE(leaf) == tensor_class) return Attribute(Attribute(leaf, names.value).get(), names.spec);
+  if (Py_TYPE(leaf) == tensor_class) return Shared(slots.spec.Of(slots.value.Of(leaf)));
   bool scalar = PyFloat_CheckExact(leaf) || PyBool_Check(leaf);
   if (PyLong_CheckExact(leaf)) {
     int overflow = 0;
@@ -44,10 +78,10 @@ Owned Describe(PyObject* leaf) {
 }
 
 Owned Key(PyObject* prefix, PyObject* leaves) {
-  const Owned state = Attribute(thread_local_holder, names.state);
-  if (Attribute(state.get(), names.context).get() != Py_None) return nullptr;
+  const Owned state(PyObject_GetAttr(thread_local_holder, state_name));
+  if (slots.context.Of(state.get()) != Py_None) return nullptr;
   const Py_ssize_t count = Length(leaves);
-  Owned settings = Attribute(state.get(), names.settings);
+  Owned settings = Shared(slots.settings.Of(state.get()));
   Owned key(settings && count >= 0 ? PyTuple_New(count + 2) : nullptr);
   if (!key) return nullptr;
   PyTuple_SetItem(key.get(), 0, Py_NewRef(prefix));
@@ -63,36 +97,51 @@ Owned Key(PyObject* prefix, PyObject* leaves) {
 // A source is a tensor's position, a scalar's position with the function that uploads it, or a buffer.
 Owned Fetch(PyObject* source, PyObject* leaves) {
   if (PyLong_CheckExact(source)) {
-    return Attribute(Attribute(Item(leaves, PyLong_AsSsize_t(source)), names.value).get(), names.array);
+    return Shared(slots.array.Of(slots.value.Of(Item(leaves, PyLong_AsSsize_t(source)))));
   }
-  if (!PyTuple_CheckExact(source)) return Attribute(source, names.array);
+  if (!PyTuple_CheckExact(source)) return Shared(slots.array.Of(source));
   PyObject* scalar = Item(leaves, PyLong_AsSsize_t(PyTuple_GetItem(source, 0)));
   return Owned(PyObject_CallFunctionObjArgs(PyTuple_GetItem(source, 1), scalar, nullptr));
 }
 
 Owned MakeTensor(PyObject* spec, PyObject* type, PyObject* array) {
   Owned buffer(PyType_GenericAlloc(buffer_class, 0)), tensor(PyType_GenericAlloc(tensor_class, 0));
-  const bool failed = !buffer || !tensor || PyObject_SetAttr(buffer.get(), names.spec, spec) ||
-                      PyObject_SetAttr(buffer.get(), names.type, type) ||
-                      PyObject_SetAttr(buffer.get(), names.array, array) ||
-                      PyObject_SetAttr(tensor.get(), names.value, buffer.get()) ||
-                      PyObject_SetAttr(tensor.get(), names.owner, Py_None);
-  return failed ? nullptr : std::move(tensor);
+  if (!buffer || !tensor) return nullptr;
+  slots.spec.Set(buffer.get(), spec);
+  slots.type.Set(buffer.get(), type);
+  slots.array.Set(buffer.get(), array);
+  slots.value.Set(tensor.get(), buffer.get());
+  slots.owner.Set(tensor.get(), Py_None);
+  return tensor;
 }
 
-Owned Run(PyObject* plan, PyObject* leaves) {
-  const auto field = [plan](PlanField n) { return PyTuple_GetItem(plan, n); };
-  PyObject* sources = field(kSources);
+// The general path meets an ordinary error again, and explains it. An interrupt goes on up.
+PyObject* OrNone(Owned result) {
+  if (result) return result.release();
+  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return nullptr;
+  PyErr_Clear();
+  Py_RETURN_NONE;
+}
+
+Owned FetchAll(PyObject* sources, PyObject* leaves) {
   const Py_ssize_t taken = PyTuple_Size(sources);
-  const Owned arrays(PyList_New(taken));
-  if (!arrays) return nullptr;
-  for (Py_ssize_t n = 0; n < taken; ++n) {
+  Owned arrays(PyList_New(taken));
+  for (Py_ssize_t n = 0; arrays && n < taken; ++n) {
     Owned array = Fetch(PyTuple_GetItem(sources, n), leaves);
     if (!array) return nullptr;
     PyList_SetItem(arrays.get(), n, array.release());
   }
-  const Owned running(PyObject_CallFunctionObjArgs(field(kExecute), arrays.get(), nullptr));
-  Owned results(running ? PyObject_CallMethodObjArgs(running.get(), names.consume, field(kHandlers), nullptr) : nullptr);
+  return arrays;
+}
+
+Owned Execute(PyObject* plan, PyObject* arrays) {
+  const Owned running(PyObject_CallFunctionObjArgs(PyTuple_GetItem(plan, kExecute), arrays, nullptr));
+  if (!running) return nullptr;
+  return Owned(PyObject_CallMethodObjArgs(running.get(), consume_name, PyTuple_GetItem(plan, kHandlers), nullptr));
+}
+
+Owned Wrap(PyObject* plan, Owned results) {
+  const auto field = [plan](PlanField n) { return PyTuple_GetItem(plan, n); };
   const Py_ssize_t given = results ? PyList_Size(results.get()) : -1;
   if (given < 0) return nullptr;
   for (Py_ssize_t n = 0; n < given; ++n) {
@@ -105,12 +154,45 @@ Owned Run(PyObject* plan, PyObject* leaves) {
   return Owned(PyObject_CallFunctionObjArgs(field(kUnflatten), results.get(), nullptr));
 }
 
-// The general path meets an ordinary error again, and explains it. An interrupt goes on up.
-PyObject* OrNone(Owned result) {
-  if (result) return result.release();
-  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return nullptr;
-  PyErr_Clear();
-  Py_RETURN_NONE;
+bool AllDistinct(PyObject* arrays) {
+  std::vector<PyObject*> sorted(PyList_Size(arrays));
+  for (size_t n = 0; n < sorted.size(); ++n) sorted[n] = PyList_GetItem(arrays, n);
+  std::sort(sorted.begin(), sorted.end());
+  return std::adjacent_find(sorted.begin(), sorted.end()) == sorted.end();
+}
+
+// Leaves it to the general path to copy a buffer that is still needed. Once tried, the call is not made again.
+PyObject* RunDonating(PyObject* plan, PyObject* leaves, PyObject* arrays) {
+  const auto field = [plan](DonationField n) { return PyTuple_GetItem(PyTuple_GetItem(plan, kDonation), n); };
+  const Owned held(PyObject_CallNoArgs(field(kHeldArrays)));
+  if (!held || !AllDistinct(arrays)) return OrNone(nullptr);
+  std::vector<Owned> buffers;
+  for (Py_ssize_t n = 0; n < PyTuple_Size(field(kDonatedLeaves)); ++n) {
+    PyObject* buffer = slots.value.Of(Item(leaves, PyLong_AsSsize_t(PyTuple_GetItem(field(kDonatedLeaves), n))));
+    PyObject* array = slots.array.Of(buffer);
+    const Owned id(array ? PyLong_FromVoidPtr(array) : nullptr);
+    if (!id || PySet_Contains(held.get(), id.get())) return OrNone(nullptr);
+    buffers.push_back(Shared(buffer));
+  }
+  const Owned line(PyObject_CallNoArgs(field(kUserSource)));
+  if (!line) return nullptr;
+  Owned results = Execute(plan, arrays);
+  if (!results) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    const Owned fetched[] = {Owned(type), Owned(error), Owned(traceback)};
+    return PyObject_CallFunctionObjArgs(field(kExplain), error, leaves, nullptr);
+  }
+  for (const Owned& buffer : buffers) slots.array.Set(buffer.get(), line.get());
+  return Wrap(plan, std::move(results)).release();
+}
+
+PyObject* Run(PyObject* plan, PyObject* leaves) {
+  const Owned arrays = FetchAll(PyTuple_GetItem(plan, kSources), leaves);
+  if (!arrays) return OrNone(nullptr);
+  if (PyTuple_GetItem(plan, kDonation) != Py_None) return RunDonating(plan, leaves, arrays.get());
+  return OrNone(Wrap(plan, Execute(plan, arrays.get())));
 }
 
 bool HasArguments(Py_ssize_t count, Py_ssize_t wanted) {
@@ -121,14 +203,18 @@ bool HasArguments(Py_ssize_t count, Py_ssize_t wanted) {
 }  // namespace
 
 PyObject* BindDispatch(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (!HasArguments(count, 3)) return nullptr;
-  tensor_class = reinterpret_cast<PyTypeObject*>(Py_NewRef(args[0]));
-  buffer_class = reinterpret_cast<PyTypeObject*>(Py_NewRef(args[1]));
-  thread_local_holder = Py_NewRef(args[2]);
-  const auto name = PyUnicode_InternFromString;
-  names = {name("array"), name("consume_with_handlers"), name("context"), name("_owner"), name("settings"),
-           name("spec"),  name("state"),                 name("type"),    name("_value")};
-  Py_RETURN_NONE;
+  if (!HasArguments(count, 5)) return nullptr;
+  PyObject *tensor = args[0], *value = args[1], *buffer = args[2], *state = args[3];
+  tensor_class = reinterpret_cast<PyTypeObject*>(Py_NewRef(tensor));
+  buffer_class = reinterpret_cast<PyTypeObject*>(Py_NewRef(buffer));
+  thread_local_holder = Py_NewRef(args[4]);
+  state_name = PyUnicode_InternFromString("state");
+  consume_name = PyUnicode_InternFromString("consume_with_handlers");
+  const bool found = slots.value.Find(tensor, "_value") && slots.owner.Find(tensor, "_owner") &&
+                     slots.spec.Find(value, "spec") && slots.type.Find(value, "type") &&
+                     slots.array.Find(buffer, "array") && slots.context.Find(state, "context") &&
+                     slots.settings.Find(state, "settings");
+  return found ? Py_NewRef(Py_None) : nullptr;
 }
 
 PyObject* ShortcutKey(PyObject*, PyObject* const* args, Py_ssize_t count) {
@@ -140,7 +226,7 @@ PyObject* RunShortcut(PyObject*, PyObject* const* args, Py_ssize_t count) {
   const Owned key = Key(args[1], args[2]);
   PyObject* plan = key ? PyDict_GetItemWithError(args[0], key.get()) : nullptr;
   // Executing lets other threads run, and one of them may drop the plan from its table.
-  return OrNone(plan ? Run(Shared(plan).get(), args[2]) : nullptr);
+  return plan ? Run(Shared(plan).get(), args[2]) : OrNone(nullptr);
 }
 
 }  // namespace xtensor

@@ -30,12 +30,16 @@ def allocate(b: Builder, result: TensorType) -> Term:
     return b.emit("custom_call", [], result.shape, result.dtype, attributes=attributes)
 
 
-def call_kernel(name: str, operands: Sequence[Term], result: TensorType | None = None) -> Term:
-    """Runs a kernel on row-major operands. By default the result has the type of the last."""
-    result = result or operands[-1].var.type
+def kernel_attributes(name: str, operands: Sequence[TensorType], result: TensorType) -> str:
     layouts = ", ".join([_layout(x.shape) for x in operands])
-    attributes = (
+    return (
         f'call_target_name = "xtensor_{name}", api_version = 4 : i32, backend_config = {{}}, '
         f"operand_layouts = [{layouts}], result_layouts = [{_layout(result.shape)}]"
     )
+
+
+def call_kernel(name: str, operands: Sequence[Term], result: TensorType | None = None) -> Term:
+    """Runs a kernel on row-major operands. By default the result has the type of the last."""
+    result = result or operands[-1].var.type
+    attributes = kernel_attributes(name, [x.var.type for x in operands], result)
     return operands[0].builder.emit("custom_call", operands, result.shape, result.dtype, attributes=attributes)

@@ -40,6 +40,31 @@ def test_a_repeated_call_still_checks_everything(mode):
         scale(x, 1)
 
 
+def test_a_repeated_call_that_donates_skips_the_general_path(monkeypatch):
+    step = xt.jit(lambda state, x: {"w": state["w"] + x}, donate_argnums=0)
+    x = xt.ones(2)
+    state = step({"w": xt.zeros(2), "unused": xt.zeros(2)}, x) | {"unused": xt.zeros(2)}
+    with monkeypatch.context() as patched:
+        patched.setattr(Program, "run", None)
+        result, line = step(state, x), sys._getframe().f_lineno
+    assert result["w"].tolist() == [2, 2] and x.tolist() == [1, 1]
+    for use in (state["w"].tolist, state["unused"].tolist, lambda: step(state, x)):
+        with pytest.raises(xt.DonatedTensorError, match=f"test_dispatch.py:{line}"):
+            use()
+
+
+def test_a_repeated_call_that_donates_spares_what_is_still_needed():
+    step = xt.jit(lambda w, x: w + x, donate_argnums=0)
+    for _ in range(3):
+        x = xt.ones(2)
+        assert step(x, x).tolist() == [2, 2] and step(1.0, 2.0).item() == 3
+        x = xt.ones(2) * 3
+        _, pullback = xt.vjp(xt.square, x)
+        step(x, xt.ones(2))
+        assert pullback(xt.ones(2))[0].tolist() == [6, 6]
+        del pullback
+
+
 def test_a_static_number_is_not_taken_for_a_traced_one():
     f = xt.jit(lambda x, n=1: x[:n], static_argnums=1)
     assert [f(xt.ones(4), *n).size for n in ([], [], [2], [2], [3], [])] == [1, 1, 2, 2, 3, 1]
@@ -47,10 +72,11 @@ def test_a_static_number_is_not_taken_for_a_traced_one():
 
 def test_the_fast_path_leaks_no_references():
     x, f = xt.ones(2), xt.jit(lambda d, s: [d["x"] * s])
+    donating = xt.jit(xt.add, donate_argnums=0)
 
     def counts_after(repeats):
         for _ in range(repeats):
-            f({"x": x + x}, 2.0), x * 2.0
+            f({"x": x + x}, 2.0), x * 2.0, donating(x + x, x)
         gc.collect()
         return [sys.getrefcount(item) for item in (x, x._value, x._value.array, x._value.spec, x._value.type)]
 

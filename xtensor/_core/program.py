@@ -37,10 +37,17 @@ _uploaded_constants: BoundedCache[tuple[Any, ...], Any] = BoundedCache(2048)
 RUNTIME_ONE = Constant(dtypes.tensor_type((), dtypes.float32.strong), 1.0)
 
 
+def held_arrays() -> set[int]:
+    """The `id` of each array that a holder still needs."""
+    return {id(v.array) for holder in list(holders) for v in holder.held_values() if isinstance(v, Buffer)}
+
+
 def lower_for(
     graph: Graph, backend: str, donated: Collection[int] = (), partitioning: Partitioning | None = None
 ) -> Lowering:
-    return lower(graph, Target(backend, backend == "cpu" and _pjrt.keeps_subnormals()), donated, partitioning)
+    native = backend == "cpu" and _pjrt.keeps_subnormals()
+    target = Target(backend, native, matmul_kernel=native and _pjrt.has_matmul_kernel())
+    return lower(graph, target, donated, partitioning)
 
 
 def partitioning_for(site: _pjrt.Device | _pjrt.Mesh, arguments: Sequence[Value]) -> Partitioning | None:
@@ -170,8 +177,7 @@ class Program:
             self._fetcher(arguments[n], n in donated) for n in self.taken
         ]
         self.resident = not any(self.fetchers)
-        # Whether a call changes nothing and gives only buffers, so that one that fails can be made again.
-        self.repeatable = not (donated or self.float0_results or lowering.callbacks or self.executable is None)
+        self.gives_only_buffers = not (self.float0_results or lowering.callbacks or self.executable is None)
 
     def _fetcher(self, value: Value, donated: bool) -> Callable[[Any], Any] | None:
         """How an argument like `value` gets onto the device, unless it is there."""
@@ -202,7 +208,7 @@ class Program:
                 outputs = executable.execute(arrays + self.extras).consume_with_handlers(executable.handlers)
                 results = list(map(Buffer, self.result_specs, outputs))
         except Exception as error:
-            self._explain(error, values)
+            self.explain(error, values)
             raise
         if spared is not None:
             source = user_source()
@@ -223,7 +229,7 @@ class Program:
 
     def _copy_shared_donations(self, values: Sequence[Any], arrays: list[Any]) -> Collection[int]:
         """Donates a copy of any buffer that is still needed: by another argument, or by a holder."""
-        held = {id(v.array) for holder in list(holders) for v in holder.held_values() if isinstance(v, Buffer)}
+        held = held_arrays()
         if held or len(set(map(id, arrays))) < len(arrays):
             donated = set(self.donated_positions)
             needed = held | {id(array) for position, array in enumerate(arrays) if position not in donated}
@@ -234,7 +240,7 @@ class Program:
                 needed.add(id(array))
         return held
 
-    def _explain(self, error: Exception, values: Sequence[Value]) -> None:
+    def explain(self, error: Exception, values: Sequence[Value]) -> None:
         """Raises a clearer error than `error`, if there is one."""
         try:
             for value in values:

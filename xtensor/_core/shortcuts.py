@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from xtensor import _pjrt
 from xtensor._core.cache import BoundedCache
-from xtensor._core.program import RUNTIME_ONE, Program, upload_constant
+from xtensor._core.program import RUNTIME_ONE, Program, held_arrays, upload_constant
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Buffer, Constant, Value
-from xtensor._state import local
+from xtensor._source import user_source
+from xtensor._state import ThreadState, local
 
 Shortcuts = BoundedCache[Hashable, tuple[Any, ...]]
 
@@ -27,7 +28,7 @@ def _no_shortcut(*_: Any) -> None:
 run_shortcut: Callable[[Shortcuts, Hashable, Sequence[Any]], Any] = _no_shortcut
 _key: Callable[[Hashable, Sequence[Any]], Hashable] = _no_shortcut
 if (_native := _pjrt.native_extension()) is not None:
-    _native.bind_dispatch(Tensor, Buffer, local)
+    _native.bind_dispatch(Tensor, Value, Buffer, ThreadState, local)
     run_shortcut, _key = _native.run_shortcut, _native.shortcut_key
 
 
@@ -41,14 +42,14 @@ def add_shortcut(
 ) -> None:
     """Plans the call that has just run `program` on `values`: any captured ones, then those of `leaves`.
     Without `unflatten`, the result is the program's only tensor."""
-    if type(program) is not Program or not program.repeatable or (key := _key(prefix, leaves)) is None:
+    if type(program) is not Program or not program.gives_only_buffers or (key := _key(prefix, leaves)) is None:
         return
     captured = len(values) - len(leaves)
     sources: list[Any] = []
-    for n, fetch in zip(program.taken, program.fetchers):
+    for position, (n, fetch) in enumerate(zip(program.taken, program.fetchers)):
         if fetch is None:
             sources.append(values[n] if n < captured else n - captured)
-        elif n >= captured and type(leaves[n - captured]) is not Tensor:
+        elif n >= captured and position not in program.donated_positions and type(leaves[n - captured]) is not Tensor:
             sources.append((n - captured, _scalar_uploader(program, n, values[n])))
         else:
             return
@@ -58,7 +59,17 @@ def add_shortcut(
     assert program.executable is not None
     specs = tuple(program.result_specs)
     results = specs, tuple([spec.type for spec in specs]), unflatten
-    table.store(key, (program.executable.execute, program.executable.handlers, tuple(sources), *results))
+    donation = _donation(program, values[:captured]) if program.donated else None
+    table.store(key, (program.executable.execute, program.executable.handlers, tuple(sources), *results, donation))
+
+
+def _donation(program: Program, captured: Sequence[Value]) -> tuple[Any, ...]:
+    def explain(error: BaseException, leaves: Sequence[Any]) -> NoReturn:
+        if isinstance(error, Exception):
+            program.explain(error, [*captured, *[x._value for x in leaves if type(x) is Tensor]])
+        raise error
+
+    return tuple([n - len(captured) for n in program.donated]), held_arrays, user_source, explain
 
 
 def _scalar_uploader(program: Program, argument: int, model: Value) -> Callable[[Any], Any]:

@@ -15,7 +15,7 @@ from xtensor._compare.sides import DeviceSide, unwatched
 from xtensor._compare.sites import flattened
 from xtensor._core.context import Scope, current_source
 from xtensor._core.op import Call
-from xtensor._core.program import choose_placement, holders, program_on
+from xtensor._core.program import choose_placement, held_arrays, program_on
 from xtensor._core.values import Buffer, Value
 from xtensor._debug import pending
 from xtensor._debug.checks import flagged, has_checks, raise_first_failure
@@ -59,7 +59,7 @@ class WatchedProgram:
             if any(x.type.dtype.kind in "fc" and hazard.find(self._read(x)) is not None for x in results):
                 self._explain(hazard, values, results)
         if self.donated:
-            held = {id(v.array) for holder in list(holders) for v in holder.held_values() if isinstance(v, Buffer)}
+            held = held_arrays()
             for n in self.donated:
                 if isinstance(values[n], Buffer) and id(values[n].array) not in held:
                     values[n].array = user_source()

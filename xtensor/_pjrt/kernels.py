@@ -50,6 +50,12 @@ def keeps_subnormals() -> bool:
     return problem is None
 
 
+@functools.cache
+def has_matmul_kernel() -> bool:
+    """The extension offers it only on a CPU that can run it."""
+    return _register_handlers() is None and "xtensor_matmul_nn" in native_extension().handlers()
+
+
 def prepare(text: str, load: Callable[[str, Mapping[str, object]], Any]) -> None:
     """Readies the CPU client for the program `text`, if that calls any of our handlers."""
     global _pool_is_prepared

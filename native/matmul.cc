@@ -1,0 +1,209 @@
+// float32 matrix products for AVX-512. Each task packs only the block that it is about to use, so there is little to
+// set up. Each element is summed in an order that depends only on the length of the sum.
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <numeric>
+
+#include "buffers.h"
+#include "handler.h"
+#include "parallel.h"
+
+#define XTENSOR_AVX512 __attribute__((target("avx512f")))
+
+namespace {
+
+constexpr int kLanes = 16;
+constexpr int kTileRows = 6, kTileVectors = 4;  // 24 of the 32 registers hold sums
+constexpr int64_t kPanel = kTileVectors * kLanes;
+constexpr int64_t kDepth = 256, kMostColumns = 4 * kPanel;  // a packed block, which stays in the second-level cache
+constexpr int64_t kProductsPerThread = 1 << 20;             // fewer are done before a thread wakes
+constexpr int64_t kTasksPerThread = 2, kBandRows = 16 * kTileRows;
+constexpr int64_t kRowsAhead = 8;  // the hardware does not prefetch across long rows
+
+int64_t CeilDiv(int64_t x, int64_t y) { return (x + y - 1) / y; }
+
+__mmask16 FirstLanes(int64_t count) { return (1u << std::clamp<int64_t>(count, 0, kLanes)) - 1; }
+
+struct Matrix {
+  const float* data;
+  int64_t row_stride, column_stride;
+
+  Matrix From(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+};
+
+// Four perfect shuffles of 16 rows transpose them.
+XTENSOR_AVX512 inline void Transpose(__m512 (&rows)[kLanes]) {
+  const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(kLanes / 2));
+#pragma GCC unroll 4
+  for (int pass = 0; pass < 4; ++pass) {
+    __m512 mixed[kLanes];
+#pragma GCC unroll 8
+    for (int n = 0; n < kLanes / 2; ++n) {
+      mixed[2 * n] = _mm512_permutex2var_ps(rows[n], low, rows[n + kLanes / 2]);
+      mixed[2 * n + 1] = _mm512_permutex2var_ps(rows[n], high, rows[n + kLanes / 2]);
+    }
+#pragma GCC unroll 16
+    for (int n = 0; n < kLanes; ++n) rows[n] = mixed[n];
+  }
+}
+
+// Where the vector at (row, column) of a block lies once packed: in panels, each of kDepth rows.
+int64_t Packed(int64_t row, int64_t column) { return (column / kPanel * kDepth + row) * kPanel + column % kPanel; }
+
+XTENSOR_AVX512 void Pack(Matrix b, int64_t depth, int64_t columns, float* block) {
+  if (b.column_stride == 1) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t j = 0; j < columns; j += kLanes) {
+        __builtin_prefetch(b.From(k + kRowsAhead, j).data);
+        _mm512_store_ps(block + Packed(k, j), _mm512_maskz_loadu_ps(FirstLanes(columns - j), b.From(k, j).data));
+      }
+    }
+    return;
+  }
+  for (int64_t j = 0; j < columns; j += kLanes) {
+    for (int64_t k = 0; k < depth; k += kLanes) {
+      __m512 square[kLanes];
+#pragma GCC unroll 16
+      for (int n = 0; n < kLanes; ++n) {
+        square[n] = _mm512_maskz_loadu_ps(FirstLanes(depth - k), b.From(k, std::min(j + n, columns - 1)).data);
+      }
+      Transpose(square);
+#pragma GCC unroll 16
+      for (int n = 0; n < kLanes; ++n) _mm512_store_ps(block + Packed(k + n, j), square[n]);
+    }
+  }
+}
+
+struct Tile {
+  Matrix a;
+  const float* panel;
+  float* c;
+  int64_t c_stride, depth, columns;
+  bool adds;  // to what earlier blocks left in c
+};
+
+template <int kRows, int kVectors>
+XTENSOR_AVX512 void Multiply(const Tile& tile) {
+  __m512 sums[kRows][kVectors];
+#pragma GCC unroll 24
+  for (int n = 0; n < kRows * kVectors; ++n) {
+    sums[n / kVectors][n % kVectors] = _mm512_setzero_ps();
+    __builtin_prefetch(tile.c + n / kVectors * tile.c_stride + n % kVectors * kLanes, 1);
+  }
+  const float *a = tile.a.data, *b = tile.panel;
+  const int64_t row_stride = tile.a.row_stride, step = tile.a.column_stride;
+  for (int64_t k = tile.depth; k > 0; --k, a += step, b += kPanel) {
+    __m512 right[kVectors];
+#pragma GCC unroll 4
+    for (int j = 0; j < kVectors; ++j) right[j] = _mm512_load_ps(b + j * kLanes);
+#pragma GCC unroll 6
+    for (int i = 0; i < kRows; ++i) {
+      const __m512 left = _mm512_set1_ps(a[i * row_stride]);
+#pragma GCC unroll 4
+      for (int j = 0; j < kVectors; ++j) sums[i][j] = _mm512_fmadd_ps(left, right[j], sums[i][j]);
+    }
+  }
+  const Tile out = tile;  // a copy, which the stores cannot alias
+#pragma GCC unroll 24
+  for (int n = 0; n < kRows * kVectors; ++n) {
+    const int i = n / kVectors, j = n % kVectors;
+    float* c = out.c + i * out.c_stride + j * kLanes;
+    const __mmask16 lanes = j + 1 < kVectors ? FirstLanes(kLanes) : FirstLanes(out.columns - j * kLanes);
+    _mm512_mask_storeu_ps(c, lanes, out.adds ? _mm512_add_ps(_mm512_maskz_loadu_ps(lanes, c), sums[i][j]) : sums[i][j]);
+  }
+}
+
+template <int kRows = kTileRows, int kVectors = kTileVectors>
+void MultiplySized(const Tile& tile, int64_t rows) {
+  if constexpr (kRows > 1) {
+    if (rows < kRows) return MultiplySized<kRows - 1, kVectors>(tile, rows);
+  }
+  if constexpr (kVectors > 1) {
+    if (tile.columns <= (kVectors - 1) * kLanes) return MultiplySized<kRows, kVectors - 1>(tile, rows);
+  }
+  Multiply<kRows, kVectors>(tile);
+}
+
+// Copies a band of a transposed left operand, whose elements would otherwise compete for a few cache sets.
+XTENSOR_AVX512 Matrix Gather(Matrix a, int64_t rows, int64_t depth, float* band) {
+  for (int64_t k = 0; k < depth; ++k) {
+    for (int64_t i = 0; i < rows; i += kLanes) {
+      __builtin_prefetch(a.From(i, k + kRowsAhead).data);
+      _mm512_store_ps(band + k * kBandRows + i, _mm512_maskz_loadu_ps(FirstLanes(rows - i), a.From(i, k).data));
+    }
+  }
+  return {band, 1, kBandRows};
+}
+
+void MultiplyBlock(Matrix a, Matrix b, float* c, int64_t c_stride, int64_t rows, int64_t columns, int64_t length) {
+  struct alignas(64) Scratch {
+    float block[kDepth * kMostColumns], band[kDepth * kBandRows];
+  };
+  static thread_local const std::unique_ptr<Scratch> of_this_thread(new Scratch);
+  Scratch& scratch = *of_this_thread;
+  const int64_t even_depth = CeilDiv(length, CeilDiv(length, kDepth));
+  for (int64_t k = 0; k < length; k += even_depth) {
+    const int64_t depth = std::min(even_depth, length - k);
+    Pack(b.From(k, 0), depth, columns, scratch.block);
+    for (int64_t top = 0; top < rows; top += kBandRows) {
+      const int64_t height = std::min(kBandRows, rows - top);
+      const Matrix band = a.column_stride == 1 ? a.From(top, k) : Gather(a.From(top, k), height, depth, scratch.band);
+      for (int64_t i = 0; i < height; i += kTileRows) {
+        for (int64_t j = 0; j < columns; j += kPanel) {
+          float* corner = c + (top + i) * c_stride + j;
+          const float* panel = scratch.block + Packed(0, j);
+          MultiplySized({band.From(i, 0), panel, corner, c_stride, depth, columns - j, k > 0}, height - i);
+        }
+      }
+    }
+  }
+}
+
+// Operands are (..., rows, length) and (..., length, columns), or have their last two axes swapped.
+template <bool kLeftSwapped, bool kRightSwapped>
+XLA_FFI_Error* Matmul(XLA_FFI_CallFrame* frame) {
+  const XLA_FFI_Buffer &x = xtensor::Operand(frame, 0), &y = xtensor::Operand(frame, 1), &z = xtensor::Result(frame, 0);
+  const int64_t rows = z.dims[z.rank - 2], columns = z.dims[z.rank - 1], length = x.dims[x.rank - 1 - kLeftSwapped];
+  const int64_t batch = std::accumulate(z.dims, z.dims + z.rank - 2, int64_t{1}, std::multiplies<>());
+
+  const int64_t wanted = batch * rows * columns * length / kProductsPerThread;
+  const int64_t threads = wanted > 1 ? std::min(wanted, xtensor::PoolThreads(frame)) : 1;
+  // Columns are split first, since tasks that split the rows each pack the same block.
+  const int64_t parts = threads > 1 ? CeilDiv(threads * kTasksPerThread, batch) : 1;
+  const int64_t width = std::min(CeilDiv(columns, parts * kPanel) * kPanel, kMostColumns);
+  const int64_t across = CeilDiv(columns, width);
+  const int64_t height = std::max(CeilDiv(rows, CeilDiv(parts, across) * kTileRows) * kTileRows, kBandRows);
+  const int64_t down = CeilDiv(rows, height);
+
+  xtensor::ParallelFor(frame, batch * down * across, threads, [&](int64_t task) {
+    const int64_t n = task / (down * across), i = task / across % down * height, j = task % across * width;
+    const float* left = static_cast<const float*>(x.data) + n * rows * length;
+    const float* right = static_cast<const float*>(y.data) + n * length * columns;
+    const Matrix a = kLeftSwapped ? Matrix{left, 1, rows} : Matrix{left, length, 1};
+    const Matrix b = kRightSwapped ? Matrix{right, 1, length} : Matrix{right, columns, 1};
+    float* c = static_cast<float*>(z.data) + (n * rows + i) * columns + j;
+    MultiplyBlock(a.From(i, 0), b.From(0, j), c, columns, std::min(height, rows - i), std::min(width, columns - j), length);
+  });
+  return nullptr;
+}
+
+[[maybe_unused]] const bool registered = [] {
+  __builtin_cpu_init();
+  if (!__builtin_cpu_supports("avx512f")) return false;
+  XTENSOR_HANDLER(matmul_nn, (Matmul<false, false>));
+  XTENSOR_HANDLER(matmul_nt, (Matmul<false, true>));
+  XTENSOR_HANDLER(matmul_tn, (Matmul<true, false>));
+  XTENSOR_HANDLER(matmul_tt, (Matmul<true, true>));
+  return true;
+}();
+
+}  // namespace
+#endif
