@@ -138,4 +138,5 @@ def compile_options(allowed: FastMath, backend: str) -> dict[str, object]:
         options["xla_gpu_enable_fast_min_max"] = ignores_nan_order
         options["xla_gpu_ftz"] = allowed.flush_subnormals
         options["xla_gpu_deterministic_ops"] = not allowed.nondeterministic
+        options["xla_gpu_exclude_nondeterministic_ops"] = not allowed.nondeterministic
     return options

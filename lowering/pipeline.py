@@ -80,6 +80,7 @@ def lower(
     graph = insert_converts(graph)
     policies = frozenset(node.instruction.policy for node in graph.walk() if _computes_on_floats(node))
     allowed = fast_math.strictest(policies, target.backend)
+    target = target._replace(repeatable=not (policies and allowed.nondeterministic))
     graph = enforce_ieee(simplify(expand(graph, target), target.backend), target.backend)
     graph = order_effects(graph)
     if partitioning is not None:

@@ -29,7 +29,7 @@ def product_dtypes(b: Builder, operand: DType, result: DType) -> tuple[DType, DT
 def _as_matrices(x: Term, contract: Shape, batch: Shape) -> tuple[Term, int]:
     """`x` with its batch axes first, then one free and one contracted axis, and the position of the latter.
 
-    XLA's CPU compiler would do this with transposes even where they move nothing, and with its simplifier off each
+    XLA would do this with transposes even where they move nothing, and with its simplifier off each
     of those is a copy.
     """
     if len(x.shape) == len(batch) + 2 and len(contract) == 1 and batch == tuple(range(len(batch))):
@@ -49,7 +49,7 @@ def _dot(b: Builder, x: Term, y: Term, contract: tuple[Shape, Shape], batch: tup
         return b.constant(0, result.dtype, result.shape)
     fed, given = product_dtypes(b, x.dtype, result.dtype)
     shape = result.shape
-    if b.backend == "cpu" and not b.target.partitioned:  # merging a sharded axis into another could gather it
+    if not b.target.partitioned:  # merging a sharded axis into another could gather it
         (x, left), (y, right) = map(_as_matrices, (x, y), contract, batch)
         shared = tuple(range(len(batch[0])))
         contract, batch = ((left,), (right,)), (shared, shared)

@@ -1,7 +1,8 @@
 """cuDNN's fused attention, as the custom calls that XLA's CUDA backend knows.
 
-Tensors are `(batch, heads, length, width)`. These have no form on another backend, so the op that uses them
-registers them, behind its own check.
+Tensors are `(batch, heads, length, width)`. The kernels take and give them with heads and length swapped in memory,
+which is how a projection leaves them, so no transpose is left to run. These have no form on another backend, so the op
+that uses them registers them, behind its own check.
 """
 
 from __future__ import annotations
@@ -14,31 +15,40 @@ from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
 from lowering.expand.builder import Builder, Term
 
-# The axis that each matrix product sums over, in its left and right operand.
-_FORWARD_PRODUCTS = {"bmm1": (3, 3), "bmm2": (3, 2)}
+# The summed axis and the batch axes of an operand of one of the kernel's matrix products.
+_Axes = tuple[int, tuple[int, int]]
+_LENGTH, _WIDTH = (1, (0, 2)), (3, (0, 2))
+_QUERIES, _KEYS = (2, (0, 1)), (3, (0, 1))  # of the scores
+_FORWARD_PRODUCTS = {"bmm1": (_WIDTH, _WIDTH), "bmm2": (_KEYS, _LENGTH)}
 _BACKWARD_PRODUCTS = {
-    "bmm1_grad_gemm1": (2, 2),
-    "bmm1_grad_gemm2": (3, 2),
-    "bmm2_grad_gemm1": (2, 2),
-    "bmm2_grad_gemm2": (3, 3),
+    "bmm1_grad_gemm1": (_QUERIES, _LENGTH),
+    "bmm1_grad_gemm2": (_KEYS, _LENGTH),
+    "bmm2_grad_gemm1": (_QUERIES, _LENGTH),
+    "bmm2_grad_gemm2": (_WIDTH, _WIDTH),
 }
 
 
 def forward(b: Builder, q: Term, k: Term, v: Term, *bias: Term, scale: float, causal: bool) -> list[Term]:
     """The output, and the log of each softmax's sum."""
     config = _config(q, k, scale, causal, _FORWARD_PRODUCTS)
-    return _call(b, f"__cudnn$fmha{'ScaleBias' * len(bias)}Softmax", [q, k, v, *bias], config)
+    return _call(b, f"__cudnn$fmha{'ScaleBias' * len(bias)}Softmax", [*_swapped(q, k, v), *bias], config, 1)
 
 
 def backward(b: Builder, *operands: Term, scale: float, causal: bool, **_: object) -> list[Term]:
     """The gradients of q, k and v, and that of the bias if the node has a result for it."""
     out, log_sums, cotangent, q, k, v, *bias = operands
     config = _config(q, k, scale, causal, _BACKWARD_PRODUCTS)
+    # XLA would set this on only the first of several equal calls, and then crash looking for the others' kernel.
+    config["force_deterministic"] = b.target.repeatable
     target = f"__cudnn$fmha{'ScaleBias' * len(bias)}SoftmaxBackward"
-    return _call(b, target, [q, k, v, log_sums, cotangent, *bias, out], config)
+    return _call(b, target, [*_swapped(q, k, v), log_sums, *_swapped(cotangent), *bias, *_swapped(out)], config, 3)
 
 
-def _config(q: Term, k: Term, scale: float, causal: bool, products: dict[str, tuple[int, int]]) -> dict[str, Any]:
+def _swapped(*tensors: Term) -> list[Term]:
+    return [x.transpose((0, 2, 1, 3)) for x in tensors]
+
+
+def _config(q: Term, k: Term, scale: float, causal: bool, products: dict[str, tuple[_Axes, _Axes]]) -> dict[str, Any]:
     """XLA's CudnnfMHABackendConfig, in protobuf's JSON form."""
     return {
         "algorithm": {
@@ -62,25 +72,26 @@ def _config(q: Term, k: Term, scale: float, causal: bool, products: dict[str, tu
         "max_seg_per_batch": 1,
     } | {
         f"{name}_dot_dimension_numbers": {
-            "lhs_contracting_dimensions": [str(left)],
-            "rhs_contracting_dimensions": [str(right)],
-            "lhs_batch_dimensions": ["0", "1"],
-            "rhs_batch_dimensions": ["0", "1"],
+            "lhs_contracting_dimensions": [str(left[0])],
+            "rhs_contracting_dimensions": [str(right[0])],
+            "lhs_batch_dimensions": list(map(str, left[1])),
+            "rhs_batch_dimensions": list(map(str, right[1])),
         }
         for name, (left, right) in products.items()
     }
 
 
-def _row_major(types: Sequence[TensorType]) -> str:
-    layouts = [f"dense<{list(range(t.ndim))[::-1] if t.ndim > 1 else 0}> : tensor<{t.ndim}xindex>" for t in types]
-    return f"[{', '.join(layouts)}]"
+def _layouts(types: Sequence[TensorType], swapped: int = 0) -> str:
+    """Row-major, but for the first `swapped`."""
+    orders = [[3, 1, 2, 0] if n < swapped else list(range(t.ndim))[::-1] for n, t in enumerate(types)]
+    return f"[{', '.join(f'dense<{each if len(each) > 1 else 0}> : tensor<{len(each)}xindex>' for each in orders)}]"
 
 
-def _call(b: Builder, target: str, operands: Sequence[Term], config: dict[str, Any]) -> list[Term]:
+def _call(b: Builder, target: str, operands: Sequence[Term], config: dict[str, Any], swapped: int) -> list[Term]:
     results = [*b.results, tensor_type((0,), dtypes.uint8.strong)]  # XLA sizes this workspace
     quoted = json.dumps({"cudnn_fmha_backend_config": config}).replace('"', "\\22")
     attributes = (
         f'call_target_name = "{target}", api_version = 2 : i32, backend_config = "{quoted}", '
-        f"operand_layouts = {_row_major([x.var.type for x in operands])}, result_layouts = {_row_major(results)}"
+        f"operand_layouts = {_layouts([x.var.type for x in operands])}, result_layouts = {_layouts(results, swapped)}"
     )
     return b.emit_many("custom_call", operands, results, attributes=attributes)[:-1]

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from lowering import dtypes
 from lowering.dtypes import Shape, tensor_type
 from lowering.expand.builder import Builder, Term, expansion
+from lowering.expand.repeatable_scatter import ends_of_runs, flat_keys, running_sums, sorted_with_order
 
 _COMBINERS = {"add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
 _BOOL_COMBINERS = {"add": "or", "multiply": "and", "min": "and", "max": "or"}
@@ -151,13 +152,39 @@ def _scatter_in_range(
     if updates.var.type.size == 0:
         return x
     positions, _ = _positions(x, indices, axes, clip=mode == "clip")
+    unique = math.prod(positions.shape[batch:-1]) == 1
     if combine == "set":
-        if b.backend == "cuda" and math.prod(positions.shape[batch:-1]) > 1:
-            positions = _last_of_each(x, positions, axes, batch)
-        return scatter(x, updates, positions, axes, batch, None)
+        if b.backend == "cuda" and not unique:
+            positions, unique = _last_of_each(x, positions, axes, batch), True
+        return scatter(x, updates, positions, axes, batch, None, unique)
     combiner = (_BOOL_COMBINERS if x.dtype.kind == "b" else _COMBINERS)[combine]
     wide = dtypes.accumulator_of(x.dtype)
-    return scatter(x.to(wide), updates.to(wide), positions, axes, batch, combiner).to(x.dtype)
+    sorts = b.backend == "cuda" and b.target.repeatable and not b.target.partitioned
+    if sorts and combiner == "add" and wide.kind in "fc" and not unique and x.var.type.size:
+        return _add_in_order(x.to(wide), updates.to(wide), positions, axes, batch).to(x.dtype)
+    return scatter(x.to(wide), updates.to(wide), positions, axes, batch, combiner, unique).to(x.dtype)
+
+
+def _only(kept: Term, positions: Term) -> Term:
+    """Moves each of the other positions to a place of its own, out of range."""
+    b = kept.builder
+    outside = ~b.iota((kept.var.type.size,), positions.dtype, 0).reshape(kept.shape)
+    spread = [x.broadcast(positions.shape, range(len(kept.shape))) for x in (kept, outside)]
+    return b.select(spread[0], positions, spread[1])
+
+
+def _add_in_order(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> Term:
+    b, shape = x.builder, positions.shape[:-1]
+    count, window, axes = math.prod(shape), updates.shape[len(shape) :], (*range(batch), *axes)
+    lengths = tuple([x.shape[axis] for axis in axes])
+    dtype = dtypes.int64 if positions.dtype is dtypes.int64 else _index_dtype((math.prod(lengths), count))
+    lanes = [b.iota((*shape, 1), dtype, axis) for axis in range(batch)]
+    positions = b.concat([*lanes, positions.to(dtype)], len(shape)).reshape((count, len(axes)))
+    keys, order = sorted_with_order(flat_keys(positions, lengths, dtype))
+    order = order.reshape((count, 1))
+    sums = running_sums(keys, gather(updates.reshape((count, math.prod(window))), order, (0,), 0))
+    ends = _only(ends_of_runs(keys), gather(positions, order, (0,), 0))
+    return scatter(x, sums.reshape((count, *window)), ends, axes, 0, "add", unique=True)
 
 
 def _last_of_each(x: Term, positions: Term, axes: Shape, batch: int) -> Term:
@@ -170,4 +197,4 @@ def _last_of_each(x: Term, positions: Term, axes: Shape, batch: int) -> Term:
     slots = b.constant(0, dtype, x.shape[:batch] + tuple(x.shape[axis] for axis in axes))
     slot_axes = tuple(range(batch, batch + len(axes)))
     latest = gather(scatter(slots, order, positions, slot_axes, batch, "maximum"), positions, slot_axes, batch)
-    return b.select(latest.eq(order).broadcast(positions.shape, range(len(shape))), positions, -1)
+    return _only(latest.eq(order), positions)

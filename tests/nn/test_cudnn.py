@@ -46,6 +46,18 @@ def test_it_gives_the_portable_results(case, rng):
     assert_near(found, xt.jit(with_gradients(None, **CASES[case]))(*[x.astype("f") for x in args]))
 
 
+@pytest.mark.parametrize("nondeterministic", [False, True])
+def test_equal_layers_share_a_kernel(nondeterministic, rng):
+    def gradient(implementation):
+        attend = lambda x: nn.attention(x, x, x, causal=True, implementation=implementation)
+        return lambda x: xt.vjp(lambda x: attend(attend(x)), x)[1](x)
+
+    x = (rng.normal(size=(2, 2, 64, 32)) / 2).astype(np.float16)
+    fused = xt.jit(gradient("cudnn"), fast_math=xt.FastMath(nondeterministic=nondeterministic))
+    found = fused(x) if xt.config.device.kind == "cuda" else interpret(fused.lower(x).graph, [x])
+    assert_near(found, xt.jit(gradient(None))(x.astype("f")))
+
+
 def test_vmap_makes_one_call_of_all_lanes(rng):
     args = operands(rng, "biased", leading=(3,))
     graph = xt.jit(xt.vmap(with_gradients("cudnn"))).lower(*args).graph
@@ -85,14 +97,21 @@ def test_the_custom_calls_are_those_of_jax(case, dtype, rng, monkeypatch):
 
     def f(q, *rest):
         mask_type = theirs.MaskType.CAUSAL if case == "causal" else theirs.MaskType.NO_MASK
-        attend = lambda *xs: theirs.dot_product_attention(*xs, scale=0.25, mask_type=mask_type, qkv_layout="BNTH")
+
+        def attend(q, k, v, *bias):
+            swapped = [x.swapaxes(1, 2) for x in (q, k, v)]
+            return theirs.dot_product_attention(*swapped, *bias, scale=0.25, mask_type=mask_type).swapaxes(1, 2)
+
         y, pullback = jax.vjp(attend, q, *rest)
         return y, pullback(q)
 
     args = operands(rng, case, dtype)
     wanted = cudnn_calls(jax.jit(f).trace(*args).lower(lowering_platforms=("cuda",)).as_text())
-    found = cudnn_calls(xt.jit(with_gradients("cudnn", **CASES[case])).lower(*args, device="cuda").as_text())
-    assert len(wanted) == 2 and found == wanted
+    for repeatable in (False, True):
+        ours = xt.jit(with_gradients("cudnn", **CASES[case]), fast_math=xt.FastMath(nondeterministic=not repeatable))
+        found = cudnn_calls(ours.lower(*args, device="cuda").as_text())
+        assert found[1]["config"]["cudnn_fmha_backend_config"].pop("force_deterministic", False) == repeatable
+        assert len(wanted) == 2 and found == wanted
 
 
 def test_it_raises_on_the_cpu(mode):

@@ -1,0 +1,64 @@
+"""Scatter-add for a GPU without atomics: updates are sorted by position, and each run of equal positions is summed.
+
+XLA's own rewrite sorts every element of the updates, where this sorts one key for each row of them.
+"""
+
+from __future__ import annotations
+
+import math
+
+from lowering import dtypes
+from lowering.dtypes import Shape, tensor_type
+from lowering.expand.builder import Term
+
+_BLOCK = 16
+
+
+def sorted_with_order(keys: Term) -> list[Term]:
+    """A vector of integers in stable order, and where each came from."""
+    b = keys.builder
+    order = b.iota(keys.shape, dtypes.int32 if keys.shape[0] < 2**31 else dtypes.int64, 0)
+    key, position = (tensor_type((), x.dtype.strong) for x in (keys, order))
+    comparator = b.region([key, key, position, position], lambda left, right, *_: [left < right])
+    results, attributes = [keys.var.type, order.var.type], "dimension = 0 : i64, is_stable = true"
+    return b.emit_many("sort", [keys, order], results, attributes=attributes, graphs=(comparator,))
+
+
+def flat_keys(positions: Term, lengths: Shape, dtype: dtypes.DType) -> Term:
+    """One key for each row of a matrix of positions. Those out of range share the largest."""
+    b, count = positions.builder, positions.shape[0]
+    keys, inside = b.constant(0, dtype, (count,)), b.constant(True, dtypes.bool_, (count,))
+    for n, length in enumerate(lengths):
+        column = positions.slice((0, n), (count, n + 1)).reshape((count,)).to(dtype)
+        keys, inside = keys * length + column, inside & (column >= 0) & (column < length)
+    return b.select(inside, keys, math.prod(lengths))
+
+
+def running_sums(keys: Term, rows: Term) -> Term:
+    """Each row of a matrix plus the earlier rows with its key. The keys are sorted, and none is negative."""
+    b = keys.builder
+    length, width = rows.shape
+    block = min(length, _BLOCK)
+    count = -(-length // block)
+    keys = b.concat([keys, b.constant(-1, keys.dtype, (count * block - length,))], 0).reshape((count, block))
+    rows = b.concat([rows, b.constant(0, rows.dtype, (count * block - length, width))], 0)
+    rows = rows.reshape((count, block, width))
+    nothing = complex(-0.0, -0.0) if rows.dtype.kind == "c" else -0.0
+
+    pairs = (count, block, block)
+    counts = keys.broadcast(pairs, (0, 1)).eq(keys.broadcast(pairs, (0, 2)))
+    counts &= b.iota(pairs, dtypes.int32, 1) <= b.iota(pairs, dtypes.int32, 2)
+    terms = b.select(counts.broadcast((*pairs, width), (0, 1, 2)), rows.broadcast((*pairs, width), (0, 1, 3)), nothing)
+    sums = terms.reduce("add", nothing, [1])
+    if count > 1:
+        last_keys = keys.slice((0, block - 1), (count - 1, block)).reshape((count - 1,))
+        last_sums = sums.slice((0, block - 1, 0), (count - 1, block, width)).reshape((count - 1, width))
+        carried = b.concat([b.constant(0, rows.dtype, (1, width)), running_sums(last_keys, last_sums)], 0)
+        continues = b.concat([b.constant(-2, keys.dtype, (1,)), last_keys], 0).broadcast(keys.shape, (0,)).eq(keys)
+        sums = sums + b.select(continues.broadcast(sums.shape, (0, 1)), carried.broadcast(sums.shape, (0, 2)), nothing)
+    return sums.reshape((count * block, width)).slice((0, 0), (length, width))
+
+
+def ends_of_runs(keys: Term) -> Term:
+    b = keys.builder
+    return b.concat([keys.slice((1,), keys.shape), b.constant(-1, keys.dtype, (1,))], 0).ne(keys)
