@@ -21,7 +21,8 @@ step_conformance() {
 }
 
 step_test() {
-  XT_DEVICE=cuda "$python" -m pytest -q -n auto --maxprocesses 8 --dist worksteal
+  XT_DEVICE=cuda REQUIRE_MARKS=gpu "$python" -m pytest -q -n auto --maxprocesses 16 --dist worksteal \
+    -m "not cuda_compile" ${PYTEST_ARGS:-}
 }
 
 step_examples() (

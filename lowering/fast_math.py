@@ -139,4 +139,5 @@ def compile_options(allowed: FastMath, backend: str) -> dict[str, object]:
         options["xla_gpu_ftz"] = allowed.flush_subnormals
         options["xla_gpu_deterministic_ops"] = not allowed.nondeterministic
         options["xla_gpu_exclude_nondeterministic_ops"] = not allowed.nondeterministic
+        options["xla_gpu_enable_triton_gemm"] = allowed.nondeterministic  # its kernels depend on autotuning
     return options

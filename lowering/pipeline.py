@@ -23,6 +23,7 @@ from lowering.passes.insert_converts import insert_converts
 from lowering.passes.native_products import native_products
 from lowering.passes.order_effects import order_effects
 from lowering.passes.order_updates import order_updates
+from lowering.passes.pack_residuals import pack_residuals
 from lowering.passes.simplify import simplify
 from lowering.passes.strip_float0 import strip_float0
 from lowering.target import Target
@@ -80,6 +81,8 @@ def lower(
     graph = insert_converts(graph)
     policies = frozenset(node.instruction.policy for node in graph.walk() if _computes_on_floats(node))
     allowed = fast_math.strictest(policies, target.backend)
+    if target.backend == "cuda" and partitioning is None:
+        graph = pack_residuals(graph)
     target = target._replace(repeatable=not (policies and allowed.nondeterministic))
     graph = enforce_ieee(simplify(expand(graph, target), target.backend), target.backend)
     graph = order_effects(graph)

@@ -16,14 +16,16 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 xt.config.update(cpu_devices=4, cache_dir=os.environ["XT_CACHE_DIR"])
 
 # A test with one of these marks is left out unless its package is installed. CI installs each, and names the marks
-# in REQUIRE_MARKS so that a missing package fails the run.
+# in REQUIRE_MARKS so that a missing package fails the run. The `gpu` mark needs CUDA to be the default device.
 NEEDS = {"cuda_compile": "jax_cuda13_plugin", "jax": "jax", "torch": "torch"}
 
 
 def pytest_collection_modifyitems(config, items):
     missing = {mark for mark, package in NEEDS.items() if importlib.util.find_spec(package) is None}
+    if xt.config.device.kind != "cuda":
+        missing.add("gpu")
     if required := missing.intersection(os.environ.get("REQUIRE_MARKS", "").split(",")):
-        raise pytest.UsageError(f"REQUIRE_MARKS names {sorted(required)}, whose packages are not installed.")
+        raise pytest.UsageError(f"REQUIRE_MARKS names {sorted(required)}, whose packages or devices are not there.")
     left_out = {item for item in items if any(item.get_closest_marker(mark) for mark in missing)}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]

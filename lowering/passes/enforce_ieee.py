@@ -7,6 +7,8 @@ its operand. It is used only where a compiler could really act:
 - A sum with a constant zero would be dropped, which keeps -0.
 - An inexact function of a constant would be folded by other code than runs on an argument.
 - CUDA's float32 division and square root are approximate, so they run in float64, which LLVM would narrow back.
+- cuBLAS and cuDNN would take over the scaling, sum or maximum that follows a matrix product or a convolution. They skip
+  a rounding, and their maximum may lose NaN.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ import math
 from collections.abc import Sequence
 
 from lowering import dtypes
+from lowering.fast_math import FastMath
 from lowering.ir import Graph, Literal, Node, Var
 from lowering.passes.rewriter import Rewriter
 
@@ -45,6 +48,11 @@ _TRANSPARENT = frozenset(
         *("real", "imag", "complex", "convert", "reduce", "scatter", "sharding_constraint"),
     }
 )
+_EPILOGUES = frozenset({"add", "multiply", "maximum"})
+
+
+def _permits_epilogue(op: str, allowed: FastMath) -> bool:
+    return allowed.no_nans if op == "maximum" else allowed.contract and allowed.excess_precision
 
 
 def enforce_ieee(graph: Graph, backend: str) -> Graph:
@@ -57,6 +65,7 @@ class _Enforcer(Rewriter):
         self.backend = backend
         self.constants: set[Var] = set()  # what the compiler might find to be constant
         self.products: dict[Var, bool] = {}  # whether the product's own node permits contraction
+        self.library_results: set[Var] = set()  # of cuBLAS and cuDNN
         self.fences: dict[Var, Var] = {}
 
     def run(self, graph: Graph) -> Graph:
@@ -72,6 +81,8 @@ class _Enforcer(Rewriter):
             return self._control_flow(node, inputs)
         allowed = instruction.policy.on(self.backend)
         real = bool(inputs) and inputs[0].type.dtype.kind == "f"
+        if self.library_results and op in _EPILOGUES and not _permits_epilogue(op, allowed):
+            inputs = [self._fence(node, x) if x in self.library_results else x for x in inputs]
         if real and (op == "isolate" or op in _INLINED_FUNCTIONS):
             if not allowed.approx:
                 inputs = [self._fence(node, x) if self._constant(x) or x in self.products else x for x in inputs]
@@ -86,7 +97,14 @@ class _Enforcer(Rewriter):
             self.constants.update(node.outputs)
         if self.backend == "cpu":
             self._note_products(node, inputs, allowed.contract)
+        elif node.outputs and node.outputs[0].type.dtype.kind == "f" and self._from_library(op, inputs):
+            self.library_results.update(node.outputs)
         return node.outputs
+
+    def _from_library(self, op: str, inputs: Sequence[Var]) -> bool:
+        if op in ("reshape", "transpose", "slice", "convert") or op in _EPILOGUES:
+            return not self.library_results.isdisjoint(inputs)
+        return op in ("dot_general", "convolution")
 
     def _approximates(self, operand: Var) -> bool:
         return self.backend == "cuda" and operand.type.dtype is not dtypes.float64

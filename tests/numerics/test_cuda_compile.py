@@ -128,6 +128,18 @@ def test_tf32_needs_its_permission(function, shapes):
     assert uses_tf32(compiled(function, *operands, fast_math=xt.FastMath(tf32=True)))
 
 
+@pytest.mark.parametrize("dtype", [xt.float32, xt.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [(xt.matmul, [(64, 32), (32, 32)]), (lambda x, w: xt.nn.conv(x, w), [(8, 16, 16, 32), (3, 3, 32, 32)])],
+)
+def test_the_libraries_do_nothing_but_the_product(function, shapes, dtype):
+    operands = [like(dtype, *shape) for shape in (*shapes, (32,))]
+    hlo = compiled(lambda x, w, bias: xt.maximum(function(x, w) * 0.3 + bias, 0), *operands).hlo()
+    assert set(re.findall(r'"(?:epilogue|activation_mode)":"(\w+)"', hlo)) in ({"DEFAULT"}, {"kNone"})
+    assert set(re.findall(r'"(?:alpha_real|conv_result_scale)":([\d.]+)', hlo)) == {"1"}
+
+
 def test_float_atomics_need_the_nondeterministic_permission():
     def atomics(policy):
         operands = like("float32", 4), like("int32", 20_000), like("float32", 20_000)
