@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,8 @@ def check_agreement(name: str, found: Measured) -> None:
             sys.exit(f"{peer} and jax disagree on {name}: {result['values']} and {expected.tolist()}")
 
 
-def run(names: list[str], chosen: list[str], device: str, rounds: int, turns: int) -> dict[str, Measured]:
+def run(names: list[str], chosen: list[str], device: str, rounds: int, turns: int) -> Iterator[dict[str, Measured]]:
+    """Gives all results so far after each workload."""
     results: dict[str, Measured] = {}
     with tqdm(total=rounds * len(names)) as progress:
         for number in range(rounds):
@@ -90,7 +92,7 @@ def run(names: list[str], chosen: list[str], device: str, rounds: int, turns: in
                         found[peer]["seconds"][:0] = earlier["seconds"]
                     results[name] = found
                     progress.update()
-    return results
+                    yield results
 
 
 def main() -> None:
@@ -107,16 +109,19 @@ def main() -> None:
     device = options.device
     chosen = list(dict.fromkeys([*(options.peers or peers.USUAL[device]), "jax"]))
     names = [name for name in options.only if name == "import" or device in WORKLOADS[name].devices]
+    if not names:
+        parser.error(f"none of these workloads runs on {device}")
+    for path in (options.out, options.chart):
+        path.parent.mkdir(parents=True, exist_ok=True)
 
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(XT_CACHE_DIR=cache, XT_DEVICE=device, JAX_PLATFORMS=device)
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the peers share the GPU's memory
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-        summary = report.summarize(device, run(names, chosen, device, options.rounds, options.turns))
+        for results in run(names, chosen, device, options.rounds, options.turns):
+            summary = report.summarize(device, results)
+            options.out.write_text(json.dumps(summary, indent=1) + "\n")  # a run that is stopped keeps its figures
     print(report.table(summary))
-    for path in (options.out, options.chart):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    options.out.write_text(json.dumps(summary, indent=1) + "\n")
     report.draw(summary, options.chart)
 
 

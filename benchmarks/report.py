@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import platform
 import statistics
@@ -18,6 +19,7 @@ _IMPORT = Workload("Import to first result", lambda _: None, 0.8)
 _COLOURS = {"xtensor": "#1f6feb", "xtensor-fast": "#8bb9fe", "torch": "#ee8a4c", "torch-compile": "#b45514"}
 
 
+@functools.cache
 def hardware(device: str) -> str:
     if device == "cuda":
         query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]

@@ -96,8 +96,8 @@ def kernel(name: str, *shape: int) -> Callable[[Any], Work]:
 
 
 WORKLOADS = {
-    "deep": Workload("Trace and lower a 40-layer gradient", lower_deep, 0.3),
-    "lower": Workload("Trace and lower a transformer's gradient", lower_transformer, 0.2),
+    "deep": Workload("Trace and lower a 40-layer gradient", lower_deep, 0.3, devices=("cpu",)),
+    "lower": Workload("Trace and lower a transformer's gradient", lower_transformer, 0.2, devices=("cpu",)),
     "first": Workload("A transformer's first step in a second process", training(models.transformer), 0.3, once=True),
     "op": Workload("Eager op", eager_op, 1.0),
     "slice": Workload("Eager slice", eager_slice, 0.5),

@@ -15,8 +15,8 @@ card=$("$python" -c 'import re, xtensor as xt; print(re.sub(r"\W+", "-", xt.devi
 mkdir -p "$out" build
 
 step_conformance() {
-  "$python" -m xtensor conformance --device cuda --out "$out/$card.xtr" &&
-    "$python" -m xtensor conformance --device cpu --out build/cpu.xtr &&
+  "$python" -m xtensor conformance --device cpu --out build/cpu.xtr 2>build/cpu.log &
+  "$python" -m xtensor conformance --device cuda --out "$out/$card.xtr" && wait $! &&
     "$python" -m xtensor diff build/cpu.xtr "$out/$card.xtr"
 }
 
@@ -36,7 +36,7 @@ step_examples() (
 )
 
 step_bench() {
-  "$python" -m benchmarks --device cuda --rounds "${ROUNDS:-3}" --out "$out/$card.json" --chart "$out/$card.svg" \
+  "$python" -m benchmarks --device cuda --rounds "${ROUNDS:-1}" --out "$out/$card.json" --chart "$out/$card.svg" \
     ${BENCH_ARGS:-}
 }
 
