@@ -20,7 +20,7 @@ from lowering.passes.expand import expand
 from lowering.passes.hoist_transposes import hoist_transposes
 from lowering.passes.inline import inline
 from lowering.passes.insert_converts import insert_converts
-from lowering.passes.native_products import native_products
+from lowering.passes.native_products import native_products, runs_best_unsplit
 from lowering.passes.order_effects import order_effects
 from lowering.passes.order_updates import order_updates
 from lowering.passes.pack_residuals import pack_residuals
@@ -93,12 +93,13 @@ def lower(
     arguments = tuple(n for n, var in enumerate(inputs) if var in read)
     graph = Graph([inputs[n] for n in arguments], graph.nodes, graph.outputs)
     given_away = [position for position, n in enumerate(arguments) if n in donated]
+    unsplit = False
     if partitioning is None:
         aliases = _aliases(graph, given_away)
         if target.backend == "cpu":
             graph = order_updates(graph, aliases, target)
         if target.matmul_kernel:
-            graph = native_products(graph)
+            unsplit, graph = runs_best_unsplit(graph, target.cores), native_products(graph)
     else:
         argument_splits = tuple(splits[var] for var in graph.inputs)
         aliases = _split_aliases(graph, given_away, argument_splits, result_splits)
@@ -110,6 +111,10 @@ def lower(
         keep_subnormals = target.subnormal_handler
     module = emit_module(graph, target.backend, aliases, keep_subnormals, partitioning)
     options = fast_math.compile_options(allowed if policies else fast_math.STRICT, target.backend)
+    if unsplit:
+        options["xla_disable_hlo_passes"] = f"{options['xla_disable_hlo_passes']},cpu-parallel-task-assigner".lstrip(
+            ","
+        )
     if "keep_nan_in_reductions" in options:
         options["keep_nan_in_reductions"] = any(map(_is_strict_extremum, graph.walk()))
     return Lowering(

@@ -10,4 +10,5 @@ class Target(NamedTuple):
     subnormal_handler: bool = False  # the CPU handler that restores gradual underflow is registered
     partitioned: bool = False  # the program runs on a mesh of several devices
     matmul_kernel: bool = False  # the native kernel for matrix products suits this CPU
+    cores: int = 1
     repeatable: bool = True  # the whole program is compiled without atomics and autotuning

@@ -1,7 +1,7 @@
 """Hands float32 matrix products of middling size to the native extension's kernel.
 
-XLA's libraries spend much of such a product on packing its operands. They keep the small ones, which XLA compiles in
-line, and the large ones, for which packing pays.
+XLA's libraries spend much of such a product on setting up. XLA keeps the smallest, which it compiles in line, and those
+that overflow the cache, where its libraries are as fast or faster.
 """
 
 from __future__ import annotations
@@ -14,11 +14,28 @@ from lowering.ir import Graph, Node, Var
 from lowering.passes.rewriter import Rewriter
 
 _FEWEST_PRODUCTS = 2**16
-_SHORTEST_SIDE, _LONGEST_SIDE = 8, 2048
+_SHORTEST_SIDE = 8
+_MOST_ELEMENTS = 2**19  # about a core's cache
+_PRODUCTS_PER_ELEMENT = 16  # for each core
 
 
 def native_products(graph: Graph) -> Graph:
     return _Replacer().run(graph) if any(map(_kernel_for, graph.walk())) else graph
+
+
+def runs_best_unsplit(graph: Graph, cores: int) -> bool:
+    """Whether XLA should leave the ops between the kernel's products on one thread.
+
+    Splitting an op moves the program to whichever thread finishes last. Where the ops are short and the products are
+    most of the work, that costs more than it saves.
+    """
+    products, sizes = 0, [0]
+    for node in graph.walk():
+        if _kernel_for(node):
+            products += node.outputs[0].type.size * node.inputs[0].type.shape[node.instruction.params["contract"][0][0]]
+        elif node.instruction.op not in ("broadcast_in_dim", "reshape", "runtime_one"):
+            sizes.append(max((var.type.size for var in (*node.inputs, *node.outputs)), default=0))
+    return max(sizes) <= _MOST_ELEMENTS and products > sum(sizes) * cores * _PRODUCTS_PER_ELEMENT
 
 
 def _kernel_for(node: Node) -> str | None:
@@ -31,8 +48,8 @@ def _kernel_for(node: Node) -> str | None:
     if not (x.ndim == y.ndim == result.ndim >= 2 and len(contract[0]) == 1 and tuple(batch) == (leading, leading)):
         return None
     (left,), (right,) = contract
-    sides = (*result.shape[-2:], x.shape[left])
-    if min(sides) < _SHORTEST_SIDE or max(sides) > _LONGEST_SIDE or result.size * x.shape[left] < _FEWEST_PRODUCTS:
+    shortest, middle, longest = sorted((*result.shape[-2:], x.shape[left]))
+    if shortest < _SHORTEST_SIDE or middle * longest > _MOST_ELEMENTS or shortest * middle * longest < _FEWEST_PRODUCTS:
         return None
     return f"matmul_{'tn'[left - len(leading)]}{'nt'[right - len(leading)]}"
 

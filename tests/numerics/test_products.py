@@ -8,10 +8,12 @@ import pytest
 from support import assert_bits
 
 import xtensor as xt
+from lowering.pipeline import lower
+from lowering.target import Target
 from xtensor import _pjrt
 
 # Each side of the native kernel's tiles, blocks and threads: (batch..., rows, length, columns).
-SHAPES = [(97, 257, 65), (8, 1030, 9), (205, 17, 300), (64, 64, 48), (2, 3, 31, 40, 33), (301, 530, 271)]
+SHAPES = [(97, 257, 65), (8, 1030, 9), (205, 17, 300), (64, 64, 48), (2, 3, 31, 70, 33), (301, 530, 271)]
 
 
 @pytest.fixture(params=["native", "plain"])
@@ -71,3 +73,11 @@ def test_what_follows_a_product_rounds_by_itself_and_keeps_nan(product, shapes, 
             wanted = finish(y, bias)
         found = xt.jit(lambda x, w, b: xt.maximum(finish(product(x, w), b), 0))(x, w, bias)
         assert_bits(found, np.where(np.isnan(wanted) | (wanted > 0), wanted, dtype.dtype.type(0)))
+
+
+@pytest.mark.parametrize(("cores", "rows", "unsplit"), [(2, 128, True), (64, 128, False), (2, 4096, False)])
+def test_ops_between_products_stay_on_one_thread_only_where_they_are_a_small_share(cores, rows, unsplit):
+    x, w = (xt.ShapeDtypeStruct((n, 512), xt.float32) for n in (rows, 512))
+    graph = xt.jit(lambda x, w: xt.nn.relu(x @ w) @ w).lower(x, w).graph
+    options = lower(graph, Target("cpu", True, matmul_kernel=True, cores=cores)).options
+    assert ("cpu-parallel-task-assigner" in options["xla_disable_hlo_passes"]) == unsplit

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -33,6 +34,7 @@ holders: weakref.WeakSet[Holder] = weakref.WeakSet()
 # `xtensor._debug`, which is built on this module, puts here what replaces `build_program` under its settings.
 watched_builders: list[Callable[..., Any]] = []
 
+_CORES = os.cpu_count() or 1
 _uploaded_constants: BoundedCache[tuple[Any, ...], Any] = BoundedCache(2048)
 RUNTIME_ONE = Constant(dtypes.tensor_type((), dtypes.float32.strong), 1.0)
 
@@ -46,7 +48,7 @@ def lower_for(
     graph: Graph, backend: str, donated: Collection[int] = (), partitioning: Partitioning | None = None
 ) -> Lowering:
     native = backend == "cpu" and _pjrt.keeps_subnormals()
-    target = Target(backend, native, matmul_kernel=native and _pjrt.has_matmul_kernel())
+    target = Target(backend, native, matmul_kernel=native and _pjrt.has_matmul_kernel(), cores=_CORES)
     return lower(graph, target, donated, partitioning)
 
 
