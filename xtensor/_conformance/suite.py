@@ -7,9 +7,12 @@ another.
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,10 +30,12 @@ from xtensor._reference.interpreter import Arrays, may_round
 from xtensor._reference.walk import CONTROL_OPS, Path, Walker
 from xtensor._samples import all_samples
 from xtensor._samples.sample import Sample
+from xtensor._state import local
 from xtensor.errors import XtensorError
 
 DTYPES = (dtypes.bool_, dtypes.uint8, dtypes.int32, *dtypes.FLOATS, *dtypes.COMPLEXES)
 _BATCH_NODES = 120  # compile time grows faster than the program
+_MAX_COMPILES = 8  # at once; each takes a few hundred MB
 # Besides the elementwise ones, these ops may round and still have a defined result for every input.
 _SUMS = frozenset(
     {
@@ -59,11 +64,27 @@ def grid(only: Sequence[str] = (), chosen: Sequence[DType] = DTYPES) -> list[tup
 
 
 def run_grid(cells: Sequence[tuple[Sample, DType]], side: Side, policy: Policy) -> Iterator[Cell]:
+    settings = local.state.settings
+
+    def run(batch: Sequence[_Job]) -> list[_Outcome]:
+        local.state.settings = settings
+        return _run_batch(batch, side)
+
+    # XLA compiles without the GIL.
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_COMPILES) if side.compiles else 1) as pool:
+        try:
+            for outcomes in pool.map(run, _batches(cells, policy)):
+                yield from (job.cell(side.label, results, error) for job, results, error in outcomes)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _batches(cells: Sequence[tuple[Sample, DType]], policy: Policy) -> Iterator[list[_Job]]:
     batch: list[_Job] = []
     for n, (sample, dtype) in enumerate(cells, 1):
         batch.append(_Job(sample, dtype, policy))
         if n == len(cells) or sum(job.size for job in batch) >= _BATCH_NODES:
-            yield from _run_batch(batch, side)
+            yield batch
             batch = []
 
 
@@ -150,7 +171,13 @@ class _Checker(Walker):
             self.found = op, fault
 
 
-def _run_batch(jobs: Sequence[_Job], side: Side) -> Iterator[Cell]:
+class _Outcome(NamedTuple):
+    job: _Job
+    results: Sequence[Arrays]
+    error: str | None = None
+
+
+def _run_batch(jobs: Sequence[_Job], side: Side) -> list[_Outcome]:
     graphs = [job.graph for job in jobs]
     whole = Graph(*([item for g in graphs for item in getattr(g, part)] for part in ("inputs", "nodes", "outputs")))
     try:
@@ -160,13 +187,7 @@ def _run_batch(jobs: Sequence[_Job], side: Side) -> Iterator[Cell]:
         ]
     except XtensorError as error:  # one op that a device cannot compile must not hide the rest
         if len(jobs) == 1:
-            yield jobs[0].cell(side.label, [], str(error.args[0]))
-        else:
-            for job in jobs:
-                yield from _run_batch([job], side)
-        return
-    start = 0
-    for job in jobs:
-        end = start + len(job.graph.outputs)
-        yield job.cell(side.label, [results[start:end] for results in rounds])
-        start = end
+            return [_Outcome(jobs[0], [], str(error.args[0]))]
+        return [outcome for job in jobs for outcome in _run_batch([job], side)]
+    bounds = itertools.pairwise(itertools.accumulate((len(graph.outputs) for graph in graphs), initial=0))
+    return [_Outcome(job, [results[start:end] for results in rounds]) for job, (start, end) in zip(jobs, bounds)]
