@@ -99,7 +99,7 @@ def lower(
         if target.backend == "cpu":
             graph = order_updates(graph, aliases, target)
         if target.matmul_kernel:
-            unsplit, graph = runs_best_unsplit(graph, target.cores), native_products(graph)
+            unsplit, graph = runs_best_unsplit(graph, target.cores), native_products(graph, target.matmul_kernel)
     else:
         argument_splits = tuple(splits[var] for var in graph.inputs)
         aliases = _split_aliases(graph, given_away, argument_splits, result_splits)
@@ -112,9 +112,8 @@ def lower(
     module = emit_module(graph, target.backend, aliases, keep_subnormals, partitioning)
     options = fast_math.compile_options(allowed if policies else fast_math.STRICT, target.backend)
     if unsplit:
-        options["xla_disable_hlo_passes"] = f"{options['xla_disable_hlo_passes']},cpu-parallel-task-assigner".lstrip(
-            ","
-        )
+        disabled = f"{options['xla_disable_hlo_passes']},cpu-parallel-task-assigner"
+        options["xla_disable_hlo_passes"] = disabled.lstrip(",")
     if "keep_nan_in_reductions" in options:
         options["keep_nan_in_reductions"] = any(map(_is_strict_extremum, graph.walk()))
     return Lowering(

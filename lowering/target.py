@@ -9,6 +9,6 @@ class Target(NamedTuple):
     backend: str
     subnormal_handler: bool = False  # the CPU handler that restores gradual underflow is registered
     partitioned: bool = False  # the program runs on a mesh of several devices
-    matmul_kernel: bool = False  # the native kernel for matrix products suits this CPU
+    matmul_kernel: str | None = None  # the native kernel for matrix products that suits this CPU
     cores: int = 1
     repeatable: bool = True  # the whole program is compiled without atomics and autotuning

@@ -19,8 +19,8 @@ _MOST_ELEMENTS = 2**19  # about a core's cache
 _PRODUCTS_PER_ELEMENT = 16  # for each core
 
 
-def native_products(graph: Graph) -> Graph:
-    return _Replacer().run(graph) if any(map(_kernel_for, graph.walk())) else graph
+def native_products(graph: Graph, kernel: str) -> Graph:
+    return _Replacer(kernel).run(graph) if any(map(_form_of, graph.walk())) else graph
 
 
 def runs_best_unsplit(graph: Graph, cores: int) -> bool:
@@ -31,15 +31,15 @@ def runs_best_unsplit(graph: Graph, cores: int) -> bool:
     """
     products, sizes = 0, [0]
     for node in graph.walk():
-        if _kernel_for(node):
+        if _form_of(node):
             products += node.outputs[0].type.size * node.inputs[0].type.shape[node.instruction.params["contract"][0][0]]
         elif node.instruction.op not in ("broadcast_in_dim", "reshape", "runtime_one"):
             sizes.append(max((var.type.size for var in (*node.inputs, *node.outputs)), default=0))
     return max(sizes) <= _MOST_ELEMENTS and products > sum(sizes) * cores * _PRODUCTS_PER_ELEMENT
 
 
-def _kernel_for(node: Node) -> str | None:
-    """The kernel's name says whether each operand is as in `matmul` ("n") or transposed ("t")."""
+def _form_of(node: Node) -> str | None:
+    """Whether each operand is as in `matmul` ("n") or transposed ("t"). None if the product is left to XLA."""
     if node.instruction.op != "dot_general" or node.inputs[0].type.dtype is not dtypes.float32:
         return None
     contract, batch = node.instruction.params["contract"], node.instruction.params["batch"]
@@ -51,14 +51,18 @@ def _kernel_for(node: Node) -> str | None:
     shortest, middle, longest = sorted((*result.shape[-2:], x.shape[left]))
     if shortest < _SHORTEST_SIDE or middle * longest > _MOST_ELEMENTS or shortest * middle * longest < _FEWEST_PRODUCTS:
         return None
-    return f"matmul_{'tn'[left - len(leading)]}{'nt'[right - len(leading)]}"
+    return f"{'tn'[left - len(leading)]}{'nt'[right - len(leading)]}"
 
 
 class _Replacer(Rewriter):
+    def __init__(self, kernel: str) -> None:
+        super().__init__()
+        self.kernel = kernel
+
     def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
-        kernel = _kernel_for(node)
-        if kernel is None:
+        form = _form_of(node)
+        if form is None:
             return self.keep(node, inputs)
         result = node.outputs[0].type
-        attributes = kernel_attributes(kernel, [x.type for x in inputs], result)
+        attributes = kernel_attributes(f"{self.kernel}_{form}", [x.type for x in inputs], result)
         return [self.insert(node, "custom_call", inputs, result, attributes=attributes)]

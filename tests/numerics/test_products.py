@@ -16,12 +16,11 @@ from xtensor import _pjrt
 SHAPES = [(97, 257, 65), (8, 1030, 9), (205, 17, 300), (64, 64, 48), (2, 3, 31, 70, 33), (301, 530, 271)]
 
 
-@pytest.fixture(params=["native", "plain"])
+@pytest.fixture(params=[*_pjrt.matmul_kernels(), None])
 def kernel(request, monkeypatch):
-    """Whether the CPU's own kernel runs, which also takes a CPU with AVX-512."""
-    if request.param == "plain":
-        monkeypatch.setattr(_pjrt, "has_matmul_kernel", lambda: False)
-    return _pjrt.has_matmul_kernel() and xt.config.device.kind == "cpu"
+    """Each native kernel that this CPU can run, and XLA's own. Gives whether a native one is used."""
+    monkeypatch.setattr(_pjrt, "matmul_kernels", lambda: [request.param] if request.param else [])
+    return request.param is not None and xt.config.device.kind == "cpu"
 
 
 def integers(rng, *shape):
@@ -79,5 +78,5 @@ def test_what_follows_a_product_rounds_by_itself_and_keeps_nan(product, shapes, 
 def test_ops_between_products_stay_on_one_thread_only_where_they_are_a_small_share(cores, rows, unsplit):
     x, w = (xt.ShapeDtypeStruct((n, 512), xt.float32) for n in (rows, 512))
     graph = xt.jit(lambda x, w: xt.nn.relu(x @ w) @ w).lower(x, w).graph
-    options = lower(graph, Target("cpu", True, matmul_kernel=True, cores=cores)).options
+    options = lower(graph, Target("cpu", True, matmul_kernel="matmul_avx2", cores=cores)).options
     assert ("cpu-parallel-task-assigner" in options["xla_disable_hlo_passes"]) == unsplit

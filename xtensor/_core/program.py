@@ -48,7 +48,8 @@ def lower_for(
     graph: Graph, backend: str, donated: Collection[int] = (), partitioning: Partitioning | None = None
 ) -> Lowering:
     native = backend == "cpu" and _pjrt.keeps_subnormals()
-    target = Target(backend, native, matmul_kernel=native and _pjrt.has_matmul_kernel(), cores=_CORES)
+    kernels = _pjrt.matmul_kernels() if native else ()
+    target = Target(backend, native, matmul_kernel=next(iter(kernels), None), cores=_CORES)
     return lower(graph, target, donated, partitioning)
 
 

@@ -51,9 +51,10 @@ def keeps_subnormals() -> bool:
 
 
 @functools.cache
-def has_matmul_kernel() -> bool:
-    """The extension offers it only on a CPU that can run it."""
-    return _register_handlers() is None and "xtensor_matmul_nn" in native_extension().handlers()
+def matmul_kernels() -> tuple[str, ...]:
+    """Those that this CPU can run, the fastest first."""
+    offered = native_extension().handlers() if _register_handlers() is None else ()
+    return tuple(name for name in ("matmul_avx512", "matmul_avx2") if f"xtensor_{name}_nn" in offered)
 
 
 def prepare(text: str, load: Callable[[str, Mapping[str, object]], Any]) -> None:

@@ -1,8 +1,6 @@
-// float32 matrix products for AVX-512. Each task packs only the block that it is about to use, so there is little to
-// set up. Each element is summed in an order that depends only on the length of the sum.
-#if defined(__x86_64__)
-#include <immintrin.h>
-
+// float32 matrix products, over the vectors that the including file defines. Each task packs only the block that it is
+// about to use, so there is little to set up. Each element is summed in an order that depends only on the length of
+// the sum, so every instruction set gives the same bits.
 #include <algorithm>
 #include <cstdint>
 #include <functional>
@@ -13,21 +11,15 @@
 #include "handler.h"
 #include "parallel.h"
 
-#define XTENSOR_AVX512 __attribute__((target("avx512f")))
-
 namespace {
 
-constexpr int kLanes = 16;
-constexpr int kTileRows = 6, kTileVectors = 4;  // 24 of the 32 registers hold sums
 constexpr int64_t kPanel = kTileVectors * kLanes;
-constexpr int64_t kDepth = 256, kMostColumns = 4 * kPanel;  // a packed block, which stays in the second-level cache
-constexpr int64_t kProductsPerThread = 1 << 20;             // fewer are done before a thread wakes
+constexpr int64_t kDepth = 256, kMostColumns = 256;  // a packed block, which stays in the second-level cache
+constexpr int64_t kProductsPerThread = 1 << 20;      // fewer are done before a thread wakes
 constexpr int64_t kTasksPerThread = 2, kBandRows = 16 * kTileRows;
 constexpr int64_t kRowsAhead = 8;  // the hardware does not prefetch across long rows
 
 int64_t CeilDiv(int64_t x, int64_t y) { return (x + y - 1) / y; }
-
-__mmask16 FirstLanes(int64_t count) { return (1u << std::clamp<int64_t>(count, 0, kLanes)) - 1; }
 
 struct Matrix {
   const float* data;
@@ -38,46 +30,29 @@ struct Matrix {
   }
 };
 
-// Four perfect shuffles of 16 rows transpose them.
-XTENSOR_AVX512 inline void Transpose(__m512 (&rows)[kLanes]) {
-  const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-  const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(kLanes / 2));
-#pragma GCC unroll 4
-  for (int pass = 0; pass < 4; ++pass) {
-    __m512 mixed[kLanes];
-#pragma GCC unroll 8
-    for (int n = 0; n < kLanes / 2; ++n) {
-      mixed[2 * n] = _mm512_permutex2var_ps(rows[n], low, rows[n + kLanes / 2]);
-      mixed[2 * n + 1] = _mm512_permutex2var_ps(rows[n], high, rows[n + kLanes / 2]);
-    }
-#pragma GCC unroll 16
-    for (int n = 0; n < kLanes; ++n) rows[n] = mixed[n];
-  }
-}
-
 // Where the vector at (row, column) of a block lies once packed: in panels, each of kDepth rows.
 int64_t Packed(int64_t row, int64_t column) { return (column / kPanel * kDepth + row) * kPanel + column % kPanel; }
 
-XTENSOR_AVX512 void Pack(Matrix b, int64_t depth, int64_t columns, float* block) {
+XTENSOR_VECTORS void Pack(Matrix b, int64_t depth, int64_t columns, float* block) {
   if (b.column_stride == 1) {
     for (int64_t k = 0; k < depth; ++k) {
       for (int64_t j = 0; j < columns; j += kLanes) {
         __builtin_prefetch(b.From(k + kRowsAhead, j).data);
-        _mm512_store_ps(block + Packed(k, j), _mm512_maskz_loadu_ps(FirstLanes(columns - j), b.From(k, j).data));
+        Store(block + Packed(k, j), Load(b.From(k, j).data, columns - j));
       }
     }
     return;
   }
   for (int64_t j = 0; j < columns; j += kLanes) {
     for (int64_t k = 0; k < depth; k += kLanes) {
-      __m512 square[kLanes];
+      Vector square[kLanes];
 #pragma GCC unroll 16
       for (int n = 0; n < kLanes; ++n) {
-        square[n] = _mm512_maskz_loadu_ps(FirstLanes(depth - k), b.From(k, std::min(j + n, columns - 1)).data);
+        square[n] = Load(b.From(k, std::min(j + n, columns - 1)).data, depth - k);
       }
       Transpose(square);
 #pragma GCC unroll 16
-      for (int n = 0; n < kLanes; ++n) _mm512_store_ps(block + Packed(k + n, j), square[n]);
+      for (int n = 0; n < kLanes; ++n) Store(block + Packed(k + n, j), square[n]);
     }
   }
 }
@@ -91,24 +66,24 @@ struct Tile {
 };
 
 template <int kRows, int kVectors>
-XTENSOR_AVX512 void Multiply(const Tile& tile) {
-  __m512 sums[kRows][kVectors];
+XTENSOR_VECTORS void Multiply(const Tile& tile) {
+  Vector sums[kRows][kVectors];
 #pragma GCC unroll 24
   for (int n = 0; n < kRows * kVectors; ++n) {
-    sums[n / kVectors][n % kVectors] = _mm512_setzero_ps();
+    sums[n / kVectors][n % kVectors] = Splat(0);
     __builtin_prefetch(tile.c + n / kVectors * tile.c_stride + n % kVectors * kLanes, 1);
   }
   const float *a = tile.a.data, *b = tile.panel;
   const int64_t row_stride = tile.a.row_stride, step = tile.a.column_stride;
   for (int64_t k = tile.depth; k > 0; --k, a += step, b += kPanel) {
-    __m512 right[kVectors];
+    Vector right[kVectors];
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) right[j] = _mm512_load_ps(b + j * kLanes);
+    for (int j = 0; j < kVectors; ++j) right[j] = Load(b + j * kLanes);
 #pragma GCC unroll 6
     for (int i = 0; i < kRows; ++i) {
-      const __m512 left = _mm512_set1_ps(a[i * row_stride]);
+      const Vector left = Splat(a[i * row_stride]);
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j) sums[i][j] = _mm512_fmadd_ps(left, right[j], sums[i][j]);
+      for (int j = 0; j < kVectors; ++j) sums[i][j] = MultiplyAdd(left, right[j], sums[i][j]);
     }
   }
   const Tile out = tile;  // a copy, which the stores cannot alias
@@ -116,8 +91,8 @@ XTENSOR_AVX512 void Multiply(const Tile& tile) {
   for (int n = 0; n < kRows * kVectors; ++n) {
     const int i = n / kVectors, j = n % kVectors;
     float* c = out.c + i * out.c_stride + j * kLanes;
-    const __mmask16 lanes = j + 1 < kVectors ? FirstLanes(kLanes) : FirstLanes(out.columns - j * kLanes);
-    _mm512_mask_storeu_ps(c, lanes, out.adds ? _mm512_add_ps(_mm512_maskz_loadu_ps(lanes, c), sums[i][j]) : sums[i][j]);
+    const int64_t lanes = j + 1 < kVectors ? kLanes : out.columns - j * kLanes;
+    Store(c, out.adds ? Load(c, lanes) + sums[i][j] : sums[i][j], lanes);
   }
 }
 
@@ -133,11 +108,11 @@ void MultiplySized(const Tile& tile, int64_t rows) {
 }
 
 // Copies a band of a transposed left operand, whose elements would otherwise compete for a few cache sets.
-XTENSOR_AVX512 Matrix Gather(Matrix a, int64_t rows, int64_t depth, float* band) {
+XTENSOR_VECTORS Matrix Gather(Matrix a, int64_t rows, int64_t depth, float* band) {
   for (int64_t k = 0; k < depth; ++k) {
     for (int64_t i = 0; i < rows; i += kLanes) {
       __builtin_prefetch(a.From(i, k + kRowsAhead).data);
-      _mm512_store_ps(band + k * kBandRows + i, _mm512_maskz_loadu_ps(FirstLanes(rows - i), a.From(i, k).data));
+      Store(band + k * kBandRows + i, Load(a.From(i, k).data, rows - i));
     }
   }
   return {band, 1, kBandRows};
@@ -195,15 +170,4 @@ XLA_FFI_Error* Matmul(XLA_FFI_CallFrame* frame) {
   return nullptr;
 }
 
-[[maybe_unused]] const bool registered = [] {
-  __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx512f")) return false;
-  XTENSOR_HANDLER(matmul_nn, (Matmul<false, false>));
-  XTENSOR_HANDLER(matmul_nt, (Matmul<false, true>));
-  XTENSOR_HANDLER(matmul_tn, (Matmul<true, false>));
-  XTENSOR_HANDLER(matmul_tt, (Matmul<true, true>));
-  return true;
-}();
-
 }  // namespace
-#endif
