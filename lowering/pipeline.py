@@ -96,8 +96,7 @@ def lower(
     unsplit = False
     if partitioning is None:
         aliases = _aliases(graph, given_away)
-        if target.backend == "cpu":
-            graph = order_updates(graph, aliases, target)
+        graph = order_updates(graph, aliases, target)
         if target.matmul_kernel:
             unsplit, graph = runs_best_unsplit(graph, target.cores), native_products(graph, target.matmul_kernel)
     else:

@@ -1,5 +1,6 @@
 """Compiles for sm_90 without a GPU, and reads the kernels."""
 
+import functools
 import re
 
 import numpy as np
@@ -158,3 +159,12 @@ def test_a_training_step_with_control_flow_compiles_and_cannot_run():
     assert "while" in program.hlo()
     with pytest.raises(xt.DeviceError, match="not run"):
         program(np.ones(1))
+
+
+def test_a_donated_weight_is_updated_without_a_copy():
+    def step(weights, x):
+        gradient = xt.grad(lambda ws: xt.sum(functools.reduce(lambda h, w: h + (h @ w) ** 2, ws, x)))(weights)
+        return [w - 0.1 * g for w, g in zip(weights, gradient)]
+
+    weights, x = [like("float32", 128, 128)] * 3, like("float32", 64, 128)
+    assert " copy(" not in xt.jit(step, donate_argnums=0).lower(weights, x, device="cuda").compile(target="sm_90").hlo()
