@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import xtensor as xt
+from xtensor import _pjrt
 
 # The suite keeps its executables apart from the user's.
 os.environ.setdefault("XT_CACHE_DIR", str(Path(__file__).parents[1] / ".cache" / "executables"))
@@ -40,3 +41,10 @@ def mode(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(params=[*_pjrt.matmul_kernels(), None])
+def matmul_kernel(request, monkeypatch):
+    """Each native kernel that this CPU can run, and None for XLA's own."""
+    monkeypatch.setattr(_pjrt, "matmul_kernels", lambda: [request.param] if request.param else [])
+    return request.param

@@ -74,11 +74,11 @@ def test_nan_and_infinity_reach_a_product_through_zeros():
     assert_bits(xt.matmul(np.float32([[np.inf, 1], [np.nan, 1], [1, 2]]), np.float32([0, 1])), [np.nan, np.nan, 2])
 
 
-def test_a_dense_layer_on_the_cpu_copies_no_operand():
+def test_a_dense_layer_on_the_cpu_copies_no_operand(matmul_kernel):
     operands = [xt.ShapeDtypeStruct(shape, xt.float32) for shape in [(4, 16, 96), (96, 64)]]
     step = xt.jit(xt.grad(lambda x, w: xt.square(x @ w).sum(), argnums=(0, 1)))
     hlo = step.lower(*operands, device="cpu").compile().hlo()
-    assert " dot(" in hlo and " transpose(" not in hlo and " copy(" not in hlo
+    assert (matmul_kernel or " dot(") in hlo and " transpose(" not in hlo and " copy(" not in hlo
 
 
 EQUATIONS = [

@@ -10,17 +10,9 @@ from support import assert_bits
 import xtensor as xt
 from lowering.pipeline import lower
 from lowering.target import Target
-from xtensor import _pjrt
 
 # Each side of the native kernel's tiles, blocks and threads: (batch..., rows, length, columns).
 SHAPES = [(97, 257, 65), (8, 1030, 9), (205, 17, 300), (64, 64, 48), (2, 3, 31, 70, 33), (301, 530, 271)]
-
-
-@pytest.fixture(params=[*_pjrt.matmul_kernels(), None])
-def kernel(request, monkeypatch):
-    """Each native kernel that this CPU can run, and XLA's own. Gives whether a native one is used."""
-    monkeypatch.setattr(_pjrt, "matmul_kernels", lambda: [request.param] if request.param else [])
-    return request.param is not None and xt.config.device.kind == "cpu"
 
 
 def integers(rng, *shape):
@@ -28,17 +20,18 @@ def integers(rng, *shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_each_operand_plain_and_transposed(shape, kernel, rng):
+def test_each_operand_plain_and_transposed(shape, matmul_kernel, rng):
     *batch, rows, length, columns = shape
     x, y = integers(rng, *batch, rows, length), integers(rng, *batch, length, columns)
     products = xt.jit(lambda x, x_t, y, y_t: [a @ b for a, b in itertools.product((x, x_t.mT), (y, y_t.mT))])
     operands = x, x.mT.copy(), y, y.mT.copy()
-    assert products.lower(*operands).as_text().count("xtensor_matmul") == 4 * kernel
+    native = matmul_kernel is not None and xt.config.device.kind == "cpu"
+    assert products.lower(*operands).as_text().count(f"xtensor_{matmul_kernel or 'matmul'}") == 4 * native
     for found in products(*operands):
         np.testing.assert_array_equal(found, x @ y, strict=True)
 
 
-def test_special_values_reach_their_own_rows_and_columns(kernel, rng):
+def test_special_values_reach_their_own_rows_and_columns(matmul_kernel, rng):
     x, y = np.abs(integers(rng, 50, 300)) + 1, integers(rng, 300, 70)
     x[3], y[:, 69] = np.float32(2.0**-149) * x[3], np.abs(y[:, 69])
     x[49, 299], x[7, 0], y[299, 17] = np.nan, np.inf, -np.inf
@@ -48,7 +41,7 @@ def test_special_values_reach_their_own_rows_and_columns(kernel, rng):
         np.testing.assert_array_equal(found, wanted)
 
 
-def test_products_that_run_together_repeat_their_bits(kernel, rng):
+def test_products_that_run_together_repeat_their_bits(matmul_kernel, rng):
     x, y = rng.normal(size=(2, 300, 300)).astype(np.float32)
     both = xt.jit(lambda x, y: xt.stack([x @ y, y @ x]))
     with ThreadPoolExecutor(4) as pool:
