@@ -48,10 +48,28 @@ def _cumulative_sum(b: Builder, x: Term, axis: int) -> Term:
     return sums.to(x.dtype).reshape(x.shape)
 
 
+def _complex_products(x: Term) -> Term:
+    """Scans the middle of three axes by pairs, with no identity: 1 + 0j times an infinity has a NaN part."""
+    b, (outer, length, inner) = x.builder, x.shape
+    if length < 2:
+        return x
+    half, first = length // 2, x.slice((0, 0, 0), (outer, 1, inner))
+
+    def alternate(start: int, stop: int) -> Term:
+        return x.slice((0, start, 0), (outer, stop, inner), (1, 2, 1))
+
+    odd = _complex_products(b.map("multiply", alternate(0, length - 1), alternate(1, length)))
+    # The last of these is cut off if the length is even.
+    following = alternate(2, length) if length % 2 else b.concat([alternate(2, length), first], 1)
+    pairs = b.concat([y.reshape((outer, half, 1, inner)) for y in (odd, b.map("multiply", odd, following))], 2)
+    return b.concat([first, pairs.reshape((outer, 2 * half, inner)).slice((0, 0, 0), (outer, length - 1, inner))], 1)
+
+
 @expansion("cumulative_prod")
 def _cumulative_prod(b: Builder, x: Term, axis: int) -> Term:
     wide = _in_three_axes(x, axis).to(dtypes.accumulator_of(x.dtype))
-    return _scan(wide, "multiply", 1).to(x.dtype).reshape(x.shape)
+    products = _complex_products(wide) if x.dtype.kind == "c" else _scan(wide, "multiply", 1)
+    return products.to(x.dtype).reshape(x.shape)
 
 
 @expansion("cummax")

@@ -64,3 +64,12 @@ def test_gradients_at_zeros_and_ties():
     product, largest = xt.jit(jacobians)(xt.asarray([2.0, 0.0, 2.0, 5.0]))
     assert product.tolist() == [[1, 0, 0, 0], [0, 2, 0, 0], [0, 4, 0, 0], [0, 20, 0, 0]]
     assert largest.tolist() == [[1, 0, 0, 0], [1, 0, 0, 0], [0.5, 0, 0.5, 0], [0, 0, 0, 1]]
+
+
+def test_complex_products_meet_no_factor_of_one(rng):
+    for length in (0, 1, 2, 5, 38):
+        x = rng.choice(np.complex64([1 + 1j, 1 - 1j, 1j, -1]), (2, length, 3))
+        np.testing.assert_array_equal(xt.cumulative_prod(x, axis=1), np.cumprod(x, 1), strict=True)
+    x = np.complex64([[np.inf, 2 + 1j], [complex(-0.0, -0.0), 1]])
+    wanted = np.complex64([[np.inf, complex(np.inf, np.inf)], [complex(-0.0, -0.0), complex(0.0, -0.0)]])
+    assert_bits(xt.cumulative_prod(x, axis=1), wanted)
