@@ -20,7 +20,7 @@ from lowering.passes.expand import expand
 from lowering.passes.hoist_transposes import hoist_transposes
 from lowering.passes.inline import inline
 from lowering.passes.insert_converts import insert_converts
-from lowering.passes.native_products import native_products, runs_best_unsplit
+from lowering.passes.native_products import has_native_products, native_products, runs_best_unsplit
 from lowering.passes.order_effects import order_effects
 from lowering.passes.order_updates import order_updates
 from lowering.passes.pack_residuals import pack_residuals
@@ -97,7 +97,7 @@ def lower(
     if partitioning is None:
         aliases = _aliases(graph, given_away)
         graph = order_updates(graph, aliases, target)
-        if target.matmul_kernel:
+        if target.matmul_kernel and has_native_products(graph):
             unsplit, graph = runs_best_unsplit(graph, target.cores), native_products(graph, target.matmul_kernel)
     else:
         argument_splits = tuple(splits[var] for var in graph.inputs)

@@ -1,10 +1,13 @@
 // The position of the first largest or smallest element of each row. NaN wins, and the zeros are equal.
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <numeric>
 
 #include "buffers.h"
 #include "handler.h"
+#include "parallel.h"
 
 #if defined(__x86_64__) && defined(__GLIBC__)
 #define XTENSOR_VECTORIZED __attribute__((target_clones("avx2", "default"), flatten))
@@ -44,26 +47,24 @@ inline int32_t FirstBest(const Bits* row, int64_t length, Bits infinity, Bits fl
 }
 
 template <typename Bits>
-inline bool EachRow(const XLA_FFI_Buffer& x, int32_t* out, Bits infinity, bool largest) {
-  int64_t rows = 1;
-  for (int64_t axis = 0; axis + 1 < x.rank; ++axis) rows *= x.dims[axis];
+inline bool EachRow(const XLA_FFI_Buffer& x, int64_t first, int64_t stop, int32_t* out, Bits infinity, bool largest) {
   const int64_t length = x.dims[x.rank - 1];
-  for (int64_t n = 0; n < rows; ++n) {
+  for (int64_t n = first; n < stop; ++n) {
     out[n] = FirstBest<Bits>(static_cast<const Bits*>(x.data) + n * length, length, infinity, largest ? 0 : -1);
   }
   return true;
 }
 
-XTENSOR_VECTORIZED bool AnyFloat(const XLA_FFI_Buffer& x, int32_t* out, bool largest) {
+XTENSOR_VECTORIZED bool AnyFloat(const XLA_FFI_Buffer& x, int64_t first, int64_t stop, int32_t* out, bool largest) {
   switch (x.dtype) {
     case XLA_FFI_DataType_F16:
-      return EachRow<int16_t>(x, out, 0x7C00, largest);
+      return EachRow<int16_t>(x, first, stop, out, 0x7C00, largest);
     case XLA_FFI_DataType_BF16:
-      return EachRow<int16_t>(x, out, 0x7F80, largest);
+      return EachRow<int16_t>(x, first, stop, out, 0x7F80, largest);
     case XLA_FFI_DataType_F32:
-      return EachRow<int32_t>(x, out, 0x7F800000, largest);
+      return EachRow<int32_t>(x, first, stop, out, 0x7F800000, largest);
     case XLA_FFI_DataType_F64:
-      return EachRow<int64_t>(x, out, 0x7FF0000000000000, largest);
+      return EachRow<int64_t>(x, first, stop, out, 0x7FF0000000000000, largest);
     default:
       return false;
   }
@@ -71,8 +72,16 @@ XTENSOR_VECTORIZED bool AnyFloat(const XLA_FFI_Buffer& x, int32_t* out, bool lar
 
 template <bool kLargest>
 XLA_FFI_Error* Position(XLA_FFI_CallFrame* frame) {
-  const bool known = AnyFloat(xtensor::Operand(frame, 0), static_cast<int32_t*>(xtensor::Result(frame, 0).data), kLargest);
-  return known ? nullptr : xtensor::MakeError(frame, "argmax and argmin take real floats");
+  constexpr int64_t kTaskElements = 1 << 16, kTasksPerThread = 4;  // fewer are done before a thread wakes
+  const XLA_FFI_Buffer& x = xtensor::Operand(frame, 0);
+  auto* out = static_cast<int32_t*>(xtensor::Result(frame, 0).data);
+  if (!AnyFloat(x, 0, 0, out, kLargest)) return xtensor::MakeError(frame, "argmax and argmin take real floats");
+  const int64_t rows = std::accumulate(x.dims, x.dims + x.rank - 1, int64_t{1}, std::multiplies<>());
+  const int64_t tasks = std::min(rows, rows * x.dims[x.rank - 1] / kTaskElements + 1), wanted = tasks / kTasksPerThread;
+  xtensor::ParallelFor(frame, tasks, wanted > 1 ? std::min(wanted, xtensor::PoolThreads(frame)) : 1, [&](int64_t n) {
+    AnyFloat(x, n * rows / tasks, (n + 1) * rows / tasks, out, kLargest);
+  });
+  return nullptr;
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kPanel = kTileVectors * kLanes;
 constexpr int64_t kDepth = 256, kMostColumns = 256;  // a packed block, which stays in the second-level cache
 constexpr int64_t kProductsPerThread = 1 << 20;      // fewer are done before a thread wakes
-constexpr int64_t kTasksPerThread = 2, kBandRows = 16 * kTileRows;
+constexpr int64_t kTasksPerThread = 4, kBandRows = 16 * kTileRows;
 constexpr int64_t kRowsAhead = 8;  // the hardware does not prefetch across long rows
 
 int64_t CeilDiv(int64_t x, int64_t y) { return (x + y - 1) / y; }
@@ -151,9 +151,10 @@ XLA_FFI_Error* Matmul(XLA_FFI_CallFrame* frame) {
 
   const int64_t wanted = batch * rows * columns * length / kProductsPerThread;
   const int64_t threads = wanted > 1 ? std::min(wanted, xtensor::PoolThreads(frame)) : 1;
-  // Columns are split first, since tasks that split the rows each pack the same block.
+  // Tasks that split the rows each pack the same block, and those that split the columns each gather the same band.
   const int64_t parts = threads > 1 ? CeilDiv(threads * kTasksPerThread, batch) : 1;
-  const int64_t width = std::min(CeilDiv(columns, parts * kPanel) * kPanel, kMostColumns);
+  const int64_t column_parts = kLeftSwapped && rows >= columns ? 1 : parts;
+  const int64_t width = std::min(CeilDiv(columns, column_parts * kPanel) * kPanel, kMostColumns);
   const int64_t across = CeilDiv(columns, width);
   const int64_t height = std::max(CeilDiv(rows, CeilDiv(parts, across) * kTileRows) * kTileRows, kBandRows);
   const int64_t down = CeilDiv(rows, height);

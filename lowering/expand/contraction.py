@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from lowering import dtypes
@@ -34,12 +35,17 @@ def _as_matrices(x: Term, contract: Shape, batch: Shape) -> tuple[Term, int]:
     """
     if len(x.shape) == len(batch) + 2 and len(contract) == 1 and batch == tuple(range(len(batch))):
         return x, contract[0]
-    free = tuple(axis for axis in range(len(x.shape)) if axis not in contract + batch)
+    order, shape, contracted = _matrix_form(x.shape, contract, batch)
+    return x.transpose(order).reshape(shape), contracted
+
+
+@functools.lru_cache(maxsize=1024)
+def _matrix_form(shape: Shape, contract: Shape, batch: Shape) -> tuple[Shape, Shape, int]:
+    free = tuple(axis for axis in range(len(shape)) if axis not in contract + batch)
     free_first = bool(free and contract and free[0] < contract[0])
     groups = [free, contract] if free_first else [contract, free] if free else [contract]
-    lengths = [math.prod(x.shape[axis] for axis in group) for group in groups]
-    shape = (*[x.shape[axis] for axis in batch], *lengths)
-    return x.transpose(sum(groups, batch)).reshape(shape), len(batch) + free_first
+    lengths = [math.prod(shape[axis] for axis in group) for group in groups]
+    return sum(groups, batch), (*[shape[axis] for axis in batch], *lengths), len(batch) + free_first
 
 
 @expansion("dot")

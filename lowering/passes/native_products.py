@@ -19,8 +19,12 @@ _MOST_ELEMENTS = 2**19  # about a core's cache
 _PRODUCTS_PER_ELEMENT = 16  # for each core
 
 
+def has_native_products(graph: Graph) -> bool:
+    return any(map(_form_of, graph.walk()))
+
+
 def native_products(graph: Graph, kernel: str) -> Graph:
-    return _Replacer(kernel).run(graph) if any(map(_form_of, graph.walk())) else graph
+    return _Replacer(kernel).run(graph)
 
 
 def runs_best_unsplit(graph: Graph, cores: int) -> bool:

@@ -122,3 +122,9 @@ def test_closeness(like_numpy):
     like_numpy(cases, values)
     assert xt.isclose(np.array([2**60, 2**60 + 1]), np.array(2**60), rtol=0).tolist() == [True, False]
     assert not xt.isclose(0.1 + 1e-9, 0.1, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("shape", [(1013, 701), (3, 300_001)], ids=str)
+def test_argmax_of_enough_rows_to_share_between_threads(shape, rng):
+    x = rng.normal(size=shape).astype(np.float32)
+    assert_bits(xt.stack([xt.argmax(x, axis=1), xt.argmin(x, axis=1)]), np.stack([x.argmax(1), x.argmin(1)]))
