@@ -127,4 +127,4 @@ def test_closeness(like_numpy):
 @pytest.mark.parametrize("shape", [(1013, 701), (3, 300_001)], ids=str)
 def test_argmax_of_enough_rows_to_share_between_threads(shape, rng):
     x = rng.normal(size=shape).astype(np.float32)
-    assert_bits(xt.stack([xt.argmax(x, axis=1), xt.argmin(x, axis=1)]), np.stack([x.argmax(1), x.argmin(1)]))
+    np.testing.assert_array_equal([xt.argmax(x, axis=1), xt.argmin(x, axis=1)], [x.argmax(1), x.argmin(1)])
