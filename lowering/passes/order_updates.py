@@ -23,15 +23,20 @@ def order_updates(graph: Graph, aliases: Mapping[int, int], target: Target) -> G
     if not updated:
         return graph
     b = Builder(target, _no_subgraphs)
-    last_product: dict[Var, Var] = {}
+    bits = {old: 1 << n for n, old in enumerate(updated.values())}
+    last_product = {var: node for node in graph.nodes if node.instruction.op == "dot_general" for var in node.inputs}
+    follows: dict[Var, int] = {}  # the bit of each argument whose last product a value depends on
     for node in graph.nodes:
-        if node.instruction.op == "dot_general":
-            last_product.update(dict.fromkeys(node.inputs, node.outputs[0]))
-        elif node.instruction.op in ("add", "subtract") and (old := updated.get(node.outputs[0])) in last_product:
-            b.enter(node)
-            step = Term(b, node.inputs[1])
-            if not isinstance(step.var, Literal):
-                ready = true_after(b, [Term(b, last_product[old])]).broadcast(step.shape)
+        after = 0
+        for var in node.inputs:
+            after |= follows.get(var, 0) | (bits.get(var, 0) if last_product.get(var) is node else 0)
+        follows.update(dict.fromkeys(node.outputs, after))
+        if node.instruction.op in ("add", "subtract") and (old := updated.get(node.outputs[0])) in last_product:
+            awaited, step = last_product[old].outputs[0], Term(b, node.inputs[1])
+            # A needless wait would keep the product in memory.
+            if awaited in follows and not after & bits[old] and not isinstance(step.var, Literal):
+                b.enter(node)
+                ready = true_after(b, [Term(b, awaited)]).broadcast(step.shape)
                 node = Node(node.instruction, [node.inputs[0], b.select(ready, step, 0).var], node.outputs, node.source)
         b.nodes.append(node)
     return Graph(graph.inputs, b.nodes, graph.outputs)
