@@ -35,7 +35,7 @@ from xtensor.errors import XtensorError
 
 DTYPES = (dtypes.bool_, dtypes.uint8, dtypes.int32, *dtypes.FLOATS, *dtypes.COMPLEXES)
 _BATCH_NODES = 120  # compile time grows faster than the program
-_MAX_COMPILES = 8  # at once; each takes a few hundred MB
+_MAX_COMPILES = 8  # at once, to bound the memory that they take
 # Besides the elementwise ones, these ops may round and still have a defined result for every input.
 _SUMS = frozenset(
     {
