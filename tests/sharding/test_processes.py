@@ -180,6 +180,28 @@ def test_a_lost_process_ends_the_other(launcher, culprit, deed, timeout, message
         assert finish(processes[culprit])[0] == 1
 
 
+def test_a_death_is_blamed_before_the_exception_that_it_may_have_caused(launcher):
+    """A death breaks the others' collectives, and their exceptions can be heard of first."""
+    script = """
+    import time
+    signal.signal(signal.SIGUSR1, lambda *_: 1 / 0)
+    print("ready", flush=True)
+    while True:
+        time.sleep(0.05)
+    """
+    survivor, victim = processes = [launcher.start(index, script) for index in range(2)]
+    for process in processes:
+        assert "ready\n" in process.stdout
+    victim.send_signal(signal.SIGSTOP)
+    os.waitpid(victim.pid, os.WUNTRACED)
+    survivor.send_signal(signal.SIGUSR1)
+    assert any(line.startswith("ZeroDivisionError") for line in survivor.stdout)
+    time.sleep(0.3)
+    victim.kill()
+    assert "Process 1 died. Stopping process 0." in survivor.stdout.read()
+    assert finish(survivor)[0] == 1
+
+
 @pytest.mark.parametrize(
     ("index", "message"), [(0, "Processes 1, 2 did not join within 2 s"), (1, "Process 0 did not answer at 127.0.0.1")]
 )

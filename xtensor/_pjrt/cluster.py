@@ -16,7 +16,7 @@ from typing import Any
 
 from xtensor._pjrt import coordinator
 from xtensor._pjrt.bindings import XlaError, xla
-from xtensor._pjrt.coordinator import GRACE_SECONDS, GREETING, host_and_port
+from xtensor._pjrt.coordinator import GRACE_SECONDS, GREETING, PRESENT, ROLL_CALL, host_and_port
 from xtensor._pjrt.failures import summarize
 from xtensor.errors import DeviceError
 
@@ -104,7 +104,8 @@ class Cluster:
         self._socket.settimeout(None)
 
     def _watch(self) -> None:
-        line = self._hear()
+        while (line := self._hear()) == ROLL_CALL:
+            self._say(PRESENT)
         if line == "finish":
             return
         message = f"xtensor.distributed: {_cause(line, _COORDINATOR_GONE)} Stopping process {self.index}.\n"

@@ -4,8 +4,8 @@ XLA aborts a process whose peer is absent or dead, without a way to intercept th
 itself goes. So the service lives here, where it outlasts any process, and each process keeps one connection to
 this program, whose closing tells of its death. No tensor passes through it. The lines on a connection are:
 
-    process:      "xtensor/1 INDEX COUNT", then "done" or "failed"
-    coordinator:  "go", then "finish"; or at any time "stop WHY"
+    process:      "xtensor/1 INDEX COUNT", then "done" or "failed"; "alive" in answer to "alive?"
+    coordinator:  "go", then "finish"; or at any time "alive?" or "stop WHY"
 
 It runs as a script, and imports nothing of xtensor's.
 """
@@ -20,7 +20,8 @@ from collections.abc import Iterable
 from typing import Any
 
 GREETING = "xtensor/1"
-GRACE_SECONDS = 5  # for processes to act on the last line
+ROLL_CALL, PRESENT = "alive?", "alive"
+GRACE_SECONDS = 5  # for processes to act on a line
 
 
 def host_and_port(address: tuple[Any, ...]) -> str:
@@ -39,6 +40,8 @@ class _Coordinator:
         self.members: dict[int, asyncio.StreamWriter] = {}
         self.connections: set[asyncio.Task[Any]] = set()
         self.done: set[int] = set()
+        self.present: set[int] = set()
+        self.first_failure: str | None = None
         loop = asyncio.get_running_loop()
         self.all_joined, self.first_done = loop.create_future(), loop.create_future()
         self.last_line: asyncio.Future[str] = loop.create_future()
@@ -78,14 +81,21 @@ class _Coordinator:
             self.end(f"stop Process {index} died.")
 
     def hear(self, index: int, line: str) -> None:
-        if line != "done":
-            self.end(f"stop Process {index} ended with an exception.")
-            return
-        self.done.add(index)
-        if not self.first_done.done():
-            self.first_done.set_result(index)
-        if len(self.done) == self.count:
-            self.end("finish")
+        if line == "done":
+            self.done.add(index)
+            if not self.first_done.done():
+                self.first_done.set_result(index)
+            if len(self.done) == self.count:
+                self.end("finish")
+        elif self.first_failure is None:
+            # A death breaks the others' collectives, and their exceptions can arrive before the news of it.
+            self.first_failure = f"stop Process {index} ended with an exception."
+            self.tell_all(ROLL_CALL)
+            asyncio.get_running_loop().call_later(GRACE_SECONDS, self.end, self.first_failure)
+        elif line == PRESENT:
+            self.present.add(index)
+            if len(self.present) == self.count:
+                self.end(self.first_failure)
 
     async def run(self, listener: socket.socket) -> None:
         address = host_and_port(listener.getsockname())
