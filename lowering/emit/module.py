@@ -10,7 +10,7 @@ from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
 from lowering.emit import sharding
 from lowering.emit.constants import spell_constant
-from lowering.emit.spelling import SPELLINGS, signature
+from lowering.emit.spelling import SPELLINGS, layouts, row_major, signature
 from lowering.emit.subnormals import handler_on_every_device, handler_on_one_device
 from lowering.ir import Graph, Literal, Node, Var
 from lowering.partition import Partitioning
@@ -193,13 +193,10 @@ class _Printer:
 
     def callback_attributes(self, node: Node) -> str:
         self.callbacks.append(node.instruction.params["function"])
-        layouts = [
-            ", ".join(f"dense<{list(range(v.type.ndim))[::-1] or ''}> : tensor<{v.type.ndim}xindex>" for v in variables)
-            for variables in (node.inputs, node.outputs)
-        ]
+        given, returned = (layouts(row_major(v.type.ndim) for v in each) for each in (node.inputs, node.outputs))
         return (
             f'call_target_name = "xla_ffi_python_{"cpu" if self.backend == "cpu" else "gpu"}_callback", '
             f"api_version = 4 : i32, has_side_effect = {str(node.instruction.effectful).lower()}, "
             f"backend_config = {{index = {len(self.callbacks) - 1} : ui64}}, "
-            f"operand_layouts = [{layouts[0]}], result_layouts = [{layouts[1]}]"
+            f"operand_layouts = {given}, result_layouts = {returned}"
         )

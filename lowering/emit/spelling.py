@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from lowering.ir import Node
 
@@ -14,6 +14,18 @@ def signature(node: Node) -> str:
     inputs = ", ".join([var.type.mlir for var in node.inputs])
     outputs = ", ".join([var.type.mlir for var in node.outputs])
     return f"({inputs}) -> {outputs}" if len(node.outputs) == 1 else f"({inputs}) -> ({outputs})"
+
+
+def row_major(rank: int) -> list[int]:
+    return list(range(rank))[::-1]
+
+
+def layouts(orders: Iterable[list[int]]) -> str:
+    """The layouts of a custom call's operands or results. Each order lists the axes from minor to major."""
+    spelled = [
+        f"dense<{order[0] if len(order) == 1 else order or ''}> : tensor<{len(order)}xindex>" for order in orders
+    ]
+    return f"[{', '.join(spelled)}]"
 
 
 def _same_type(node: Node, operands: Sequence[str]) -> str:

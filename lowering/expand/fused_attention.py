@@ -13,6 +13,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
+from lowering.emit.spelling import layouts, row_major
 from lowering.expand.builder import Builder, Term
 
 # The summed axis and the batch axes of an operand of one of the kernel's matrix products.
@@ -83,8 +84,7 @@ def _config(q: Term, k: Term, scale: float, causal: bool, products: dict[str, tu
 
 def _layouts(types: Sequence[TensorType], swapped: int = 0) -> str:
     """Row-major, but for the first `swapped`."""
-    orders = [[3, 1, 2, 0] if n < swapped else list(range(t.ndim))[::-1] for n, t in enumerate(types)]
-    return f"[{', '.join(f'dense<{each if len(each) > 1 else 0}> : tensor<{len(each)}xindex>' for each in orders)}]"
+    return layouts([3, 1, 2, 0] if n < swapped else row_major(t.ndim) for n, t in enumerate(types))
 
 
 def _call(b: Builder, target: str, operands: Sequence[Term], config: dict[str, Any], swapped: int) -> list[Term]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lowering.dtypes import Shape, TensorType
+from lowering.dtypes import TensorType
+from lowering.emit.spelling import layouts, row_major
 from lowering.expand.builder import Builder, Term
 
 _WORTH_A_CALL = 4096  # elements
@@ -13,10 +14,6 @@ _WORTH_A_CALL = 4096  # elements
 def has_kernels(b: Builder) -> bool:
     """XLA cannot split a kernel over a mesh: every device would gather the operand, and do all the work."""
     return b.target.subnormal_handler and not b.target.partitioned
-
-
-def _layout(shape: Shape) -> str:
-    return f"dense<{list(range(len(shape)))[::-1] or ''}> : tensor<{len(shape)}xindex>"
 
 
 def allocate(b: Builder, result: TensorType) -> Term:
@@ -31,10 +28,10 @@ def allocate(b: Builder, result: TensorType) -> Term:
 
 
 def kernel_attributes(name: str, operands: Sequence[TensorType], result: TensorType) -> str:
-    layouts = ", ".join([_layout(x.shape) for x in operands])
+    given, returned = (layouts(row_major(x.ndim) for x in types) for types in (operands, [result]))
     return (
         f'call_target_name = "xtensor_{name}", api_version = 4 : i32, backend_config = {{}}, '
-        f"operand_layouts = [{layouts}], result_layouts = [{_layout(result.shape)}]"
+        f"operand_layouts = {given}, result_layouts = {returned}"
     )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from lowering import dtypes
 from lowering.dtypes import DType, Shape, TensorType, tensor_type
+from lowering.emit.spelling import layouts, row_major
 from lowering.expand.builder import Term
 from lowering.expand.matrices import adjoint, along_columns, corner, take_columns
 
@@ -31,11 +32,11 @@ def custom_call(
     """The first result reuses the memory of the operand at `overwrites`."""
     rank = len(operands[0].shape)
 
-    def layout(ndim: int) -> str:
-        order = list(range(ndim))[::-1]
+    def layout(ndim: int) -> list[int]:
+        order = row_major(ndim)
         if column_major and ndim == rank:
             order[:2] = order[1::-1]
-        return f"dense<{order or ''}> : tensor<{ndim}xindex>"
+        return order
 
     def spelled(value: Setting) -> str:
         if isinstance(value, bool):
@@ -45,8 +46,8 @@ def custom_call(
     config = ", ".join(f"{name} = {spelled(value)}" for name, value in settings.items())
     attributes = (
         f'call_target_name = "{target}", api_version = 4 : i32, backend_config = {{{config}}}, '
-        f"operand_layouts = [{', '.join(layout(len(x.shape)) for x in operands)}], "
-        f"result_layouts = [{', '.join(layout(result.ndim) for result in results)}]"
+        f"operand_layouts = {layouts(layout(len(x.shape)) for x in operands)}, "
+        f"result_layouts = {layouts(layout(result.ndim) for result in results)}"
     )
     if overwrites is not None:
         attributes += (
