@@ -10,7 +10,7 @@ def loss(w, xs):
     def step(h, x):
         gate = xt.tanh(h @ w + x)
         size = xt.sum(gate * gate, axis=1)
-        return gate * xt.cos(h) * xt.exp(-size)[:, None], h
+        return xt.sin(gate) * xt.cos(h) * xt.exp(-size)[:, None], h
 
     first, stack = xt.scan(step, xs[0], xs)
     return xt.sum(xt.scan(step, first, stack, reverse=True)[0]), stack

@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lowering import dtypes
 from lowering.dtypes import TensorType
-from lowering.ir import Graph, Literal, Var
+from lowering.ir import Graph
 from lowering.promotion import Promotion
 from xtensor._core.op import Call, Typing
 from xtensor._core.stage import replay
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
 from xtensor._ops.base import to_shape
-from xtensor._ops.primitives import add_op, cast, filled, with_axis_moved
+from xtensor._ops.primitives import filled, with_axis_moved
 from xtensor._transforms.batch import batch_size, stack_if, stacked_type
 from xtensor._transforms.calls import GraphOp
 from xtensor._transforms.carries import check_structure, trace_body
@@ -28,20 +27,16 @@ from xtensor._transforms.flat import (
 )
 from xtensor._transforms.forward import Tangents, or_zeros
 from xtensor._transforms.graphs import (
-    Flags,
-    cast_to,
     chosen,
-    computing,
-    derived,
     divide,
     fixpoint,
     present,
     scattered,
-    trace_closed,
     with_batch,
     with_tangents,
 )
-from xtensor._transforms.split import Form, Forms, forms_of, pack, packed_types, plain_forms, split
+from xtensor._transforms.split import forms_of, pack
+from xtensor._transforms.split_loop import accumulator, split_loop
 from xtensor._transforms.tape import Cotangents, Step, plain, unmasked
 from xtensor.errors import ArgumentError, ShapeError
 
@@ -90,19 +85,22 @@ class _Scan(GraphOp):
 
     def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
         (fixed, carried, _), length, reverse = (call.params[name] for name in ("groups", "length", "reverse"))
-        loop = _split_loop(call.subgraphs[0], tuple(active), fixed, carried)
+        loop = split_loop(call.subgraphs[0], tuple(active), fixed, carried)
         constants, _, xs = groups = divide(primals, fixed, carried)
         results, stacks = divide(self.run(loop.forward, groups, length, reverse), len(call.results))
         invariants = replay(loop.hoisted, constants)
 
         def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
             last, rows = divide(cotangents, carried)
-            body, reached = loop.backward(present(last), forms_of(rows))
+            body, reached, products = loop.backward(present(last), forms_of(rows))
             summed, live, _ = divide(reached, fixed, carried)
-            sums = [filled(_accumulator(x.type), 0)._value for x in chosen(constants, summed)]
+            sums = [filled(accumulator(x.type), 0)._value for x in chosen(constants, summed)]
             seeds = [or_zeros(c, type_) for c, type_ in chosen(zip(unmasked(last), call.results), live)]
             sliced = chosen(xs, loop.kept_slices) + stacks + pack(rows)
-            return plain(scattered(self.run(body, [invariants, sums + seeds, sliced], length, not reverse), reached))
+            found = scattered(self.run(body, [invariants, sums + seeds, sliced], length, not reverse), reached)
+            for n, product in products.items():
+                found[n] = product.over_all_steps([*sliced, *found[fixed + carried :]])
+            return plain(found)
 
         return results, loop.active_outputs, pullback
 
@@ -126,81 +124,6 @@ scan_op = _Scan("scan")
 def _swapped(values: Sequence[Value], flags: Sequence[bool]) -> list[Value]:
     """Exchanges the batch axis and the axis of steps."""
     return [with_axis_moved(wrap(value), 0, 1)._value if flag else value for value, flag in zip(values, flags)]
-
-
-def _accumulator(type_: TensorType) -> TensorType:
-    return type_.with_element(dtypes.accumulator_of(type_.dtype).strong)
-
-
-class _SplitLoop:
-    """A body's residuals, sorted by where the backward loop finds them. `hoisted` computes those that are the same
-    in every step, once. Slices of the operands are sliced again. `forward` stacks only the rest."""
-
-    def __init__(self, body: Graph, active: Flags, fixed: int, carried: int) -> None:
-        before, carry, after = divide(active, fixed, carried)
-        live = fixpoint(carry, lambda flags: split(body, (*before, *flags, *after)).active_outputs[:carried])
-        self._parts = parts = split(body, (*before, *live, *after))
-        self._groups = fixed, carried
-        self._body = body
-        self.active_outputs = live + parts.active_outputs[carried:]
-        whole = parts.forward
-        constants, _, slices = divide(whole.inputs, fixed, carried)
-        outputs, computed = divide(whole.outputs, len(body.outputs))
-        invariant = set(constants)
-        for node in whole.nodes:
-            if not node.instruction.effectful and all(isinstance(v, Literal) or v in invariant for v in node.inputs):
-                invariant.update(node.outputs)
-        self._residuals = chosen(whole.inputs, parts.kept_inputs) + computed
-        self.kept_slices = parts.kept_inputs[fixed + carried :]
-        unchanging = [var for var in self._residuals if var in invariant]
-        stacked = [var for var in self._residuals if var not in invariant and var not in slices]
-        self._sliced: list[Var] = chosen(slices, self.kept_slices) + stacked
-        self.hoisted = computing(whole, unchanging, constants)
-        self.forward = Graph(whole.inputs, whole.nodes, outputs + stacked)
-        self._backward: dict[tuple[Flags, Forms], tuple[Graph, Flags]] = {}
-
-    def backward(self, last: Flags, rows: Forms) -> tuple[Graph, Flags]:
-        """The body of the backward loop, and which operands it reaches. It carries the constants' sums."""
-        if (last, rows) not in self._backward:
-            self._backward[last, rows] = self._trace_backward(last, rows)
-        return self._backward[last, rows]
-
-    def _trace_backward(self, last: Flags, rows: Forms) -> tuple[Graph, Flags]:
-        fixed, carried = self._groups
-        types = self._body.input_types
-
-        def one_step(flags: Flags) -> tuple[Graph, Flags]:
-            graph, forms = self._parts.backward(plain_forms(flags) + rows, (False,) * len(types))
-            return graph, tuple([form is not Form.ABSENT for form in forms])
-
-        live = fixpoint(last, lambda flags: one_step(flags)[1][fixed : fixed + carried])
-        graph, found = one_step(live)
-        sum_types = [_accumulator(type_) for type_ in chosen(types[:fixed], found)]
-        carry_types = chosen(types[fixed:], live)
-        unchanging = self.hoisted.outputs
-
-        def step(*values: Value) -> list[Value]:
-            invariants, sums, carry, sliced, packed = divide(
-                values, len(unchanging), len(sum_types), len(carry_types), len(self._sliced)
-            )
-            saved = dict(zip([*unchanging, *self._sliced], invariants + sliced))
-            pulled = replay(graph, [saved[var] for var in self._residuals] + carry + packed)
-            terms, earlier, slices = divide(scattered(pulled, found), fixed, carried)
-            added = [
-                add_op(wrap(total), cast(wrap(term), total.type.element))._value
-                for total, term in zip(sums, filter(None, terms))
-            ]
-            carry = cast_to(map(or_zeros, chosen(earlier, live), carry_types), carry_types)
-            return [*added, *carry, *filter(None, slices)]
-
-        inputs = [var.type for var in unchanging] + sum_types + carry_types + [var.type for var in self._sliced]
-        inputs += packed_types(rows, self._body.output_types[carried:])
-        return trace_closed(step, inputs), (*found[:fixed], *live, *found[fixed + carried :])
-
-
-@derived
-def _split_loop(body: Graph, active: Flags, fixed: int, carried: int) -> _SplitLoop:
-    return _SplitLoop(body, active, fixed, carried)
 
 
 def scan(
