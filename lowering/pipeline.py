@@ -20,11 +20,15 @@ from lowering.passes.expand import expand
 from lowering.passes.hoist_transposes import hoist_transposes
 from lowering.passes.inline import inline
 from lowering.passes.insert_converts import insert_converts
-from lowering.passes.native_products import has_native_products, native_products, runs_best_unsplit
+from lowering.passes.native_products import native_products
 from lowering.passes.order_effects import order_effects
+from lowering.passes.order_scatters import order_scatters
 from lowering.passes.order_updates import order_updates
 from lowering.passes.pack_residuals import pack_residuals
+from lowering.passes.recompute_activations import recompute_activations
 from lowering.passes.simplify import simplify
+from lowering.passes.sparse_updates import sparse_updates
+from lowering.passes.store_residuals import store_residuals
 from lowering.passes.strip_float0 import strip_float0
 from lowering.target import Target
 
@@ -81,9 +85,12 @@ def lower(
     graph = insert_converts(graph)
     policies = frozenset(node.instruction.policy for node in graph.walk() if _computes_on_floats(node))
     allowed = fast_math.strictest(policies, target.backend)
-    if target.backend == "cuda" and partitioning is None:
-        graph = pack_residuals(graph)
-    target = target._replace(repeatable=not (policies and allowed.nondeterministic))
+    whole_program = allowed if policies else fast_math.STRICT
+    target = target._replace(repeatable=not whole_program.nondeterministic)
+    if partitioning is None:
+        graph = sparse_updates(graph, target)
+        if target.backend == "cuda":
+            graph = store_residuals(recompute_activations(pack_residuals(graph)))
     graph = enforce_ieee(simplify(expand(graph, target), target.backend), target.backend)
     graph = order_effects(graph)
     if partitioning is not None:
@@ -96,9 +103,9 @@ def lower(
     unsplit = False
     if partitioning is None:
         aliases = _aliases(graph, given_away)
-        graph = order_updates(graph, aliases, target)
-        if target.matmul_kernel and has_native_products(graph):
-            unsplit, graph = runs_best_unsplit(graph, target.cores), native_products(graph, target.matmul_kernel)
+        graph = order_scatters(order_updates(graph, aliases, target), aliases, target)
+        if target.matmul_kernel:
+            graph, unsplit = native_products(graph, target.matmul_kernel, target.cores)
     else:
         argument_splits = tuple(splits[var] for var in graph.inputs)
         aliases = _split_aliases(graph, given_away, argument_splits, result_splits)
@@ -109,7 +116,7 @@ def lower(
     if partitioning is not None and not policies:  # a collective may add where the graph only moves
         keep_subnormals = target.subnormal_handler
     module = emit_module(graph, target.backend, aliases, keep_subnormals, partitioning)
-    options = fast_math.compile_options(allowed if policies else fast_math.STRICT, target.backend)
+    options = fast_math.compile_options(whole_program, target.backend)
     if unsplit:
         disabled = f"{options['xla_disable_hlo_passes']},cpu-parallel-task-assigner"
         options["xla_disable_hlo_passes"] = disabled.lstrip(",")

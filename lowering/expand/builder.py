@@ -43,7 +43,7 @@ def _amended(policy: Policy, backend: str, *permissions: tuple[str, bool]) -> Po
 class Builder:
     """Appends StableHLO nodes that inherit the policy and source line of the node being expanded."""
 
-    def __init__(self, target: Target, expand: Callable[[Builder, Graph, list[Term]], list[Term]]) -> None:
+    def __init__(self, target: Target, expand: Callable[..., list[Term]] | None = None) -> None:
         self.target = target
         self.backend = target.backend
         self.nodes: list[Node] = []
@@ -138,6 +138,7 @@ class Builder:
 
     def splice(self, graph: Graph, arguments: Sequence[Term]) -> list[Term]:
         """Expands a traced subgraph in place."""
+        assert self._expand is not None, "only the expand pass has subgraphs to splice"
         return self._expand(self, graph, list(arguments))
 
     def loop(

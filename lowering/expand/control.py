@@ -68,9 +68,10 @@ def true_after(b: Builder, awaited: Sequence[Term]) -> Term:
 
 
 @expansion("barrier")
-def _barrier(b: Builder, *operands: Term, **_: object) -> list[Term]:
+def _barrier(b: Builder, *operands: Term, fuses: bool = False, **_: object) -> list[Term]:
+    """The leading operands, once the others are ready. Unless it `fuses`, a GPU stores them."""
     count = len(b.results)
-    if b.backend != "cpu":
+    if b.backend != "cpu" and not fuses:
         return b.emit_many("optimization_barrier", operands, [x.var.type for x in operands])[:count]
     ready = true_after(b, operands[count:])  # some CPU compilers drop a barrier before they merge equal ops
     return [b.select(ready.broadcast(x.shape), x, 0) for x in operands[:count]]

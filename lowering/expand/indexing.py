@@ -88,7 +88,7 @@ def _positions(x: Term, indices: Sequence[Term], axes: Shape, clip: bool) -> tup
         wrapped = b.select(index < 0, index + length, index)
         if clip:
             wrapped = wrapped.maximum(0).minimum(length - 1)
-        inside = (wrapped >= 0) & (wrapped < length)
+        inside = wrapped.bitcast(dtypes.sized("u", wrapped.dtype.bits)) < length
         checks.append(inside)
         if wrapped.dtype is not dtype:
             wrapped = b.select(inside, wrapped, length).to(dtype)
@@ -154,15 +154,40 @@ def _scatter_in_range(
     positions, _ = _positions(x, indices, axes, clip=mode == "clip")
     unique = math.prod(positions.shape[batch:-1]) == 1
     if combine == "set":
-        if b.backend == "cuda" and not unique:
-            positions, unique = _last_of_each(x, positions, axes, batch), True
+        if b.backend == "cuda" and not unique:  # a GPU writes equal positions in any order
+            order, last = _last_writes(x, positions, axes, batch)
+            positions, unique = _only(last.eq(order), positions), True
         return scatter(x, updates, positions, axes, batch, None, unique)
     combiner = (_BOOL_COMBINERS if x.dtype.kind == "b" else _COMBINERS)[combine]
     wide = dtypes.accumulator_of(x.dtype)
-    sorts = b.backend == "cuda" and b.target.repeatable and not b.target.partitioned
-    if sorts and combiner == "add" and wide.kind in "fc" and not unique and x.var.type.size:
-        return _add_in_order(x.to(wide), updates.to(wide), positions, axes, batch).to(x.dtype)
-    return scatter(x.to(wide), updates.to(wide), positions, axes, batch, combiner, unique).to(x.dtype)
+    updates = updates.to(wide)
+    if _sorts(b) and combiner == "add" and wide.kind in "fc" and not unique and x.var.type.size:
+        updates, positions = _totals_by_sorting(x, updates, positions, axes, batch)
+        axes, batch, unique = (*range(batch), *axes), 0, True
+    return scatter(x.to(wide), updates, positions, axes, batch, combiner, unique).to(x.dtype)
+
+
+@expansion("scatter_totals")
+def _scatter_totals(
+    b: Builder, x: Term, updates: Term, *indices: Term, axes: Shape, batch: int, mode: str, scale: float, **_: object
+) -> Term:
+    """`x` plus `scale` times the scatter of `updates` into zeros."""
+    positions, inside = _positions(x, indices, axes, clip=mode == "clip")
+    if _sorts(b):
+        totals, positions = _totals_by_sorting(x, updates, positions, axes, batch)
+        totals, axes, batch = totals + 0, (*range(batch), *axes), 0
+    else:
+        order, last = _last_writes(x, positions, axes, batch)
+        count = order.var.type.size
+        slots = b.select(inside, last, count).reshape((count, 1))
+        rows = updates.reshape((count, *updates.shape[len(order.shape) :]))
+        totals = scatter(rows.like(0), rows, slots, (0,), 0, "add").reshape(updates.shape)
+        positions = _only(last.eq(order), positions)
+    return scatter(x + 0.0 * scale, (totals * scale).isolated(), positions, axes, batch, "add", unique=True)
+
+
+def _sorts(b: Builder) -> bool:
+    return b.backend == "cuda" and b.target.repeatable and not b.target.partitioned
 
 
 def _only(kept: Term, positions: Term) -> Term:
@@ -173,7 +198,8 @@ def _only(kept: Term, positions: Term) -> Term:
     return b.select(spread[0], positions, spread[1])
 
 
-def _add_in_order(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> Term:
+def _totals_by_sorting(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> tuple[Term, Term]:
+    """Updates with no batch axes, and their distinct positions: each position's total, and the rest out of range."""
     b, shape = x.builder, positions.shape[:-1]
     count, window, axes = math.prod(shape), updates.shape[len(shape) :], (*range(batch), *axes)
     lengths = tuple([x.shape[axis] for axis in axes])
@@ -183,12 +209,11 @@ def _add_in_order(x: Term, updates: Term, positions: Term, axes: Shape, batch: i
     keys, order = sorted_with_order(flat_keys(positions, lengths, dtype))
     order = order.reshape((count, 1))
     sums = running_sums(keys, gather(updates.reshape((count, math.prod(window))), order, (0,), 0))
-    ends = _only(ends_of_runs(keys), gather(positions, order, (0,), 0))
-    return scatter(x, sums.reshape((count, *window)), ends, axes, 0, "add", unique=True)
+    return sums.reshape((count, *window)), _only(ends_of_runs(keys), gather(positions, order, (0,), 0))
 
 
-def _last_of_each(x: Term, positions: Term, axes: Shape, batch: int) -> Term:
-    """Moves all but the last of equal positions out of range, since a GPU writes them in any order."""
+def _last_writes(x: Term, positions: Term, axes: Shape, batch: int) -> tuple[Term, Term]:
+    """The number of each write, and that of the last write to its position."""
     b = x.builder
     shape = positions.shape[:-1]
     count = math.prod(shape)
@@ -196,5 +221,4 @@ def _last_of_each(x: Term, positions: Term, axes: Shape, batch: int) -> Term:
     order = b.iota((count,), dtype, 0).reshape(shape)
     slots = b.constant(0, dtype, x.shape[:batch] + tuple(x.shape[axis] for axis in axes))
     slot_axes = tuple(range(batch, batch + len(axes)))
-    latest = gather(scatter(slots, order, positions, slot_axes, batch, "maximum"), positions, slot_axes, batch)
-    return _only(latest.eq(order), positions)
+    return order, gather(scatter(slots, order, positions, slot_axes, batch, "maximum"), positions, slot_axes, batch)

@@ -6,7 +6,7 @@ that overflow the cache, where its libraries are as fast or faster.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from lowering import dtypes
 from lowering.expand.native_calls import kernel_attributes
@@ -19,23 +19,20 @@ _MOST_ELEMENTS = 2**19  # about a core's cache
 _PRODUCTS_PER_ELEMENT = 16  # for each core
 
 
-def has_native_products(graph: Graph) -> bool:
-    return any(map(_form_of, graph.walk()))
+def native_products(graph: Graph, kernel: str, cores: int) -> tuple[Graph, bool]:
+    """The graph with the kernel's calls, and whether it runs best with no op split between threads."""
+    forms = {node: form for node in graph.walk() if (form := _form_of(node))}
+    if not forms:
+        return graph, False
+    return _Replacer(kernel, forms).run(graph), _runs_best_unsplit(graph, forms, cores)
 
 
-def native_products(graph: Graph, kernel: str) -> Graph:
-    return _Replacer(kernel).run(graph)
-
-
-def runs_best_unsplit(graph: Graph, cores: int) -> bool:
-    """Whether XLA should leave the ops between the kernel's products on one thread.
-
-    Splitting an op moves the program to whichever thread finishes last. Where the ops are short and the products are
-    most of the work, that costs more than it saves.
-    """
+def _runs_best_unsplit(graph: Graph, native: Collection[Node], cores: int) -> bool:
+    """Splitting an op moves the program to whichever thread finishes last. Where the ops are short and the products are
+    most of the work, that costs more than it saves."""
     products, sizes = 0, [0]
     for node in graph.walk():
-        if _form_of(node):
+        if node in native:
             products += node.outputs[0].type.size * node.inputs[0].type.shape[node.instruction.params["contract"][0][0]]
         elif node.instruction.op not in ("broadcast_in_dim", "reshape", "runtime_one"):
             sizes.append(max((var.type.size for var in (*node.inputs, *node.outputs)), default=0))
@@ -59,12 +56,12 @@ def _form_of(node: Node) -> str | None:
 
 
 class _Replacer(Rewriter):
-    def __init__(self, kernel: str) -> None:
+    def __init__(self, kernel: str, forms: dict[Node, str]) -> None:
         super().__init__()
-        self.kernel = kernel
+        self.kernel, self.forms = kernel, forms
 
     def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
-        form = _form_of(node)
+        form = self.forms.get(node)
         if form is None:
             return self.keep(node, inputs)
         result = node.outputs[0].type

@@ -6,7 +6,7 @@ so XLA would copy the whole weight in order to write over it safely.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from lowering.expand.builder import Builder, Term
 from lowering.expand.control import true_after
@@ -22,7 +22,7 @@ def order_updates(graph: Graph, aliases: Mapping[int, int], target: Target) -> G
     updated = {new: old for old, new in pairs if old.type.size >= _WORTH_IT}
     if not updated:
         return graph
-    b = Builder(target, _no_subgraphs)
+    b = Builder(target)
     bits = {old: 1 << n for n, old in enumerate(updated.values())}
     last_product = {var: node for node in graph.nodes if node.instruction.op == "dot_general" for var in node.inputs}
     follows: dict[Var, int] = {}  # the bit of each argument whose last product a value depends on
@@ -40,7 +40,3 @@ def order_updates(graph: Graph, aliases: Mapping[int, int], target: Target) -> G
                 node = Node(node.instruction, [node.inputs[0], b.select(ready, step, 0).var], node.outputs, node.source)
         b.nodes.append(node)
     return Graph(graph.inputs, b.nodes, graph.outputs)
-
-
-def _no_subgraphs(builder: Builder, graph: Graph, arguments: Sequence[Term]) -> list[Term]:
-    raise AssertionError("this pass splices nothing")
