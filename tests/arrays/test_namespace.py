@@ -125,6 +125,7 @@ def test_einops(rng):
         assert_bits(found, expected)
 
 
+@pytest.mark.long
 def test_scipy_and_scikit_learn():
     """In a process of its own, because SciPy reads its switch when it is imported."""
     script = """

@@ -46,6 +46,7 @@ def losses_in(out):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_logits_equal_those_of_transformers_in_both_directions(tmp_path):
     import torch
     from transformers import GPT2Config, GPT2LMHeadModel
@@ -107,6 +108,7 @@ def test_an_interrupted_run_resumes_bit_for_bit(folder, tuned, tmp_path, monkeyp
         assert (tmp_path / name).read_bytes() == (tuned / name).read_bytes()
 
 
+@pytest.mark.long
 def test_a_mesh_continues_a_run_of_one_device(folder, tuned, tmp_path):
     main(tuning(folder, tmp_path, "--steps", 6))
     script = "from examples.gpt2.__main__ import main; main()"

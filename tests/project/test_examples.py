@@ -8,6 +8,7 @@ def output_of(example):
     return run_python(ROOT / "examples" / example).stdout
 
 
+@pytest.mark.long
 def test_digits_reaches_97_percent():
     assert float(re.search(r"images: ([\d.]+)%", output_of("digits.py"))[1]) >= 97
 
