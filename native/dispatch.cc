@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <vector>
@@ -54,7 +55,7 @@ class Slot {
 };
 
 PyTypeObject *tensor_class, *buffer_class;
-PyObject *thread_local_holder, *state_name, *consume_name;
+PyObject *thread_local_holder, *state_name, *consume_name, *table_name, *general_name;
 struct {
   Slot value, owner, spec, type, array, context, settings;
 } slots;
@@ -134,7 +135,18 @@ Owned FetchAll(PyObject* sources, PyObject* leaves) {
   return arrays;
 }
 
+// glibc cannot reuse the small aligned blocks that each execution frees until it has merged them, which it does for a
+// large request. Left to itself it first runs through all free memory, and then merges blocks that have left the cache.
+void MergeFreedBlocksNowAndThen() {
+  static unsigned calls = 0;  // guarded by the GIL
+  if (++calls % 16 == 0) {
+    void* volatile large = std::malloc(2048);
+    std::free(large);
+  }
+}
+
 Owned Execute(PyObject* plan, PyObject* arrays) {
+  MergeFreedBlocksNowAndThen();
   const Owned running(PyObject_CallFunctionObjArgs(PyTuple_GetItem(plan, kExecute), arrays, nullptr));
   if (!running) return nullptr;
   return Owned(PyObject_CallMethodObjArgs(running.get(), consume_name, PyTuple_GetItem(plan, kHandlers), nullptr));
@@ -195,6 +207,27 @@ PyObject* Run(PyObject* plan, PyObject* leaves) {
   return OrNone(Wrap(plan, Execute(plan, arrays.get())));
 }
 
+PyObject* FindAndRun(PyObject* table, PyObject* prefix, PyObject* leaves) {
+  const Owned key = Key(prefix, leaves);
+  PyObject* plan = key ? PyDict_GetItemWithError(table, key.get()) : nullptr;
+  // Executing lets other threads run, and one of them may drop the plan from its table.
+  return plan ? Run(Shared(plan).get(), leaves) : OrNone(nullptr);
+}
+
+PyObject* CallRepeater(PyObject* self, PyObject* args, PyObject* kwargs) {
+  if (kwargs == nullptr || PyDict_Size(kwargs) == 0) {
+    const Owned table(PyObject_GetAttr(self, table_name));
+    Owned result(table ? FindAndRun(table.get(), Py_None, args) : nullptr);
+    if (result.get() != Py_None) return result.release();
+  }
+  const Owned general(PyObject_GetAttr(self, general_name));
+  return general ? PyObject_Call(general.get(), args, kwargs) : nullptr;
+}
+
+PyType_Slot repeater_slots[] = {{Py_tp_call, reinterpret_cast<void*>(CallRepeater)}, {0, nullptr}};
+PyType_Spec repeater = {"xtensor._pjrt._native.Repeater", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+                        repeater_slots};
+
 bool HasArguments(Py_ssize_t count, Py_ssize_t wanted) {
   if (count != wanted) PyErr_SetString(PyExc_TypeError, "wrong number of arguments");
   return count == wanted;
@@ -210,11 +243,13 @@ PyObject* BindDispatch(PyObject*, PyObject* const* args, Py_ssize_t count) {
   thread_local_holder = Py_NewRef(args[4]);
   state_name = PyUnicode_InternFromString("state");
   consume_name = PyUnicode_InternFromString("consume_with_handlers");
+  table_name = PyUnicode_InternFromString("_shortcuts");
+  general_name = PyUnicode_InternFromString("_call");
   const bool found = slots.value.Find(tensor, "_value") && slots.owner.Find(tensor, "_owner") &&
                      slots.spec.Find(value, "spec") && slots.type.Find(value, "type") &&
                      slots.array.Find(buffer, "array") && slots.context.Find(state, "context") &&
                      slots.settings.Find(state, "settings");
-  return found ? Py_NewRef(Py_None) : nullptr;
+  return found ? PyType_FromSpec(&repeater) : nullptr;
 }
 
 PyObject* ShortcutKey(PyObject*, PyObject* const* args, Py_ssize_t count) {
@@ -222,11 +257,7 @@ PyObject* ShortcutKey(PyObject*, PyObject* const* args, Py_ssize_t count) {
 }
 
 PyObject* RunShortcut(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (!HasArguments(count, 3)) return nullptr;
-  const Owned key = Key(args[1], args[2]);
-  PyObject* plan = key ? PyDict_GetItemWithError(args[0], key.get()) : nullptr;
-  // Executing lets other threads run, and one of them may drop the plan from its table.
-  return plan ? Run(Shared(plan).get(), args[2]) : OrNone(nullptr);
+  return HasArguments(count, 3) ? FindAndRun(args[0], args[1], args[2]) : nullptr;
 }
 
 }  // namespace xtensor

@@ -28,7 +28,7 @@ PyCFunction AsMethod(Function function) {
 
 PyMethodDef methods[] = {
     {"handlers", Handlers, METH_NOARGS, "The FFI handlers, as capsules by custom call target."},
-    {"bind_dispatch", AsMethod(xtensor::BindDispatch), METH_FASTCALL, "Takes the classes to read, and `local`."},
+    {"bind_dispatch", AsMethod(xtensor::BindDispatch), METH_FASTCALL, "Takes four classes and `local`; gives Repeater."},
     {"shortcut_key", AsMethod(xtensor::ShortcutKey), METH_FASTCALL, "The key of (prefix, leaves), or None."},
     {"run_shortcut", AsMethod(xtensor::RunShortcut), METH_FASTCALL, "The result of (table, prefix, leaves), or None."},
     {nullptr, nullptr, 0, nullptr},

@@ -23,6 +23,19 @@ def test_repeated_calls_skip_the_general_path(monkeypatch):
     assert calls(3.0) == [[2, 4], [3, 6], 2, 3, [13, 26], {"sum": [[4]]}]
 
 
+def test_a_repeated_jit_call_runs_no_python():
+    add, x, entered = xt.jit(lambda x, y: x + y), xt.ones(2), []
+    add(x, x)
+    sys.setprofile(lambda frame, event, _: entered.append(frame.f_code.co_name) if event == "call" else None)
+    try:
+        positional = add(x, x, **{})
+        assert entered == []
+        by_name = add(x, y=positional)
+    finally:
+        sys.setprofile(None)
+    assert entered and by_name.tolist() == [3, 3]
+
+
 def test_a_repeated_call_still_checks_everything(mode):
     scale, x = mode(lambda x, s: x * s), xt.ones(2, xt.uint8)
     assert [scale(x, s).tolist() for s in (1, 2, 255)] == [[1, 1], [2, 2], [255, 255]]

@@ -25,10 +25,19 @@ def _no_shortcut(*_: Any) -> None:
     return None
 
 
+class Repeater:
+    """The native form of this class first looks for a call in `self._shortcuts`, which spares a Python frame."""
+
+    _call: Callable[..., Any]  # the general path
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+
 run_shortcut: Callable[[Shortcuts, Hashable, Sequence[Any]], Any] = _no_shortcut
 _key: Callable[[Hashable, Sequence[Any]], Hashable] = _no_shortcut
 if (_native := _pjrt.native_extension()) is not None:
-    _native.bind_dispatch(Tensor, Value, Buffer, ThreadState, local)
+    Repeater = _native.bind_dispatch(Tensor, Value, Buffer, ThreadState, local)  # type: ignore[misc]
     run_shortcut, _key = _native.run_shortcut, _native.shortcut_key
 
 

@@ -17,7 +17,7 @@ from xtensor._core.context import Scope, as_library
 from xtensor._core.operands import OPERAND_TYPES, to_value
 from xtensor._core.placement import device_name, to_device
 from xtensor._core.program import Program, build_program, choose_placement
-from xtensor._core.shortcuts import Shortcuts, add_shortcut, run_shortcut
+from xtensor._core.shortcuts import Repeater, Shortcuts, add_shortcut, run_shortcut
 from xtensor._core.stage import trace
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Tracer, Value
@@ -61,7 +61,7 @@ class Arguments(NamedTuple):
     static_key: Statics
 
 
-class Jitted:
+class Jitted(Repeater):
     """A function that is compiled when it is first called with each combination of shapes and dtypes."""
 
     def __init__(
@@ -97,9 +97,7 @@ class Jitted:
         self._shortcuts = Shortcuts(_CACHE_SIZE)
         self._lock = threading.RLock()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not kwargs and (result := run_shortcut(self._shortcuts, None, args)) is not None:
-            return result
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._static is None:
             traced_part, statics, static_key = (args, kwargs), _NO_STATICS, cast(Statics, ())
         else:
