@@ -59,15 +59,20 @@ class _Folder(Rewriter):
             if scatter is None or self.uses[inputs[side]] > 1 or policy is not scatter.instruction.policy:
                 continue
             other = inputs[1 - side]
-            if op != "multiply":
-                params = scatter.instruction.params | {"scale": scale if op == "add" else -scale}
-                instruction = Instruction("scatter_totals", params, policy)
+            signed = scale if op == "add" else -scale
+            if op != "multiply" and _keeps_signs_of_zero(signed):
+                instruction = Instruction("scatter_totals", scatter.instruction.params | {"scale": signed}, policy)
                 self.nodes.append(Node(instruction, [other, *scatter.inputs[1:]], node.outputs, node.source))
                 return node.outputs
-            if scale == 1 and isinstance(other, Literal) and math.isfinite(other.value):
+            if op == "multiply" and scale == 1 and isinstance(other, Literal) and math.isfinite(other.value):
                 self.gradients[node.outputs[0]] = scatter, other.value
         self.nodes.append(node)
         return node.outputs
+
+
+def _keeps_signs_of_zero(scale: float) -> bool:
+    """A positive scale first turns each -0 of the table into 0, which is wrong where an update underflows to -0."""
+    return math.copysign(1, scale) < 0 or scale >= 1
 
 
 def _is_zero(var: Var) -> bool:

@@ -14,6 +14,8 @@ STEPS = {
     "no rate": lambda table, gradient: table - 0.0 * gradient,
 }
 DENSE_STEPS = {
+    "an ascent that underflows": lambda table, gradient: table + gradient * 0.3,
+    "an ascent at no rate": lambda table, gradient: table + gradient * 0.0,
     "an infinite rate": lambda table, gradient: table - np.inf * gradient,
     "two roundings": lambda table, gradient: table - 0.3 * (0.7 * gradient),
     "the other way round": lambda table, gradient: gradient - table,
@@ -37,6 +39,7 @@ def problem(dtype, rng):
     updates = rng.integers(-99, 99, (*ids.shape, WIDTH)).astype(dtype.dtype)
     updates[1, 2] = rng.choice(edge_values(dtype), WIDTH)
     updates[1, 0] = -0.0
+    table[7, :2], updates[1, 2, :2] = -0.0, np.finfo(dtype.dtype).smallest_subnormal * np.array([1, -1])
     inside = (ids >= -ROWS) & (ids < ROWS)
     gradient = np.zeros_like(table)
     np.add.at(gradient, ids[inside], updates[inside])
