@@ -17,6 +17,14 @@ STEPS = {
     "CNN": models.cnn,
     "Embedding": models.skewed_embedding,
 }
+# Each column's peer, and its compile options. JAX comes before jax-highest, whose setting stays.
+COLUMNS: dict[str, tuple[str, dict[str, object]]] = {
+    "jax": ("jax", {}),
+    "xtensor-fast": ("xtensor-fast", {}),
+    "jax-highest": ("jax-highest", {}),
+    "xtensor": ("xtensor", {}),
+    "jax-repeatable": ("jax-highest", {"xla_gpu_deterministic_ops": True, "xla_gpu_enable_triton_gemm": False}),
+}
 _FREE = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element", "opt-barrier", "fusion-done"}
 _COMPUTATION = re.compile(r"^(ENTRY )?%?([\w.-]+) [^\n]*\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 
@@ -40,21 +48,20 @@ def launches(hlo: str) -> int:
     return count("")
 
 
-def compiled(peer_name: str, model: Any) -> Any:
+def compiled(column: str, model: Any) -> Any:
+    peer_name, options = COLUMNS[column]
     peer = peers.load(peer_name, "cpu")
     trainer: Any = peer.trainer(*model(peer), rate=0.01)
     arguments = (trainer.params, *trainer.batch)
     if peer.library is xt:
         return trainer.update.lower(*arguments, device="cuda").compile(target=TARGET)
     text = trainer.update.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
-    return _pjrt.compile_offline(text, {}, TARGET)
+    return _pjrt.compile_offline(text, options, TARGET)
 
 
 def main() -> None:
-    # JAX comes before jax-highest, whose setting stays.
-    names = ("jax", "xtensor-fast", "jax-highest", "xtensor")
-    found = {name: [compiled(name, model) for model in STEPS.values()] for name in names}
-    print(f"| Step | {' | '.join(names)} |\n|{' --- |' * (len(names) + 1)}")
+    found = {name: [compiled(name, model) for model in STEPS.values()] for name in COLUMNS}
+    print(f"| Step | {' | '.join(COLUMNS)} |\n|{' --- |' * (len(COLUMNS) + 1)}")
     for title, *programs in zip(STEPS, *found.values()):
         cells = [f"{launches(each.hlo())}; {each.memory().temp_bytes / 2**20:.1f} MiB" for each in programs]
         print(f"| {title} | {' | '.join(cells)} |")
