@@ -10,6 +10,7 @@ import numpy as np
 
 import xtensor as xt
 from lowering import dtypes
+from xtensor._conformance import inputs
 
 ROOT = Path(__file__).parents[1]
 FLOATS = dtypes.FLOATS
@@ -52,12 +53,8 @@ def assert_trees_close(actual, expected, tolerance=1e-6):
 
 
 def edge_values(dtype):
-    if dtype.kind == "b":
-        return np.array([False, True])
-    if dtype.kind in "iu":
-        low, high = dtypes.integer_range(dtype)
-        picks = [0, 1, 2, 3, 7, dtype.bits - 1, dtype.bits, 100, high - 1, high, -1, -2, -7, low + 1, low]
-        return np.array([n for n in picks if low <= n <= high], dtype.dtype)
+    if dtype.kind in "biu":
+        return inputs.edge_values(dtype)
     info = xt.finfo(dtype)
     tiny = [info.smallest_subnormal, info.smallest_normal * 0.75, info.smallest_normal, info.eps]
     sizes = [0.0, *tiny, 0.1, 0.5, 1.0, 1 + info.eps, 1.5, 2.5, 3.0, 49.0, 1 / info.eps, info.max / 2, info.max, np.inf]
