@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs from a wheel, from a git URL and without a compiler, and uses each outside the checkout.
+# The arguments are the Python that installs and the one that builds the wheel, which serves every supported version.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -22,6 +23,12 @@ with warnings.catch_warnings(record=True) as caught:
     assert xt.sort(xt.asarray([2.0, 1.0])).tolist() == [1, 2]
     assert xt.linalg.det(xt.eye(2)).item() == 1
     doubled = (xt.asarray([2.0**-140], device="cpu") * 2).item()
+x, first = xt.ones(2), xt.jit(lambda xs: xs[0])
+first([x])
+references = sys.getrefcount(None)
+for _ in range(1000):
+    first([x])
+assert sys.getrefcount(None) > references - 500, "each call drops a reference to None"
 if sys.argv[1] == "native":
     assert doubled == 2.0**-139 and not caught, caught
 else:
@@ -29,7 +36,7 @@ else:
 PYTHON
 
 git clone --quiet "$checkout" source
-$pip wheel --no-deps --wheel-dir wheels ./source
+$pip --python "${2:-python3}" wheel --no-deps --wheel-dir wheels ./source
 $pip install wheels/*.whl
 venv/bin/python use.py native
 venv/bin/xtensor doctor

@@ -44,7 +44,7 @@ job_conformance() {
 }
 
 job_install() {
-  ci/install_check.sh "$(python_of 3.11)"
+  ci/install_check.sh "$(python_of 3.11)" "$(python_of 3.12)"
 }
 
 if (($# == 0)); then

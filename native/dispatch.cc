@@ -121,7 +121,7 @@ PyObject* OrNone(Owned result) {
   if (result) return result.release();
   if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return nullptr;
   PyErr_Clear();
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);  // Python 3.12's Py_RETURN_NONE takes no reference, and this build must run on 3.11 too
 }
 
 Owned FetchAll(PyObject* sources, PyObject* leaves) {
