@@ -68,6 +68,15 @@ def test_a_sparse_update_has_the_bits_of_the_dense_one(form, dtype, rng):
             assert_bits(result, step(arguments[0], gradient), note=name)
 
 
+@pytest.mark.cuda_compile
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_a_gpu_needs_no_gradient_of_the_table_s_size(fast_math):
+    table, updates = (xt.ShapeDtypeStruct((rows, 64), "float32") for rows in (2**16, 256))
+    step = xt.jit(with_scatter(STEPS["descent"]), donate_argnums=0, fast_math=fast_math)
+    memory = step.lower(table, np.arange(256), updates, device="cuda").compile(target="sm_90").memory()
+    assert memory.temp_bytes < memory.output_bytes / 2
+
+
 def test_under_vmap_and_along_a_later_axis(form, rng):
     tables, ids = rng.normal(size=(2, WIDTH, ROWS)), rng.integers(0, 4, (2, 6))
     updates = rng.integers(-99, 99, (2, WIDTH, 6)).astype(float)
