@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -122,6 +123,13 @@ class Graph:
             yield node
             for subgraph in node.instruction.subgraphs:
                 yield from subgraph.walk()
+
+    def producers(self) -> dict[Var, Node]:
+        return {var: node for node in self.nodes for var in node.outputs}
+
+    def use_counts(self) -> Counter[Var]:
+        """Being an output counts as a use."""
+        return Counter([*self.outputs, *[var for node in self.nodes for var in node.inputs]])
 
     def structure(self) -> tuple[Any, ...]:
         if self._structure is None:

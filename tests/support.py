@@ -113,6 +113,14 @@ def assert_derivatives(function, args, order=2, tolerance=2e-5, seed=0):
         assert_trees_close(along, sum(np.sum(w * s).real for w, s in zip(weights, slopes)), tolerance)
 
 
+def python_scan(f, carry, xs, reverse=False):
+    ys = []
+    for n in range(len(xs))[:: -1 if reverse else 1]:
+        carry, y = f(carry, xs[n])
+        ys.append(y)
+    return carry, xt.stack(ys[:: -1 if reverse else 1])
+
+
 def loop_over(function, args, in_axes):
     """What `vmap` must equal."""
     size = next(x.shape[axis] for x, axis in zip(args, in_axes) if axis is not None)

@@ -5,7 +5,7 @@ A GPU launches a kernel for each stack at each step, and for small rows the laun
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 
 from lowering.ir import Graph, Instruction, Node, Var
@@ -17,7 +17,7 @@ def pack_residuals(graph: Graph) -> Graph:
     scans = [node for node in graph.nodes if node.instruction.op == "scan"]
     if len(scans) < 2:
         return graph
-    uses = Counter([*graph.outputs, *[var for node in graph.nodes for var in node.inputs]])
+    uses = graph.use_counts()
     writers = {var: node for node in scans for var in node.outputs[node.instruction.params["groups"][1] :]}
     groups: defaultdict[tuple[Node, Node, str], list[Var]] = defaultdict(list)
     for reader in scans:

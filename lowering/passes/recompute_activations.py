@@ -21,7 +21,7 @@ def recompute_activations(graph: Graph) -> Graph:
     if not any(map(_is_slow_product, graph.nodes)):
         return graph
     position = {node: n for n, node in enumerate(graph.nodes)}
-    producers = {var: node for node in graph.nodes for var in node.outputs}
+    producers = graph.producers()
     readers: defaultdict[Var, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         for var in node.inputs:

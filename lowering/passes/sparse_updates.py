@@ -7,7 +7,6 @@ Each row's updates are still summed first and scaled second, so no bit changes.
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 from lowering import dtypes
@@ -41,7 +40,7 @@ def _is_sparse_sum(node: Node, fewest_rows: int) -> bool:
 class _Folder(Rewriter):
     def __init__(self, graph: Graph, scatters: Sequence[Node]) -> None:
         super().__init__()
-        self.uses = Counter([*graph.outputs, *[var for node in graph.nodes for var in node.inputs]])
+        self.uses = graph.use_counts()
         zeros: set[Var] = set()
         for node in graph.nodes:
             if node.instruction.op in ("full", "broadcast_to") and (

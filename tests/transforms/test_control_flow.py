@@ -1,16 +1,8 @@
 import numpy as np
 import pytest
-from support import assert_bits, assert_derivatives, assert_trees_close, loop_over
+from support import assert_bits, assert_derivatives, assert_trees_close, loop_over, python_scan
 
 import xtensor as xt
-
-
-def python_scan(f, carry, xs, reverse=False):
-    ys = []
-    for n in range(len(xs))[:: -1 if reverse else 1]:
-        carry, y = f(carry, xs[n])
-        ys.append(y)
-    return carry, xt.stack(ys[:: -1 if reverse else 1])
 
 
 def ops_in(function, *args):

@@ -1,7 +1,7 @@
 """What a loop's gradient keeps, and what it moves out of the loop."""
 
 import pytest
-from support import assert_derivatives, assert_trees_close
+from support import assert_derivatives, assert_trees_close, python_scan
 
 import xtensor as xt
 
@@ -13,13 +13,6 @@ def loop_bodies(function, *arguments):
 
 def products_in(body):
     return sum(node.instruction.op == "dot" for node in body.walk())
-
-
-def unrolled(step, h, xs, reverse):
-    rows = {}
-    for n in range(len(xs))[:: -1 if reverse else 1]:
-        h, rows[n] = step(h, xs[n])
-    return h, xt.stack([rows[n] for n in range(len(xs))])
 
 
 # The product in a step, the shapes of its state and weight, and how many products the backward loop keeps.
@@ -45,7 +38,7 @@ def test_a_weight_s_gradient_is_one_product_of_stacks(name, rng):
     product, state, weight, kept = CELLS[name]
     arguments = [rng.normal(size=shape) for shape in (weight, state, (3, *state))]
     reverse = name == "rows"
-    found, wanted = (xt.grad(recurrence(product, scan, reverse), (0, 1, 2)) for scan in (xt.scan, unrolled))
+    found, wanted = (xt.grad(recurrence(product, scan, reverse), (0, 1, 2)) for scan in (xt.scan, python_scan))
     assert products_in(loop_bodies(found, *arguments)[1]) == kept
     assert_trees_close(*xt.jit(lambda *given: (found(*given), wanted(*given)))(*arguments), 1e-12)
 

@@ -131,7 +131,7 @@ class SplitLoop:
 
     def _stacked_products(self, graph: Graph, found: Flags, carries: int) -> dict[int, StackedProduct]:
         """`graph` is one step backward, and `found` marks the operands whose cotangents it gives."""
-        producers = {var: node for node in graph.nodes for var in node.outputs}
+        producers = graph.producers()
 
         def identity(var: Var | None) -> Hashable:
             """In mixed precision, each use of a cotangent casts it anew."""
