@@ -15,7 +15,7 @@ BIN := $(VENV)/bin
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
 PYTEST = $(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
 # The extra that matches the NVIDIA driver, if there is one.
-CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\(1[23]\).*/,cuda\1/p')
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA \(UMD \)\?Version: *\(1[23]\).*/,cuda\2/p')
 
 .PHONY: demo test test-long lint bench accuracy array-api-tests gpu-check docs clean
 .PRECIOUS: $(VENV)/installed-%
@@ -49,9 +49,9 @@ array-api-tests: $(VENV)/installed-test
 docs: $(VENV)/installed-test
 	$(BIN)/python docs/make_reference.py
 
-# GPU machines often have no network, so this uses $(PYTHON) as it is. STEPS picks some of its steps.
+# GPU machines often have no network, so this uses $(PYTHON) as it is. STEPS picks steps, and PART a part of the suite.
 gpu-check:
-	PYTHON="$(PYTHON)" ci/gpu_check.sh $(STEPS)
+	$(PYTHON) ci/gpu_check.py $(STEPS) --part $(or $(PART),1/1)
 
 clean:
 	rm -rf $(VENV) .cache build dist *.egg-info xtensor/_pjrt/*.so

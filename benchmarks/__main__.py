@@ -54,13 +54,19 @@ def is_timed_once(name: str) -> bool:
 
 
 def measure(name: str, device: str, processes: dict[str, ProcessPoolExecutor], turns: int) -> Measured:
-    def prepare(peer: str) -> dict[str, Any] | None:
+    def time_once(peer: str) -> dict[str, Any] | None:
         if name == "import":
             return time_import(peer, device)
-        with new_process() if is_timed_once(name) else contextlib.nullcontext(processes[peer]) as process:
+        with new_process() as process:
             return process.submit(worker.prepare, peer, device, name).result()
 
-    found = {peer: result for peer in processes if name in LIMITED_TO.get(peer, [name]) and (result := prepare(peer))}
+    chosen = [peer for peer in processes if name in LIMITED_TO.get(peer, [name])]
+    if is_timed_once(name):
+        prepared = list(map(time_once, chosen))
+    else:  # nothing is timed yet, so the peers compile side by side
+        futures = [processes[peer].submit(worker.prepare, peer, device, name) for peer in chosen]
+        prepared = [future.result() for future in futures]
+    found = {peer: result for peer, result in zip(chosen, prepared) if result}
     check_agreement(name, found)
     for _ in range(0 if is_timed_once(name) else turns):
         for peer in random.sample(list(found), len(found)):

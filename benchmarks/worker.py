@@ -14,7 +14,7 @@ from benchmarks.workloads import WORKLOADS, Work
 TURN_SECONDS = 0.03
 
 _load = functools.cache(peers.load)
-_prepared: dict[str, tuple[peers.Peer, Work, int]] = {}
+_prepared: dict[str, tuple[peers.Peer, Work]] = {}
 
 
 def _seconds_each(peer: peers.Peer, work: Work, count: int) -> float:
@@ -34,11 +34,8 @@ def prepare(peer_name: str, device: str, name: str) -> dict[str, Any] | None:
         return None
     seconds = [_seconds_each(peer, work, 1)] if workload.once else []
     values = peer.to_numpy((work.check or work.run)()).ravel()
-    count = 1
-    _seconds_each(peer, work, count)
-    while _seconds_each(peer, work, count) * count < TURN_SECONDS:
-        count *= 2
-    _prepared[name] = peer, work, count
+    _seconds_each(peer, work, 1)
+    _prepared[name] = peer, work
     return {
         "values": values[np.linspace(0, len(values) - 1, 16).astype(int)].tolist(),
         "seconds": seconds,
@@ -46,7 +43,15 @@ def prepare(peer_name: str, device: str, name: str) -> dict[str, Any] | None:
     }
 
 
+@functools.cache
+def _runs_in_a_turn(name: str) -> int:
+    count = 1
+    while _seconds_each(*_prepared[name], count) * count < TURN_SECONDS:
+        count *= 2
+    return count
+
+
 def take_turn(name: str) -> float:
-    peer, work, count = _prepared[name]
+    (peer, work), count = _prepared[name], _runs_in_a_turn(name)
     _seconds_each(peer, work, max(count // 2, 1))  # takes back the caches, while the last peer's threads stop spinning
     return _seconds_each(peer, work, count)

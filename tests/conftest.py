@@ -22,6 +22,27 @@ xt.config.update(cpu_devices=4, cache_dir=os.environ["XT_CACHE_DIR"])
 NEEDS = {"cuda_compile": "jax_cuda13_plugin", "jax": "jax", "torch": "torch"}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--part", default="1/1", help="run every Nth test, from the Kth on, given as K/N")
+    parser.addoption("--name-failures", action="store_true", help="print each failure when it happens")
+
+
+def pytest_configure(config):
+    if config.getoption("name_failures") and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(FailureNamer(config))
+
+
+class FailureNamer:
+    """pytest names failures at its end, which a run that is cut off never reaches."""
+
+    def __init__(self, config):
+        self.config = config
+
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            self.config.get_terminal_writer().line(f"\nFAILED {report.nodeid}\n{report.longreprtext[-3000:]}")
+
+
 def pytest_collection_modifyitems(config, items):
     missing = {mark for mark, package in NEEDS.items() if importlib.util.find_spec(package) is None}
     if xt.config.device.kind != "cuda":
@@ -29,6 +50,8 @@ def pytest_collection_modifyitems(config, items):
     if required := missing.intersection(os.environ.get("REQUIRE_MARKS", "").split(",")):
         raise pytest.UsageError(f"REQUIRE_MARKS names {sorted(required)}, whose packages or devices are not there.")
     left_out = {item for item in items if any(item.get_closest_marker(mark) for mark in missing)}
+    part, parts = map(int, config.getoption("part").split("/"))
+    left_out.update(item for n, item in enumerate(items) if n % parts != part - 1)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 

@@ -44,6 +44,12 @@ def batch_at(step: int, ids: np.ndarray, args: argparse.Namespace) -> np.ndarray
     return windows[np.random.default_rng([args.seed, step]).integers(len(windows), size=args.batch)]
 
 
+def make_optimizer(learning_rate: float) -> optim.Optimizer:
+    rate = optim.linear_schedule(learning_rate / WARMUP_STEPS, learning_rate, WARMUP_STEPS)
+    adamw = optim.adamw(rate, mask=lambda params: xt.tree.map(lambda x: x.ndim > 1, params))
+    return optim.chain(optim.clip_by_global_norm(1.0), adamw)
+
+
 def make_step(optimizer: optim.Optimizer, seed: int, dtype: xt.DType) -> Any:
     @xt.jit(donate_argnums=0)
     def train_step(state: dict[str, Any], batch: Tensor, step: int) -> tuple[dict[str, Any], Tensor]:
@@ -117,9 +123,7 @@ def finetune(args: argparse.Namespace, model: GPT2, tokenizer: Tokenizer, mesh: 
     losses = losses_so_far(checkpoint, settings)
     args.out.mkdir(parents=True, exist_ok=True)
 
-    rate = optim.linear_schedule(args.learning_rate / WARMUP_STEPS, args.learning_rate, WARMUP_STEPS)
-    adamw = optim.adamw(rate, mask=lambda params: xt.tree.map(lambda x: x.ndim > 1, params))
-    optimizer = optim.chain(optim.clip_by_global_norm(1.0), adamw)
+    optimizer = make_optimizer(args.learning_rate)
     state = {"model": model, "optimizer": spread(optimizer.init(model), mesh)}
     if losses:
         state = xt.load(checkpoint, like=state)
