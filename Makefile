@@ -14,8 +14,9 @@ BIN := $(VENV)/bin
 # One worker more than there are cores, since some tests mostly wait.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
 PYTEST = $(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal $(PYTEST_ARGS)
-# The extra that matches the NVIDIA driver, if there is one.
-CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA \(UMD \)\?Version: *\(1[23]\).*/,cuda\2/p')
+# The extra that suits the NVIDIA driver and the oldest card, if there is one. CUDA 13 needs 580 and 7.5.
+CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
+  awk -F, '$$1 + 0 >= 525 { found = 1; old += $$1 + 0 < 580 || $$2 + 0 < 7.5 } END { if (found) print ",cuda" (old ? 12 : 13) }')
 
 .PHONY: demo test test-long lint bench accuracy array-api-tests gpu-check docs clean
 .PRECIOUS: $(VENV)/installed-%

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from lowering import fast_math
-from lowering.dtypes import DType, TensorType, float0
+from lowering.dtypes import DType, TensorType, bfloat16, float0
 from lowering.emit.module import emit_module
 from lowering.ir import Graph, Node, Var
 from lowering.partition import Partitioning, Split, constrain_creations, inherited_splits
@@ -117,6 +117,8 @@ def lower(
         keep_subnormals = target.subnormal_handler
     module = emit_module(graph, target.backend, aliases, keep_subnormals, partitioning)
     options = fast_math.compile_options(whole_program, target.backend)
+    if options.get("xla_gpu_ftz") and _has_bfloat16(graph):  # ptxas refuses what LLVM then makes of a comparison
+        options["xla_gpu_ftz"] = False
     if unsplit:
         disabled = f"{options['xla_disable_hlo_passes']},cpu-parallel-task-assigner"
         options["xla_disable_hlo_passes"] = disabled.lstrip(",")
@@ -131,6 +133,10 @@ def _computes_on_floats(node: Node) -> bool:
     if node.instruction.op in _MOVING_OPS:
         return node.instruction.op == "full" and node.inputs[0].type.dtype is not node.outputs[0].type.dtype
     return any(var.type.dtype.kind in "fc" for var in (*node.inputs, *node.outputs))
+
+
+def _has_bfloat16(graph: Graph) -> bool:
+    return any(var.type.dtype is bfloat16 for node in graph.walk() for var in (*node.inputs, *node.outputs))
 
 
 def _is_strict_extremum(node: Node) -> bool:

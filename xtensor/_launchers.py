@@ -21,6 +21,8 @@ class Launch:
     host: str | None = None
     port: int | None = None
     gpu: int | None = None  # set where several processes share a machine's GPUs
+    one_machine: bool = False  # every process is known to be on this one
+    has_store: bool = False  # torchrun itself listens at the address, with a store for the processes to share
 
     @property
     def address(self) -> str | None:
@@ -31,14 +33,13 @@ def detect(variables: Mapping[str, str]) -> Launch:
     """SLURM comes last, since the other two also run inside its jobs. MASTER_ADDR and MASTER_PORT win in all."""
     launch = _torchrun(variables) or _open_mpi(variables) or _slurm(variables) or Launch()
     port = _number(variables, "MASTER_PORT")
-    if port is not None and variables.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
-        port += 1  # torchrun itself listens on that one
     given_one_gpu = re.fullmatch(r"[^,]+", variables.get("CUDA_VISIBLE_DEVICES", ""))
     return dataclasses.replace(
         launch,
         host=variables.get("MASTER_ADDR", "").strip() or launch.host,
         port=launch.port if port is None else port,
         gpu=None if given_one_gpu else launch.gpu,
+        has_store=port is not None and variables.get("TORCHELASTIC_USE_AGENT_STORE") == "True",
     )
 
 
@@ -46,8 +47,8 @@ def _torchrun(variables: Mapping[str, str]) -> Launch | None:
     index, count = _number(variables, "RANK"), _number(variables, "WORLD_SIZE")
     if index is None or count is None:
         return None
-    alone = _number(variables, "LOCAL_WORLD_SIZE") == 1
-    return Launch(index, count, gpu=None if alone else _number(variables, "LOCAL_RANK"))
+    here = _number(variables, "LOCAL_WORLD_SIZE")
+    return Launch(index, count, gpu=None if here == 1 else _number(variables, "LOCAL_RANK"), one_machine=here == count)
 
 
 def _open_mpi(variables: Mapping[str, str]) -> Launch | None:
@@ -59,9 +60,8 @@ def _open_mpi(variables: Mapping[str, str]) -> Launch | None:
     uri = variables.get("OMPI_MCA_orte_hnp_uri", "")  # mpirun's own address; Open MPI 5 does not set it
     mpirun = re.search(r"tcp://([\d.]+)", uri)
     host = "127.0.0.1" if here == count else mpirun[1] if mpirun else None
-    return Launch(
-        index, count, host, _port_of(variables.get("PMIX_NAMESPACE", uri)), None if here == 1 else local_index
-    )
+    port = _port_of(variables.get("PMIX_NAMESPACE", uri))
+    return Launch(index, count, host, port, None if here == 1 else local_index, here == count)
 
 
 def _slurm(variables: Mapping[str, str]) -> Launch | None:
@@ -71,8 +71,15 @@ def _slurm(variables: Mapping[str, str]) -> Launch | None:
         return None
     first_node = re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).split(",")[0].strip()
     port = _port_of(f"{variables.get('SLURM_JOB_ID')}.{variables.get('SLURM_STEP_ID')}")
-    alone = _number(variables, "SLURM_STEP_NUM_NODES") == count
-    return Launch(index, count, first_node, port, None if alone else _number(variables, "SLURM_LOCALID"))
+    machines = _number(variables, "SLURM_STEP_NUM_NODES")
+    # With --gpus-per-task or --gpu-bind, a task sees only the GPUs that are its own.
+    has_own_gpus = (
+        "SLURM_GPUS_PER_TASK" in variables
+        or variables.get("SLURM_GPU_BIND", "none").removeprefix("verbose,") != "none"
+        or "gpu" in variables.get("SLURM_TRES_PER_TASK", "")
+    )
+    gpu = None if machines == count or has_own_gpus else _number(variables, "SLURM_LOCALID")
+    return Launch(index, count, first_node, port, gpu, machines == 1)
 
 
 def _port_of(job: str) -> int:

@@ -51,7 +51,7 @@ def initialize(
     """Joins this process to the others. Call it in each, before any tensor is made.
 
     What is left out is read from the variables that torchrun, Open MPI or SLURM set. Process 0 listens at
-    `coordinator_address`, "host:port", and nowhere else. It is unauthenticated, so use a network that you trust.
+    `coordinator_address`, "host:port". It is unauthenticated, so use a network that you trust.
     `local_device_ids` are the GPUs that this process takes. A process that does not join, stops answering, or
     ends before the others ends them all within `timeout` seconds; one that dies ends them at once.
     """
@@ -75,10 +75,11 @@ def initialize(
         return
     host, port = _parse_address(address)
 
-    from xtensor._pjrt.cluster import Cluster
+    from xtensor._pjrt.cluster import Cluster, Meeting
 
+    meeting = Meeting(host, port, launch.one_machine, launch.has_store and coordinator_address is None)
     wants_cuda = not str(local.state.settings.values["device"]).startswith("cpu")
-    clients.join(lambda: Cluster(host, port, index, count, math.ceil(timeout), gpus), wants_cuda)
+    clients.join(lambda: Cluster(meeting, index, count, math.ceil(timeout), gpus), wants_cuda)
 
 
 def _integer(what: str, value: Any) -> int:

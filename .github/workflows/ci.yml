@@ -17,8 +17,8 @@ jobs:
           - { jobs: newest, python: "3.12", jaxlib: 0.11.2 }
           - { jobs: newest, python: "3.12", jaxlib: 0.12.1 }
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
       - run: ci/run.sh ${{ matrix.jobs }}
@@ -28,12 +28,13 @@ jobs:
   cpu-record:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: ci/run.sh conformance
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
+        if: ${{ !cancelled() }}
         with:
           name: cpu-record
           path: build/records/cpu.xtr
@@ -43,15 +44,15 @@ jobs:
     if: vars.GPU_RUNNER != '' && github.event_name == 'push'
     runs-on: ${{ vars.GPU_RUNNER }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install ".[cuda13,test,peers,examples]"
       - run: make gpu-check
         env:
           OUT: build/gpu
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: gpu-record
@@ -59,19 +60,19 @@ jobs:
 
   diff:
     needs: [cpu-record, gpu]
-    if: always() && needs.cpu-record.result == 'success' && needs.gpu.result != 'skipped'
+    if: ${{ !cancelled() && needs.gpu.result != 'skipped' }}
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           path: records
       - run: pip install .
-      - run: xtensor diff records/cpu-record/cpu.xtr records/gpu-record/*.xtr --junit diff.xml --html diff.html
-      - uses: actions/upload-artifact@v4
+      - run: xtensor diff records/cpu-record/cpu.xtr records/gpu-record/conformance.xtr --junit diff.xml --html diff.html
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: diff

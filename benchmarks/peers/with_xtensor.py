@@ -17,8 +17,7 @@ class Xtensor(FunctionalPeer):
         return xt.asarray(array)
 
     def memory_of(self, compiled: Any) -> int:
-        memory = compiled.memory()
-        return memory.argument_bytes + memory.temp_bytes + memory.output_bytes - memory.alias_bytes
+        return compiled.memory().peak_bytes
 
     def attention(self, q: xt.Tensor, k: xt.Tensor, v: xt.Tensor) -> xt.Tensor:
         fused = "cudnn" if q.dtype == xt.bfloat16 and xt.config.device.kind == "cuda" else None

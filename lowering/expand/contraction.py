@@ -54,6 +54,8 @@ def _dot(b: Builder, x: Term, y: Term, contract: tuple[Shape, Shape], batch: tup
     if x.var.type.size == 0:
         return b.constant(0, result.dtype, result.shape)
     fed, given = product_dtypes(b, x.dtype, result.dtype)
+    if given.bits == 16 and not b.allowed.tf32:  # cuBLAS may keep the parts of a split sum in the result's dtype
+        given = dtypes.float32
     shape = result.shape
     if not b.target.partitioned:  # merging a sharded axis into another could gather it
         (x, left), (y, right) = map(_as_matrices, (x, y), contract, batch)

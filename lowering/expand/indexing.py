@@ -10,10 +10,12 @@ from collections.abc import Sequence
 from lowering import dtypes
 from lowering.dtypes import Shape, tensor_type
 from lowering.expand.builder import Builder, Term, expansion
+from lowering.expand.reduction import extreme
 from lowering.expand.repeatable_scatter import ends_of_runs, flat_keys, running_sums, sorted_with_order
 
 _COMBINERS = {"add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
 _BOOL_COMBINERS = {"add": "or", "multiply": "and", "min": "and", "max": "or"}
+_WIDER = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
 
 def _window(x: Term, starts: Sequence[Term], axes: Shape, sizes: Sequence[int | None]) -> tuple[list[Term], Shape]:
@@ -115,6 +117,14 @@ def scatter(
 ) -> Term:
     """A promise that the positions are `unique` spares a GPU the sort that makes repeated writes repeatable."""
     b = x.builder
+    if b.backend == "cuda" and not unique:
+        if combiner in ("minimum", "maximum") and x.dtype.kind == "f":  # the kernel's own test takes -0 for 0
+            keys = [_ordered_bits(each, nan_is_largest=combiner == "maximum") for each in (x, updates)]
+            return _flip_negatives(scatter(keys[0], keys[1], positions, axes, batch, combiner)).bitcast(x.dtype)
+        flushes = combiner == "add" and x.dtype in _WIDER and not b.target.repeatable
+        if flushes and not b.allowed.flush_subnormals:  # as float32's atomic sum does, and float64's does not
+            wide = _WIDER[x.dtype]
+            return scatter(x.to(wide), updates.to(wide), positions, axes, batch, combiner).to(x.dtype)
     if b.backend == "cuda":  # XLA's rewrite for that sort mixes in int64, which only its simplifier would repair
         positions = positions.to(dtypes.int64)
     rank = len(positions.shape) - 1
@@ -130,6 +140,16 @@ def scatter(
     else:
         region = b.combiner(combiner, x.dtype)
     return b.emit("scatter", [x, positions, updates], x.shape, x.dtype, attributes=attributes, graphs=(region,))
+
+
+def _ordered_bits(x: Term, nan_is_largest: bool) -> Term:
+    """Integers in the order of the floats, with -0 below 0, and NaN at one end."""
+    signed = dtypes.sized("i", x.dtype.bits)
+    return x.builder.select(x.is_nan(), extreme(signed, nan_is_largest), _flip_negatives(x.bitcast(signed)))
+
+
+def _flip_negatives(bits: Term) -> Term:
+    return bits.builder.select(bits < 0, bits ^ extreme(bits.dtype, True), bits)
 
 
 @expansion("gather")

@@ -16,7 +16,7 @@ from lowering.expand.matrices import adjoint, along_columns, corner, take_column
 _LAPACK_PREFIXES = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd"}
 _JACOBI_LIMIT = 1024  # past this, cuSOLVER's QR iteration is the faster SVD
-_BATCHED_JACOBI_LIMIT = 32  # up to this there is a batched kernel, which only gives full factors
+_BATCHED_JACOBI_LIMIT = 32  # with both sides up to this there is a batched kernel, which only gives full factors
 
 Setting = bool | int | str  # a string is one of LAPACK's character flags
 
@@ -171,7 +171,7 @@ def gesvd(a: Term, vectors: bool, full: bool) -> list[Term]:
         mode = "SA"[full] if vectors else "N"
         _, s, u, vh, info = _call("gesdd", [a], results((m, left), (right, n)), mode=mode)
     elif max(m, n) <= _JACOBI_LIMIT:
-        whole = full or not vectors or k <= _BATCHED_JACOBI_LIMIT
+        whole = (full and vectors) or max(m, n) <= _BATCHED_JACOBI_LIMIT
         types = results((m, m), (n, n)) if whole else results((m, k), (n, k))
         _, s, u, v, info = _call("gesvdj", [a], types, full_matrices=whole, compute_uv=vectors)
         u, vh = corner(u, m, left), adjoint(corner(v, n, right))

@@ -94,11 +94,28 @@ def test_without_x64_an_import_narrows():
         assert_bits(xt.from_dlpack(np.ones(16)), np.ones(16, np.float32))
 
 
+def test_a_read_only_producer_and_one_from_before_version_1():
+    class Current:
+        source = aligned(16)
+        source.flags.writeable = False
+        __dlpack_device__ = source.__dlpack_device__
+
+        def __dlpack__(self, **request):
+            return self.source.__dlpack__(**request)
+
+    class Old(Current):
+        def __dlpack__(self, stream=None):
+            return self.source.copy().__dlpack__()
+
+    for producer in (Current(), Old()):
+        assert_bits(xt.from_dlpack(producer), producer.source)
+
+
 @pytest.mark.jax  # this call of jaxlib's loads jax
 def test_the_route_for_gpu_memory_on_the_cpu():
     matrix, cpu = aligned(16).reshape(4, 4), xt.devices("cpu")[0]
-    views = (matrix, matrix[:1], matrix.T, matrix[:, :2])
-    assert [dlpack.is_row_major(view.__dlpack__()) for view in views] == [True, True, False, False]
+    views = (matrix, matrix[:1], matrix.T, matrix[:, :2], matrix.ravel()[1:])
+    assert [dlpack.can_import(view.__dlpack__()) for view in views] == [True, True, False, False, False]
     spec = placement_on(cpu, True).spec(xt.asarray(matrix)._value.type)
     assert_bits(wrap(Buffer(spec, dlpack.import_capsule(matrix.__dlpack__(), cpu, None, False))) + 1, matrix + 1)
 

@@ -50,10 +50,21 @@ def test_doctor(xtensor, monkeypatch):
     for part in (xt.__version__, _pjrt.JAXLIB_VERSION, ": works", status.reason, status.fix):
         assert part in text
     assert xtensor("doctor", "--require", "cuda")[0] == 1
-    monkeypatch.setitem(EXPANSIONS, "add", lambda b, x, y: x)
+
+
+@pytest.mark.parametrize(
+    ("op", "broken", "fault"),
+    [
+        ("max", lambda b, x, axes: b.select(x.is_nan(), 0, x).reduce("maximum", -np.inf, axes), "loses NaN"),
+        ("subtract", lambda b, x, y: (x.to(xt.float64) - y.to(xt.float64) + 1e-7).to(x.dtype), "fuses a product"),
+        ("add", lambda b, x, y: b.select(abs(x + y) < 2.0**-126, 0, x + y), "flushes subnormals"),
+        ("divide", lambda b, x, y: x * (1 / y), "divides inexactly"),
+    ],
+)
+def test_doctor_probes_the_promise(xtensor, monkeypatch, op, broken, fault):
+    monkeypatch.setitem(EXPANSIONS, op, broken)
     code, text = xtensor("doctor")
-    assert code == 1
-    assert "wrong result for add" in text
+    assert code == 1 and f"breaks the promise: it {fault}" in text and ", and" not in text and ": works" not in text
 
 
 @pytest.mark.parametrize("mode", ["standard", "strict", "safe", "tensorflow"])

@@ -1,6 +1,7 @@
 """What only a GPU can show."""
 
 import signal
+import subprocess
 
 import numpy as np
 import pytest
@@ -74,3 +75,34 @@ def test_ctrl_c_stops_a_loop_of_slow_steps():
     """
     result = run_python(script, check=False, timeout=100, XT_DEVICE="cuda")
     assert result.returncode == -signal.SIGINT and result.stderr.splitlines()[-1] == "KeyboardInterrupt"
+
+
+@pytest.mark.torch
+def test_a_view_that_is_not_aligned_is_copied():
+    import torch
+
+    source = torch.arange(17.0, device="cuda")
+    assert_bits(xt.from_dlpack(source[1:]) + 1, np.arange(2, 18, dtype=np.float32))
+    with pytest.raises(xt.errors.InterchangeError, match="aligned"):
+        xt.from_dlpack(source[1:], copy=False)
+
+
+@pytest.mark.parametrize("dtype", [xt.bfloat16, xt.float16], ids=str)
+@pytest.mark.parametrize("sizes", [(1, 8192, 64), (16, 65536, 16), (64, 32768, 64), (768, 8192, 768)], ids=str)
+def test_a_split_sum_of_16_bit_products_is_rounded_once(rng, dtype, sizes):
+    a, b = (rng.integers(-4, 5, shape).astype(np.float32) for shape in (sizes[:2], sizes[1:]))
+    assert_bits(xt.asarray(a, dtype=dtype) @ xt.asarray(b, dtype=dtype), (a @ b).astype(dtype.dtype))
+
+
+@pytest.mark.parametrize("shape", [(6, 1000, 3), (2, 5, 40), (3, 40, 33)], ids=str)
+def test_thin_factors_of_oblong_matrices(rng, shape):
+    a = rng.normal(size=shape).astype(np.float32)
+    u, s, vh = map(np.asarray, xt.linalg.svd(a, full_matrices=False))
+    np.testing.assert_allclose(u * s[:, None] @ vh, a, atol=1e-4)
+    np.testing.assert_allclose(np.asarray(xt.linalg.svdvals(a)), np.linalg.svdvals(a), rtol=1e-4)
+
+
+def test_most_of_the_memory_may_be_used():
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    total = int(subprocess.check_output(query).split()[0]) << 20
+    assert xt.memory_stats()["bytes_limit"] > 0.9 * total

@@ -13,11 +13,13 @@ from lowering.expand.builder import EXPANSIONS
 from xtensor._pjrt.mlir import parse_module
 
 la = xt.linalg
-SVD_SHAPES = [(5, 3), (3, 5), (2, 40, 33), (32, 40), (1024, 40), (1025, 3), (2, 3, 1025)]
+SVD_SHAPES = [(5, 3), (3, 5), (1025, 3), (2, 3, 1025)]
+# With one side past 32, JAX asks for full factors unless both are, and whenever it wants none. We never do.
+JACOBI_SHAPES = [(2, 40, 33), (1024, 40)]
 # Each takes a `linalg` namespace and a stack of matrices.
 CASES = [
-    *[(lambda la, a: la.svd(a), shape) for shape in SVD_SHAPES],
-    *[(lambda la, a: la.svd(a, full_matrices=False), shape) for shape in SVD_SHAPES],
+    *[(lambda la, a: la.svd(a), shape) for shape in [*SVD_SHAPES, *JACOBI_SHAPES, (32, 40)]],
+    *[(lambda la, a: la.svd(a, full_matrices=False), shape) for shape in SVD_SHAPES + JACOBI_SHAPES],
     *[(lambda la, a: la.svdvals(a), shape) for shape in SVD_SHAPES],
     *[(lambda la, a: la.qr(a), shape) for shape in [(5, 3), (2, 3, 5)]],
     (lambda la, a: la.qr(a, mode="complete"), (2, 5, 3)),
@@ -88,6 +90,14 @@ def test_what_the_samples_leave_out_compiles(dtype):
     arguments = [xt.ShapeDtypeStruct(shape, dtype) for shape in [(2, 4, 4), (3, 1025)]]
     hlo = xt.jit(others).lower(*arguments, device="cuda").compile(target="sm_90").hlo()
     assert all(name in hlo for name in ("cusolver_gesvd_ffi", "cusolver_geev_ffi", "triangularSolve", "IRFFT"))
+
+
+@pytest.mark.cuda_compile
+@pytest.mark.parametrize("function", [la.svdvals, lambda a: la.svd(a, full_matrices=False)])
+def test_a_stack_of_tall_matrices_needs_no_full_factors(function):
+    stack = xt.ShapeDtypeStruct((4096, 1000, 3), xt.float32)
+    memory = xt.jit(function).lower(stack, device="cuda").compile(target="sm_90").memory()
+    assert memory.peak_bytes < 5 * memory.argument_bytes
 
 
 def test_no_product_in_a_derivative_may_use_tf32():

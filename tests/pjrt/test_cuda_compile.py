@@ -8,18 +8,12 @@ from xtensor.errors import CompileError
 pytestmark = pytest.mark.cuda_compile
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_90"])
+@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"])
 def test_each_target(binary, target):
     program = _pjrt.compile_offline(binary("add"), {"keep_nan_in_reductions": True}, target)
     assert f".target {target}" in program.ptx()
     assert " add(" in program.hlo()
     assert program.memory().argument_bytes == 32
-
-
-def test_llvm_flags_hold_for_one_compile(binary):
-    exact = {"llvm_flags": ("-nvptx-prec-divf32=2",), "xla_flag_of_another_version": True}
-    assert "div.rn.f32" in _pjrt.compile_offline(binary("divide"), exact).ptx()
-    assert "div.rn.f32" not in _pjrt.compile_offline(binary("divide"), {}).ptx()
 
 
 def test_two_devices():

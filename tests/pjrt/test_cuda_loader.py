@@ -43,11 +43,16 @@ def install(site, major=13, pjrt=VERSION, plugin=VERSION):
         put(site / f"jax_cuda{major}_plugin/__init__.py")
 
 
-def use_driver(monkeypatch, version=13000, init_status=0):
-    def report_version(pointer):
-        pointer._obj.value = version
+def use_driver(monkeypatch, version=13000, init_status=0, cards=((9, 0),)):
+    def answering(value):
+        return lambda pointer, *question: setattr(pointer._obj, "value", value(*question))
 
-    driver = SimpleNamespace(cuDriverGetVersion=report_version, cuInit=lambda flags: init_status)
+    driver = SimpleNamespace(
+        cuDriverGetVersion=answering(lambda: version),
+        cuDeviceGetCount=answering(lambda: len(cards)),
+        cuDeviceGetAttribute=answering(lambda attribute, card: cards[card][{75: 0, 76: 1}[attribute]]),
+        cuInit=lambda flags: init_status,
+    )
     replacement = SimpleNamespace(CDLL=lambda name: driver, c_int=ctypes.c_int, byref=ctypes.byref)
     monkeypatch.setattr(cuda_driver, "ctypes", replacement)
 
@@ -58,8 +63,12 @@ def refusal():
     return str(failure.value)
 
 
-def test_no_plugin(cpu):
-    assert "not installed" in refusal() and f'"jax-cuda13-plugin[with-cuda]=={VERSION}"' in refusal()
+@pytest.mark.parametrize(("driver", "major"), [({}, 13), ({"version": 12080}, 12), ({"cards": [(7, 0)]}, 12)])
+def test_no_plugin(cpu, monkeypatch, driver, major):
+    use_driver(monkeypatch, **driver)
+    version = VERSION.replace("0.12.2", "0.12.1")  # which has no plugin
+    assert "not installed" in refusal()
+    assert f'"jaxlib=={version}" "jax-cuda{major}-plugin[with-cuda]=={version}"' in refusal()
     assert _pjrt.cuda_status().plugin_version is None
     with warnings.catch_warnings(action="error"):
         assert _pjrt.best_device() is cpu
@@ -98,6 +107,7 @@ def test_no_driver_warns_once_and_uses_the_cpu(site, cpu, monkeypatch):
     [
         ({"version": 12080}, "jax-cuda12-plugin[with-cuda]"),
         ({"init_status": 100}, "no GPU is visible with CUDA_VISIBLE_DEVICES=''"),
+        ({"cards": [(9, 0), (7, 0)]}, "compute capability 7.0, and CUDA 13 needs 7.5"),
         ({"init_status": 803}, "CUDA error 803"),
     ],
 )
@@ -128,8 +138,11 @@ def test_wheel_layouts(site, major, library, toolkit):
     assert found.toolkit() == site / "nvidia" / toolkit
 
 
-@pytest.mark.parametrize("version_for_13, chosen", [(VERSION, 13), ("0.4.1", 12)])
-def test_the_choice_between_two_plugins(site, version_for_13, chosen):
+@pytest.mark.parametrize(
+    "version_for_13, card, chosen", [(VERSION, (7, 5), 13), ("0.4.1", (9, 0), 12), (VERSION, (7, 0), 12)]
+)
+def test_the_choice_between_two_plugins(site, monkeypatch, version_for_13, card, chosen):
+    use_driver(monkeypatch, cards=[card])
     install(site, 12)
     install(site, 13, version_for_13, version_for_13)
     assert cuda_install.find_install().major == chosen
@@ -140,6 +153,21 @@ def test_memory_is_not_preallocated_unless_asked(monkeypatch):
     assert cuda_plugin.client_options()["preallocate"] is False
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "true")
     assert cuda_plugin.client_options()["preallocate"] is True
+
+
+def test_nearly_all_memory_may_be_taken_unless_a_share_is_set(monkeypatch):
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE", raising=False)
+    assert cuda_plugin.client_options()["memory_fraction"] == 0.95
+    monkeypatch.setenv("XLA_CLIENT_MEM_FRACTION", "0.5")
+    assert cuda_plugin.client_options()["memory_fraction"] == 0.5
+
+
+def test_the_compiler_alone_gives_no_warning(site, cpu, monkeypatch):
+    install(site)
+    put(site / "nvidia/cu13/bin/ptxas")
+    monkeypatch.setattr(cuda_driver, "_LIBRARY", str(site / "libcuda.so.1"))
+    with warnings.catch_warnings(action="error"):
+        assert _pjrt.best_device() is cpu
 
 
 def test_offline_compiling_says_what_is_missing(site):

@@ -33,14 +33,10 @@ def test_no_arguments(cpu, run):
     np.testing.assert_array_equal(run(_pjrt.compile_program(text, {}, cpu, VECTOR))[0], X)
 
 
-def test_an_unknown_flag_is_dropped_and_the_others_hold(cpu):
-    text = """func.func @main(%a: tensor<4xf32>) -> tensor<4xf32> {
-      %e = stablehlo.exponential %a : tensor<4xf32>
-      %r = stablehlo.log %e : tensor<4xf32>
-      return %r : tensor<4xf32>
-    }"""
-    options = {"xla_flag_of_another_version": True, "xla_disable_hlo_passes": "algsimp"}
-    assert " log(" in _pjrt.compile_program(text, options, cpu, VECTOR).hlo()
+def test_an_unknown_flag_is_never_dropped(cpu, binary):
+    for _ in range(2):
+        with pytest.raises(CompileError, match="xla_flag_of_another_version"):
+            _pjrt.compile_program(binary("add"), {"xla_flag_of_another_version": True}, cpu, VECTOR)
 
 
 @pytest.mark.parametrize("callbacks", [(), (print,)])

@@ -14,7 +14,8 @@ SRUN = SLURM | {"SLURM_STEP_NODELIST": "gpu[07-08]", "SLURM_STEP_NUM_NODES": "2"
 
 def test_torchrun():
     assert detect(TORCHRUN) == detect(TORCHRUN | SRUN) == Launch(5, 8, "node0", 29500, 1)
-    assert detect(TORCHRUN | {"TORCHELASTIC_USE_AGENT_STORE": "True"}).address == "node0:29501"
+    assert detect(TORCHRUN | {"TORCHELASTIC_USE_AGENT_STORE": "True"}).has_store
+    assert detect(TORCHRUN | {"LOCAL_WORLD_SIZE": "8"}).one_machine
     assert detect(TORCHRUN | {"LOCAL_WORLD_SIZE": "1"}).gpu is None
 
 
@@ -33,6 +34,9 @@ def test_slurm():
     assert launch.port == detect(SRUN | {"SLURM_PROCID": "0"}).port != detect(SRUN | {"SLURM_STEP_ID": "1"}).port
     assert detect(SRUN | {"SLURM_STEP_NUM_NODES": "4"}).gpu is None
     assert detect(SRUN | {"CUDA_VISIBLE_DEVICES": "3"}).gpu is None
+    for given in ({"SLURM_GPUS_PER_TASK": "2"}, {"SLURM_TRES_PER_TASK": "cpu=8,gres/gpu=2"}):
+        assert detect(SRUN | given | {"CUDA_VISIBLE_DEVICES": "0,1"}).gpu is None
+    assert detect(SRUN | {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPU_BIND": "none"}).gpu == 0
     assert detect(SLURM) == Launch()  # a batch script, outside srun
 
 

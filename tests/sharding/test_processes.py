@@ -12,7 +12,7 @@ import time
 import numpy as np
 import pytest
 from sharding import job
-from support import ROOT
+from support import ROOT, run_python
 
 import xtensor as xt
 
@@ -50,7 +50,7 @@ class Launcher:
             self.port = probe.getsockname()[1]
         self.processes = []
 
-    def start(self, index, script="", count=2, timeout=60, **variables):
+    def start(self, index, script="", count=2, timeout=60, first="", **variables):
         """Starts a process as torchrun would."""
         ours = ("XT_", "XLA_", "TORCHELASTIC_")
         environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
@@ -58,7 +58,7 @@ class Launcher:
         settings |= {"RANK": index, "WORLD_SIZE": count, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": self.port}
         settings |= {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]), **variables}
         process = subprocess.Popen(
-            [sys.executable, "-c", PROLOGUE + textwrap.dedent(script)],
+            [sys.executable, "-c", textwrap.dedent(first) + PROLOGUE + textwrap.dedent(script)],
             env=environment | {name: str(value) for name, value in settings.items()},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -238,3 +238,33 @@ def test_the_coordinator_binds_only_to_its_address(launcher):
     for process in [launcher.start(1, script), first]:
         code, output = finish(process)
         assert code == 0, output
+
+
+SUM_OVER_PROCESSES = 'assert xt.shard(np.arange(4), mesh, "data").sum().item() == 6'
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a second loopback address")
+def test_a_name_that_process_0_resolves_to_loopback(launcher):
+    """As Debian's /etc/hosts has it. 127.0.0.2 stands for the address by which other machines know that name."""
+
+    def resolving_to(address):
+        return f"""
+        import socket
+        resolve = socket.getaddrinfo
+        socket.getaddrinfo = lambda host, *args, **options: resolve("{address}", *args, **options)
+        """
+
+    options = {"script": SUM_OVER_PROCESSES, "timeout": 20, "MASTER_ADDR": "node0"}
+    processes = [launcher.start(n, first=resolving_to(x), **options) for n, x in enumerate(["127.0.1.1", "127.0.0.2"])]
+    for code, output in map(finish, processes):
+        assert code == 0, output
+
+
+@pytest.mark.torch
+@pytest.mark.long
+def test_torchrun_while_the_next_port_is_taken(tmp_path):
+    (tmp_path / "job.py").write_text(PROLOGUE + SUM_OVER_PROCESSES)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={taken.getsockname()[1] - 1}"]
+        script = "from torch.distributed.run import main; main()"
+        assert run_python(script, *options, tmp_path / "job.py", TIMEOUT="60", XT_DEVICE="cpu").returncode == 0

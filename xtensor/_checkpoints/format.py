@@ -67,7 +67,7 @@ def write(path: Path, leaves: dict[str, Any], metadata: dict[str, Any]) -> None:
             entries[name]["crc32"] = _checksum(data)
     manifest = json.dumps({"version": VERSION, "metadata": metadata, "leaves": entries})
     try:
-        save_file(arrays, path, {_MANIFEST: manifest})
+        save_file(arrays, path, {_MANIFEST: manifest, "format": "pt"})  # transformers 4 refuses a file without it
     except SafetensorError as error:
         raise OSError(str(error)) from None
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 import platform
+from collections.abc import Callable
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -13,27 +15,36 @@ import xtensor as xt
 from xtensor import _pjrt
 from xtensor._cli import cache
 from xtensor._cli.table import table
+from xtensor._compare.judge import identical
 from xtensor._settings import SETTINGS
 from xtensor.errors import XtensorError
 
 
+def _probes() -> dict[str, tuple[Callable[..., Any], np.ndarray]]:
+    """For each way of breaking the promise, a function that NumPy can run too, and an argument that shows it."""
+    spread = np.linspace(0.1, 7, 512, dtype=np.float32)
+    with_nan = np.ones((3, 100_000), np.float32)
+    with_nan[[0, 1, 2], [0, 54_321, -1]] = np.nan
+    return {
+        "loses NaN in a long max": (lambda x: x.max(axis=1), with_nan),
+        "fuses a product and a sum": (lambda x: x * x - x[::-1], spread),
+        "flushes subnormals": (lambda x: x + x[::-1], spread * np.float32(2.0**-140)),
+        "divides inexactly": (lambda x: x / x[::-1] / 49.0, spread),
+    }
+
+
 def _trial(device: _pjrt.Device) -> tuple[bool, str]:
-    """Runs a program whose result shows a fused multiply-add, an approximate division and a flushed subnormal."""
-    x = np.array([0.3, 49.0, 2.0**-140], np.float32)
-
-    def program(a: xt.Tensor, b: xt.Tensor) -> tuple[xt.Tensor, ...]:
-        return a * a - b * b, a / 49.0, a + b
-
     try:
-        with xt.config.override(device=str(device)):
-            report = xt.compare(program, x, x, on=(xt.Target(device, fast_math=False), "reference"))
+        broken = [
+            fault
+            for fault, (function, x) in _probes().items()
+            if not identical([np.asarray(xt.jit(function, device=device, fast_math=False)(x))], [function(x)])
+        ]
     except XtensorError as error:
         return False, f"does not work: {error.args[0]}"
-    if report.first is None:
-        return True, "works"
-    if report.first.kind == "subnormal" and device.kind == "cpu" and not _pjrt.keeps_subnormals():
-        return True, "works, but flushes subnormals: reinstall xtensor with a C++ compiler to build its extension"
-    return False, f"gives a wrong result for {report.first.op} ({report.first.kind})"
+    if broken == ["flushes subnormals"] and device.kind == "cpu" and not _pjrt.keeps_subnormals():
+        return False, "flushes subnormals: reinstall xtensor with a C++ compiler to build its extension"
+    return not broken, f"breaks the promise: it {', and '.join(broken)}" if broken else "works"
 
 
 def run(options: argparse.Namespace) -> int:

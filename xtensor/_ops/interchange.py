@@ -93,7 +93,7 @@ def _device_at(name: str, dl_device: Any) -> _pjrt.Device:
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """A tensor from a NumPy array, a PyTorch tensor or any other object with `__dlpack__`.
 
-    It shares the memory if that is row-major and 64-byte aligned, so do not write to the source afterwards.
+    It shares the memory if that is row-major and aligned, so do not write to the source afterwards.
     `copy=True` always copies, and `copy=False` raises where a copy is needed.
     """
     if isinstance(x, Tensor):
@@ -107,17 +107,24 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
     if source.kind == "cpu":
         return _from_host(x if isinstance(x, np.ndarray) else _host_view(x), target, copy)
     stream = dlpack.stream_of(source)
-    capsule, type_ = _capsule(x, stream=stream)
-    if not dlpack.is_row_major(capsule) or local.state.settings.promotion.canonical(type_.dtype) is not type_.dtype:
-        _refuse_copy(copy, True, "it is not row-major, or x64 is off")
+    try:
+        capsule, type_ = _capsule(x, dlpack.TAKES_VERSIONED_CAPSULES, stream=stream)
+        shareable = dlpack.can_import(capsule) and local.state.settings.promotion.canonical(type_.dtype) is type_.dtype
+    except BufferError:  # as a read-only producer answers a request for the old kind of capsule
+        shareable = False
+    if not shareable:
+        _refuse_copy(copy, True, "it is read-only, not row-major or not 16-byte aligned, or x64 is off")
         return _from_host(_host_view(x, dl_device=(dlpack.CPU, 0)), target, None)
     array = dlpack.import_capsule(capsule, source, stream, None if copy else copy)
     shared = _shared.add(Buffer(placement.placement_on(source, True).spec(type_), array))
     return from_dlpack(wrap(shared), device=device, copy=copy)
 
 
-def _capsule(x: Any, **request: Any) -> tuple[Any, TensorType]:
-    capsule = x.__dlpack__(**request)
+def _capsule(x: Any, versioned: bool, **request: Any) -> tuple[Any, TensorType]:
+    try:
+        capsule = x.__dlpack__(**request, **({"max_version": (1, 0)} if versioned else {}))
+    except TypeError:  # DLPack's own rule for a producer from before version 1
+        capsule = x.__dlpack__(**request)
     shape, dtype = dlpack.type_of(capsule)
     if dtype not in dtypes.BY_NUMPY:
         raise DTypeError(f"[from_dlpack] {getattr(x, 'dtype', dtype)} is not a dtype of xtensor. Cast it first.")
@@ -125,7 +132,7 @@ def _capsule(x: Any, **request: Any) -> tuple[Any, TensorType]:
 
 
 def _host_view(x: Any, **request: Any) -> np.ndarray:
-    return dlpack.host_view(_capsule(x, **request)[0])
+    return dlpack.host_view(_capsule(x, True, **request)[0])
 
 
 def _refuse_copy(copy: bool | None, needed: bool, why: str) -> None:

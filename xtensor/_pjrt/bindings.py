@@ -6,8 +6,19 @@ import numpy as np
 
 from xtensor._pjrt.quiet import quiet_library_load
 
+# CI runs each of these. Of those between them, 0.11.0 and 0.11.1 lack calls that we make, and 0.12.0 loses NaN.
+TESTED_JAXLIBS = ("0.10.2", "0.11.2", "0.12.1", "0.12.2")
+NEWEST_WITH_CUDA = "0.12.1"
+
 with quiet_library_load():
-    from jaxlib import _hlo, _jax, version
+    from jaxlib import version
+
+    if version.__version__ not in TESTED_JAXLIBS:
+        raise ImportError(
+            f"xtensor cannot vouch for its results on jaxlib {version.__version__}. It works with "
+            f'{", ".join(TESTED_JAXLIBS)}. To fix it: pip install "jaxlib==VERSION", with one of those.'
+        )
+    from jaxlib import _hlo, _jax
 
 xla: Any = _jax
 hlo: Any = _hlo

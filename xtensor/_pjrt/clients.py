@@ -111,7 +111,7 @@ def best_device() -> Device:
     with _lock:
         should_warn = status.plugin_version is not None and not _warned_of_unusable_cuda
         _warned_of_unusable_cuda = True
-    if should_warn:
+    if should_warn and not find_install().only_compiles():
         warnings.warn(
             f"Using the CPU, although the CUDA plugin is installed: {status.reason}. To fix it: {status.fix}",
             XtensorWarning,

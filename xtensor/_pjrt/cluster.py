@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import datetime
+import ipaddress
 import itertools
 import os
 import socket
@@ -12,7 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from xtensor._pjrt import coordinator
 from xtensor._pjrt.bindings import XlaError, xla
@@ -25,19 +27,32 @@ _FOREVER_MS = 2**31 - 1  # 24 days
 _COORDINATOR_GONE = "The coordinator, which process 0 started, is gone."
 
 
+class Meeting(NamedTuple):
+    """Where the processes find each other."""
+
+    host: str
+    port: int
+    one_machine: bool
+    at_store: bool  # the port is that of torchrun's store, through which process 0 tells of one that was free
+
+
 class Cluster:
     """Joins the job, and ends this process if another one dies."""
 
-    def __init__(self, host: str, port: int, index: int, count: int, timeout: int, gpus: Sequence[int] | None) -> None:
+    def __init__(self, meeting: Meeting, index: int, count: int, timeout: int, gpus: Sequence[int] | None) -> None:
         self.index, self.count, self.timeout = index, count, timeout
         self._gpus = gpus
         self._failing = False
         self._barriers = itertools.count()
-        self._coordinator = _start_coordinator(host, port, count, timeout) if index == 0 else None
-        self._socket = _connect(host, port, timeout)
+        self._coordinator, port = _start_coordinator(meeting, count, timeout) if index == 0 else (None, meeting.port)
+        if meeting.at_store:
+            port = _share_port(meeting, port if index == 0 else None, timeout)
+        self._socket = _connect(meeting.host, port, timeout)
         self._lines = self._socket.makefile(errors="replace")
-        self._wait_for_others()
+        service_host = self._wait_for_others()
         self._own_host, peer = self._socket.getsockname()[0], self._socket.getpeername()
+        if _is_loopback(peer[0]) and peer[0] != service_host:  # other machines know this one by that address
+            self._own_host, peer = service_host, (service_host, port)
         self._watcher = threading.Thread(target=self._watch, name="xtensor-cluster", daemon=True)
         self._watcher.start()
         # gRPC would otherwise send these connections to the user's HTTP proxy.
@@ -91,17 +106,19 @@ class Cluster:
             self._client.shutdown()
             self._close()
 
-    def _wait_for_others(self) -> None:
+    def _wait_for_others(self) -> str:
+        """Gives the host at which XLA's service listens."""
         self._socket.settimeout(self.timeout + GRACE_SECONDS)
         self._say(f"{GREETING} {self.index} {self.count}")
         line = self._hear()
-        if line != "go":
+        if not line.startswith("go "):
             self._close()
             problem = _cause(line, "What listens at the coordinator's address did not answer as process 0 would.")
             raise DeviceError(
                 f"[initialize] {problem} Start every process with one address and count, and an index of its own."
             )
         self._socket.settimeout(None)
+        return line.removeprefix("go ")
 
     def _watch(self) -> None:
         while (line := self._hear()) == ROLL_CALL:
@@ -151,9 +168,36 @@ def _cause(line: str, otherwise: str) -> str:
     return line.removeprefix("stop ") if line.startswith("stop ") else otherwise
 
 
-def _start_coordinator(host: str, port: int, count: int, timeout: int) -> subprocess.Popen[bytes]:
+def _is_loopback(host: str) -> bool:
+    """As it is written. What a name resolves to does not count."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.rstrip(".").endswith("localhost")
+
+
+def _share_port(meeting: Meeting, port: int | None, timeout: int) -> int:
+    from torch.distributed import TCPStore  # torchrun started this process, so PyTorch is there
+
+    key = f"xtensor/port/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}"
+    try:
+        store = TCPStore(meeting.host, meeting.port, timeout=datetime.timedelta(seconds=timeout))
+        if port is not None:
+            store.set(key, str(port))
+        return int(store.get(key))
+    except RuntimeError as error:
+        raise DeviceError(
+            f"[initialize] Process 0 did not give its port through torchrun's store within {timeout} s: "
+            f"{summarize(error)}. Check that it runs, or pass coordinator_address."
+        ) from None
+
+
+def _start_coordinator(meeting: Meeting, count: int, timeout: int) -> tuple[subprocess.Popen[bytes], int]:
+    host, port = meeting.host, 0 if meeting.at_store else meeting.port
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if _is_loopback(str(address[0])) and not (_is_loopback(host) or meeting.one_machine):
+            address = ("", port)  # Debian maps a machine's own name to 127.0.1.1, which the others do not mean by it
         listener = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
     except (OSError, UnicodeError) as error:
         raise DeviceError(
@@ -161,7 +205,7 @@ def _start_coordinator(host: str, port: int, count: int, timeout: int) -> subpro
             "Give an address of its own machine, with a free port."
         ) from None
     with listener:
-        return subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-P", coordinator.__file__, *map(str, (listener.fileno(), count, timeout))],
             env={"TF_CPP_MIN_LOG_LEVEL": "1", **os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             stdin=subprocess.DEVNULL,
@@ -169,6 +213,7 @@ def _start_coordinator(host: str, port: int, count: int, timeout: int) -> subpro
             pass_fds=[listener.fileno()],
             start_new_session=True,  # so that a signal to this process's group leaves it to report that
         )
+        return process, listener.getsockname()[1]
 
 
 def _connect(host: str, port: int, timeout: int) -> socket.socket:

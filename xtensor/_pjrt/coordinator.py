@@ -5,7 +5,7 @@ itself goes. So the service lives here, where it outlasts any process, and each 
 this program, whose closing tells of its death. No tensor passes through it. The lines on a connection are:
 
     process:      "xtensor/1 INDEX COUNT", then "done" or "failed"; "alive" in answer to "alive?"
-    coordinator:  "go", then "finish"; or at any time "alive?" or "stop WHY"
+    coordinator:  "go HOST", then "finish"; or at any time "alive?" or "stop WHY"
 
 It runs as a script, and imports nothing of xtensor's.
 """
@@ -98,13 +98,15 @@ class _Coordinator:
                 self.end(self.first_failure)
 
     async def run(self, listener: socket.socket) -> None:
-        address = host_and_port(listener.getsockname())
         server = await asyncio.start_server(self.attend, sock=listener, backlog=socket.SOMAXCONN)
         everyone = set(range(self.count))
         if await self.reached(self.all_joined, self.timeout):
             server.close()  # XLA's service takes over the port
-            self.service = _start_service(address, self.count, self.timeout)
-            self.tell_all("go")
+            # Process 0 may have come by loopback, and the rest by the address that other machines know.
+            reached = [self.members[index].get_extra_info("sockname") for index in range(self.count)]
+            address = next((each for each in reached if each != reached[0]), reached[0])
+            self.service = _start_service(host_and_port(address), self.count, self.timeout)
+            self.tell_all(f"go {address[0]}")
             if await self.reached(self.first_done, None):
                 await asyncio.wait([self.last_line], timeout=self.timeout)
                 self.end(

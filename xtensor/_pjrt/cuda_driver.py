@@ -8,6 +8,8 @@ from xtensor._pjrt.cuda_install import CudaUnavailable, install_command
 _LIBRARY = "libcuda.so.1"
 _OLDEST_DRIVER = {13: 580, 12: 525}
 _CUDA_ERROR_NO_DEVICE = 100
+_CAPABILITY_ATTRIBUTES = (75, 76)  # major and minor
+_OLDEST_CARD_FOR_13 = (7, 5)
 
 
 def supported_cuda_version() -> int:
@@ -15,6 +17,33 @@ def supported_cuda_version() -> int:
     version = ctypes.c_int()
     ctypes.CDLL(_LIBRARY).cuDriverGetVersion(ctypes.byref(version))
     return version.value
+
+
+def fitting_cuda_major() -> int:
+    """13, unless the driver or a card here is too old for it."""
+    try:
+        driver = ctypes.CDLL(_LIBRARY)
+    except OSError:
+        return 13
+    too_old = supported_cuda_version() < 13000 or (driver.cuInit(0) == 0 and _oldest_card() < _OLDEST_CARD_FOR_13)
+    return 12 if too_old else 13
+
+
+def _oldest_card() -> tuple[int, ...]:
+    """The lowest compute capability among the visible GPUs."""
+    driver, answer = ctypes.CDLL(_LIBRARY), ctypes.c_int()
+
+    def attribute(number: int, card: int) -> int:
+        driver.cuDeviceGetAttribute(ctypes.byref(answer), number, card)
+        return answer.value
+
+    driver.cuDeviceGetCount(ctypes.byref(answer))
+    cards = range(answer.value)
+    return min((tuple(attribute(n, card) for n in _CAPABILITY_ATTRIBUTES) for card in cards), default=(99, 0))
+
+
+def _switch_to_12() -> str:
+    return f"pip uninstall jax-cuda13-plugin jax-cuda13-pjrt && {install_command(12)}"
 
 
 def require_gpu(cuda_major: int) -> None:
@@ -31,10 +60,7 @@ def require_gpu(cuda_major: int) -> None:
     if supported_major < cuda_major:
         fix = install_driver
         if supported_major in _OLDEST_DRIVER:
-            fix += (
-                f", or run: pip uninstall jax-cuda{cuda_major}-plugin jax-cuda{cuda_major}-pjrt"
-                f" && {install_command(supported_major)}"
-            )
+            fix += f", or run: {_switch_to_12()}"
         raise CudaUnavailable(
             f"the NVIDIA driver supports CUDA {supported_major} but the plugin needs CUDA {cuda_major}", fix
         )
@@ -47,3 +73,7 @@ def require_gpu(cuda_major: int) -> None:
         raise CudaUnavailable(f"no GPU is visible with CUDA_VISIBLE_DEVICES={visible!r}", "unset CUDA_VISIBLE_DEVICES")
     if status != 0:
         raise CudaUnavailable(f"the NVIDIA driver failed to start (CUDA error {status})", "check it with `nvidia-smi`")
+    if cuda_major >= 13 and (card := _oldest_card()) < _OLDEST_CARD_FOR_13:
+        raise CudaUnavailable(
+            f"a GPU has compute capability {card[0]}.{card[1]}, and CUDA 13 needs 7.5", _switch_to_12()
+        )

@@ -4,7 +4,7 @@ import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
 
-from xtensor._pjrt.bindings import JAXLIB_VERSION
+from xtensor._pjrt.bindings import JAXLIB_VERSION, NEWEST_WITH_CUDA, TESTED_JAXLIBS
 
 # In load order: each may need those before it.
 _LIBRARIES = {
@@ -80,13 +80,20 @@ class CudaInstall:
         ptxas = _in_nvidia_wheels(f"{_TOOLKIT_FOLDER[self.major]}/bin/ptxas")
         return ptxas.parent.parent if ptxas else None
 
+    def only_compiles(self) -> bool:
+        """As the cuda-compile extra does, which brings the compiler but not the libraries that a GPU needs."""
+        return self.toolkit() is not None and not any("cublas" in path.name for path in self.libraries())
+
 
 def install_command(major: int) -> str:
-    return f'pip install "jax-cuda{major}-plugin[with-cuda]=={JAXLIB_VERSION}"'
+    version = min(JAXLIB_VERSION, NEWEST_WITH_CUDA, key=TESTED_JAXLIBS.index)
+    return f'pip install "jaxlib=={version}" "jax-cuda{major}-plugin[with-cuda]=={version}"'
 
 
 def find_install() -> CudaInstall:
-    """The installed plugin: one that matches jaxlib if there is a choice, then the newer CUDA."""
+    """The installed plugin: one that matches jaxlib if there is a choice, then the CUDA that suits this machine."""
+    from xtensor._pjrt.cuda_driver import fitting_cuda_major  # which imports this module
+
     found = [
         CudaInstall(major, _installed_version(folder.parent, f"jax_cuda{major}_pjrt"), plugin)
         for major in _LIBRARIES
@@ -94,8 +101,10 @@ def find_install() -> CudaInstall:
         if (plugin := folder / f"xla_cuda{major}" / "xla_cuda_plugin.so").is_file()
     ]
     if not found:
-        raise CudaUnavailable("the CUDA plugin is not installed", install_command(13))
-    return min(found, key=lambda install: install.version != JAXLIB_VERSION)
+        raise CudaUnavailable("the CUDA plugin is not installed", install_command(fitting_cuda_major()))
+    if len(found) == 1:
+        return found[0]
+    return min(found, key=lambda install: (install.version != JAXLIB_VERSION, install.major != fitting_cuda_major()))
 
 
 def _package_folders(name: str) -> list[Path]:

@@ -13,6 +13,7 @@ from xtensor._pjrt.quiet import quiet_library_load
 
 # jax loads the same library as "cuda", and fails if that name is taken.
 PLUGIN_NAME = "xtensor_cuda"
+_MEMORY_FRACTION = 0.95  # the rest is for the driver, NCCL and the libraries' handles
 
 _lock = threading.Lock()
 _api: Any = None
@@ -38,7 +39,11 @@ def client_options() -> dict[str, Any]:
     """The XLA_PYTHON_CLIENT_* settings. Memory is taken as it is needed unless they say otherwise."""
     from jaxlib import xla_client
 
-    return {"preallocate": False, **xla_client.generate_pjrt_gpu_plugin_options()}
+    options = {"preallocate": False, **xla_client.generate_pjrt_gpu_plugin_options()}
+    if not options["preallocate"] and "memory_fraction" not in options:  # XLA's own limit would be 75%
+        options.pop("memory_fraction_policy", None)
+        options["memory_fraction"] = _MEMORY_FRACTION
+    return options
 
 
 def create_client(install: CudaInstall, distributed_client: Any = None, **options: Any) -> Any:

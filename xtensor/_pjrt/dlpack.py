@@ -6,13 +6,14 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from xtensor._pjrt.bindings import ArrayType, RawArray, xla
+from xtensor._pjrt.bindings import JAXLIB_SERIES, ArrayType, RawArray, xla
 from xtensor._pjrt.device import Device
 
 CPU, CUDA, CUDA_HOST = 1, 2, 3  # DLPack's device types
 _UINT, _BOOL = 1, 6  # its type codes
 _TYPE_NAMES = {0: "int", _UINT: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_ALIGNMENT = 64  # of memory that XLA computes on in place
+_ALIGNMENT, _CUDA_ALIGNMENT = 64, 16  # of memory that XLA computes on in place
+TAKES_VERSIONED_CAPSULES = JAXLIB_SERIES >= (0, 12)  # on CUDA; host memory comes through NumPy, which always does
 _ZERO_COPY = xla.HostBufferSemantics.ZERO_COPY
 _VERSIONED_HEADER = 32  # bytes before the tensor in a DLManagedTensorVersioned
 
@@ -82,9 +83,11 @@ def share(view: np.ndarray, device: Device) -> RawArray:
     return xla.batched_device_put(array_type, device._sharding, [view], device._handles, True, False, _ZERO_COPY, True)
 
 
-def is_row_major(capsule: Any) -> bool:
-    """jaxlib imports a transposed tensor with its own layout, on which our programs would compute nonsense."""
+def can_import(capsule: Any) -> bool:
+    """jaxlib would take a transposed or unaligned CUDA tensor, on which our programs compute nonsense or fail."""
     tensor, expected = _described(capsule), 1
+    if ((tensor.data or 0) + tensor.byte_offset) % _CUDA_ALIGNMENT:
+        return False
     for axis in reversed(range(tensor.ndim if tensor.strides else 0)):
         if tensor.shape[axis] > 1 and tensor.strides[axis] != expected:
             return False

@@ -27,7 +27,10 @@ def explain(error: BaseException) -> Exception:
     if _OUT_OF_MEMORY.search(message):
         request = _REQUEST.search(message)
         detail = f"could not allocate {_readable_size(*request.groups())}" if request else summarize(error)
-        return OutOfMemoryError(f"Out of device memory: {detail}. Use smaller tensors, or free some.")
+        return OutOfMemoryError(
+            f"Out of device memory: {detail}. Use smaller tensors, or free some. "
+            "On a GPU, XLA_CLIENT_MEM_FRACTION sets the share of the memory that a process may take."
+        )
     if "deleted" in message:
         return RuntimeError("A tensor was used after its buffer was donated or deleted.")
     return RuntimeError(f"XLA failed: {summarize(error)}")

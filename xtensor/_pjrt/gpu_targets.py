@@ -18,12 +18,16 @@ class _Card(NamedTuple):
     memory_gib: int
 
 
-_HOPPER = "major: 9 minor: 0 feature_extension: ACCELERATED_FEATURES"
+_HOPPER, _BLACKWELL, _RTX_BLACKWELL = (
+    f"major: {major} minor: 0 feature_extension: ACCELERATED_FEATURES" for major in (9, 10, 12)
+)
 _CARDS = {
     "sm_80": _Card("NVIDIA A100-SXM4-80GB", "major: 8 minor: 0", 108, 64, 2048, 164, 1.41, 2039 * 10**9, 40, 79),
     "sm_86": _Card("NVIDIA RTX A6000", "major: 8 minor: 6", 84, 128, 1536, 100, 1.8, 768 * 10**9, 6, 47),
     "sm_89": _Card("NVIDIA L40S", "major: 8 minor: 9", 142, 128, 1536, 100, 2.52, 864 * 10**9, 96, 44),
     "sm_90": _Card("NVIDIA H100 80GB HBM3", _HOPPER, 132, 128, 2048, 228, 1.98, 3352 * 10**9, 50, 79),
+    "sm_100": _Card("NVIDIA B200", _BLACKWELL, 148, 128, 2048, 228, 1.965, 7672 * 10**9, 126, 178),
+    "sm_120": _Card("NVIDIA GeForce RTX 5090", _RTX_BLACKWELL, 170, 128, 1536, 100, 2.41, 1792 * 10**9, 96, 31),
 }
 
 

@@ -27,13 +27,10 @@ class Inspectable:
 
     def memory(self) -> Memory:
         stats = self._compiled.get_compiled_memory_stats()
-        return Memory(
-            argument_bytes=stats.argument_size_in_bytes,
-            output_bytes=stats.output_size_in_bytes,
-            alias_bytes=stats.alias_size_in_bytes,
-            temp_bytes=stats.temp_size_in_bytes,
-            peak_bytes=stats.peak_memory_in_bytes,
-        )
+        arguments, outputs = stats.argument_size_in_bytes, stats.output_size_in_bytes
+        aliased, temporaries = stats.alias_size_in_bytes, stats.temp_size_in_bytes
+        # XLA's own peak leaves out the CPU's temporaries.
+        return Memory(arguments, outputs, aliased, temporaries, arguments + outputs - aliased + temporaries)
 
 
 def dump_ptx(recompile: Callable[[Mapping[str, object]], object], options: Mapping[str, object]) -> str:
