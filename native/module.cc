@@ -1,8 +1,9 @@
-// The Python module xtensor._pjrt._native, which hands the FFI handlers and the dispatch fast path to Python.
+// The Python module xtensor._pjrt._native, which hands the FFI handlers, the dispatch fast path and the PTX interpreter to Python.
 #include <Python.h>
 
 #include "dispatch.h"
 #include "handler.h"
+#include "ptx.h"
 
 namespace {
 
@@ -31,6 +32,8 @@ PyMethodDef methods[] = {
     {"bind_dispatch", AsMethod(xtensor::BindDispatch), METH_FASTCALL, "Takes four classes and `local`; gives Repeater."},
     {"shortcut_key", AsMethod(xtensor::ShortcutKey), METH_FASTCALL, "The key of (prefix, leaves), or None."},
     {"run_shortcut", AsMethod(xtensor::RunShortcut), METH_FASTCALL, "The result of (table, prefix, leaves), or None."},
+    {"ptx_operations", xtensor::ptx::Operations, METH_NOARGS, "The names of the interpreter's operations, in order."},
+    {"ptx_launch", xtensor::ptx::Launch, METH_VARARGS, "Runs a kernel. Gives None, or (problem, instruction, address)."},
     {nullptr, nullptr, 0, nullptr},
 };
 

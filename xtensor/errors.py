@@ -28,6 +28,7 @@ __all__ = [
     "RecordError",
     "ScalarOverflowError",
     "ShapeError",
+    "SimulationError",
     "TypePromotionError",
     "XtensorError",
     "XtensorWarning",
@@ -109,6 +110,10 @@ class CheckpointError(XtensorError, OSError, ValueError):
 
 class CompileError(XtensorError, RuntimeError):
     """XLA could not compile a program."""
+
+
+class SimulationError(XtensorError, RuntimeError):
+    """The CUDA simulator met something that it does not know, or a kernel whose result is not defined."""
 
 
 class OutOfMemoryError(XtensorError, builtins.MemoryError, RuntimeError):

@@ -23,6 +23,8 @@ def _exponentials(b: Builder, x: Term, axis: int) -> tuple[Term, Term, Term]:
     """`x` less its maximum, the exponential of that, and its sum, which is 0 for a row of minus infinities."""
     with b.permitting(no_nans=True):  # a NaN reaches the sum in any case
         top = x.reduce("maximum", -scalars.largest(x.dtype), [axis])
+    if b.backend == "cuda":  # Triton's kernels take a reduction's start for an identity, and leave it out
+        top = top.maximum(-scalars.largest(x.dtype))
     shifted = x - _spread(top, x.shape, (axis,))
     powers = b.map("exponential", shifted)
     return shifted, powers, powers.reduce("add", 0, [axis])

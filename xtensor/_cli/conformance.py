@@ -32,6 +32,8 @@ def run(options: argparse.Namespace) -> int:
     results = list(tqdm(run_grid(cells, side, policy), side.label, len(cells), unit="cell", mininterval=1))
     write_conformance(options.out, Conformance(side.origin(), results))
     print(f"Wrote {options.out}: {len(results)} cells, {options.out.stat().st_size / 1e3:.0f} kB, on {side.origin()}")
+    for line in side.origin().caveats:
+        print(line)
     if wrong := sum(1 for cell in results if cell.fault or cell.error):
         print(f"{wrong} of them are outside their bounds. To list them, diff this record with one of the reference.")
     return 0

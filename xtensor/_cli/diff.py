@@ -38,6 +38,8 @@ def run(options: argparse.Namespace) -> int:
         for outcome in () if diff.is_grid else differences:
             print(outcome.detail, end="\n\n")
     print(f"The records {'differ' if differences else 'agree'}: {diff.tally}.")
+    for line in (*diff.sides[0].caveats, *diff.sides[1].caveats):
+        print(line)
     for path, render in ((options.junit, _junit), (options.html, page)):
         if path is not None:
             if path.exists() and (path.samefile(options.a) or path.samefile(options.b)):

@@ -30,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--require", choices=("cpu", "cuda"), help="exit with 1 unless this kind of device works")
 
     conformance = command("conformance", "run every op over edge values on one device, and write a record")
-    conformance.add_argument("--device", help="cpu, cuda, cuda:N or reference (default: the default device)")
+    conformance.add_argument("--device", help="cpu, cuda, cuda:N, cuda-sim or reference (default: the default device)")
     conformance.add_argument("--fast-math", metavar="LIST", help="permissions, by commas, or true")
     conformance.add_argument("--out", metavar="FILE", type=Path, required=True, help="where the record goes")
     conformance.add_argument("--only", metavar="NAME", action="append", default=[], help="run this row; repeatable")

@@ -56,6 +56,7 @@ def page(diff: Diff) -> str:
     anchors = {outcome: n for n, outcome in enumerate(diff.differences)}
     title = escape(f"{diff.sides[0].label} and {diff.sides[1].label} {'differ' if anchors else 'agree'}")
     sides = "".join(f"<dt>{name}</dt><dd>{escape(str(side))}</dd>" for name, side in zip("AB", diff.sides))
+    sides += "".join(f"<dd>{escape(line)}</dd>" for side in diff.sides for line in side.caveats)
     only = '<input type="checkbox" id="only" checked> <label for="only">Only the rows that differ</label><p></p>'
     details = [
         f'<section id="d{n}"><h3>{escape(f"{o.row}, {o.column}: {o.kind}")}</h3><pre>{escape(o.detail)}</pre></section>'

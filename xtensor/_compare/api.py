@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from xtensor._core.placement import device_name
+from xtensor._pjrt.gpu_targets import require_known_target
 from xtensor._settings import parse_setting
 from xtensor.errors import ArgumentError
 
@@ -15,16 +16,25 @@ if TYPE_CHECKING:
     from xtensor._compare.report import Report
 
 
+def simulated_target(device: Any) -> str | None:
+    """The architecture that "cuda-sim" or "cuda-sim:sm_80" names. None for anything else."""
+    name, named, target = device.partition(":") if isinstance(device, str) else ("", "", "")
+    if name != "cuda-sim":
+        return None
+    require_known_target(target if named else "sm_90")
+    return target or "sm_90"
+
+
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """A side of a comparison: a device, and the `fast_math` setting that the function is traced under for it."""
+    """A side of a comparison: a device or "cuda-sim", and the `fast_math` setting that it is traced under."""
 
     device: Any
     fast_math: Any = None
 
     def __post_init__(self) -> None:
         if self.device != "reference":
-            device_name(self.device)
+            simulated_target(self.device) or device_name(self.device)
         elif self.fast_math:
             raise ArgumentError("[Target] The reference has no fast math. Leave out fast_math, or name a device.")
         if self.fast_math is not None:
@@ -42,9 +52,10 @@ def compare(
 ) -> Report:
     """Runs `f(*args)` as `jit` would on two sides, and reports the first op where they part.
 
-    A side is a device, "reference" (NumPy, op by op), a `Target`, or the path of a record. The sides agree if their
-    outputs have the same bits, or if every op is within its bound and no NaN, infinity, integer or bool in the outputs
-    differs. `rtol` and `atol` bound the outputs as well, and `exact` demands equal bits.
+    A side is a device, "cuda-sim" (CUDA's kernels, run on the CPU), "reference" (NumPy, op by op), a `Target`, or the
+    path of a record. The sides agree if their outputs have the same bits, or if every op is within its bound and no
+    NaN, infinity, integer or bool in the outputs differs. `rtol` and `atol` bound the outputs as well, and `exact`
+    demands equal bits.
 
     The report has `ok`, `first` (with `op`, `filename`, `lineno` and `kind`), a readable `str` and `to_json()`.
     """
@@ -56,8 +67,8 @@ def compare(
 def record(f: Callable[..., Any], /, *args: Any, path: str | os.PathLike[str], device: Any = None) -> None:
     """Stores a run of `f(*args)` at `path`, for `compare` or `xtensor diff` to use as a side on another machine.
 
-    `device` is a device, "reference" or a `Target`. The record holds the arguments and captured tensors, the outputs,
-    the source line of each op, and each op's checksum and verdict.
+    `device` is a device, "cuda-sim", "reference" or a `Target`. The record holds the arguments and captured tensors,
+    the outputs, the source line of each op, and each op's checksum and verdict.
     """
     from xtensor._compare import session
 

@@ -44,7 +44,8 @@ def write_run(path: Any, run: Run) -> None:
 
 
 def read_origin(fields: Any) -> Origin:
-    return Origin(str(fields["label"]), str(fields["hardware"]), dict(fields["versions"]))
+    simulation = bool(fields.get("simulated")), tuple(map(str, fields.get("modelled", ())))
+    return Origin(str(fields["label"]), str(fields["hardware"]), dict(fields["versions"]), *simulation)
 
 
 def read_run(fields: Any, arrays: list[np.ndarray]) -> RecordedRun:

@@ -95,6 +95,6 @@ class Report:
             lines += example_lines(fault.examples[:1])
         if len(self.outputs) > _SHOWN_OUTPUTS:
             lines.append(f"So do {len(self.outputs) - _SHOWN_OUTPUTS} more outputs.")
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*lines, *self.notes, *self.sides[0].caveats, *self.sides[1].caveats])
 
     __repr__ = __str__

@@ -81,6 +81,7 @@ class LiveRun(Run):
             except FusedFault as found:
                 survey.findings.append(Finding(self.step_of(found.node, found.path), found.fault, True))
             survey.gave_up = audit.gave_up
+        self.origin = dataclasses.replace(self.side.origin(), label=self.origin.label)  # more may have been modelled
         return survey
 
     def replay(self, step: Step) -> tuple[Arrays, Arrays]:

@@ -29,7 +29,7 @@ from xtensor._settings import parse_setting
 from xtensor._state import local
 from xtensor.errors import ArgumentError
 
-_SIDES = 'A side is a device, "reference", an xt.Target or the path of a record'
+_SIDES = 'A side is a device, "cuda-sim", "reference", an xt.Target or the path of a record'
 _INPUT_SLACK = 64  # in eps; enough for what a random draw or an initializer rounds
 
 
@@ -42,7 +42,7 @@ def _live(spec: Any) -> tuple[Side, Policy]:
 
 def _resolve(spec: Any) -> tuple[Side, Policy] | RecordedRun:
     if isinstance(spec, Target | _pjrt.Device) or (
-        type(spec) is str and re.fullmatch(r"reference|(cpu|cuda)(:\d+)?", spec)
+        type(spec) is str and re.fullmatch(r"reference|(cpu|cuda)(:\d+)?|cuda-sim(:\w*)?", spec)
     ):
         return _live(spec)
     if not isinstance(spec, str | os.PathLike):

@@ -1,4 +1,4 @@
-"""What runs graphs for a comparison: a device, or the reference. Both take and give NumPy arrays."""
+"""What runs graphs for a comparison: a device, a simulated GPU, or the reference. All take and give NumPy arrays."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 from lowering.dtypes import TensorType, float0
 from lowering.ir import Graph, Literal, Node, Var
 from xtensor import _pjrt
+from xtensor._compare.api import simulated_target
 from xtensor._core.placement import placement_on, to_device
 from xtensor._core.program import program_on
 from xtensor._core.values import Buffer, Constant, Value
@@ -37,11 +38,23 @@ def part_of(nodes: Sequence[Node], outputs: Sequence[Var]) -> Graph:
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """Who made a run."""
+    """Who made a run. For a `simulated` one, `modelled` names the parts that were not executed."""
 
     label: str
     hardware: str
     versions: dict[str, str]
+    simulated: bool = False
+    modelled: tuple[str, ...] = ()
+
+    @property
+    def caveats(self) -> list[str]:
+        """What a reader of any verdict on this run must know."""
+        lines = [f"{self.label} is simulated: CUDA's kernels ran on the CPU, not on a GPU."] * self.simulated
+        if self.modelled:
+            lines.append(
+                f"The verdict rests on these, which were modelled and not executed: {', '.join(self.modelled)}."
+            )
+        return lines
 
     def __str__(self) -> str:
         return f"{self.label} ({self.hardware}; {', '.join(f'{k} {v}' for k, v in self.versions.items())})"
@@ -66,15 +79,25 @@ class Side:
         return Origin(self.label, self.hardware, versions | {"python": platform.python_version()})
 
 
-class DeviceSide(Side):
+class CompiledSide(Side):
     compiles = True
 
-    def __init__(self, device: Any, label: str = "") -> None:
+    def __init__(self, label: str, backend: str) -> None:
+        self.label, self.backend = label, backend
+        self._alone: dict[Node, Graph] = {}
+
+    def step(self, node: Node, operands: Arrays) -> Arrays:
+        graph = self._alone.get(node) or self._alone.setdefault(node, part_of([node], node.outputs))
+        given = dict(zip(node.inputs, operands))
+        return self.run(graph, [given[var] for var in graph.inputs])
+
+
+class DeviceSide(CompiledSide):
+    def __init__(self, device: Any) -> None:
+        super().__init__(str(device).removesuffix(":0"), device.kind)
         self.device = device
-        self.label = label or str(device).removesuffix(":0")
         self._placement = placement_on(device, True)
         self._programs: dict[Graph, Any] = {}
-        self._alone: dict[Node, Graph] = {}
 
     @property
     def hardware(self) -> str:  # type: ignore[override]
@@ -93,11 +116,6 @@ class DeviceSide(Side):
         del values
         return [results.pop(0).to_numpy("compare") for _ in graph.outputs]
 
-    def step(self, node: Node, operands: Arrays) -> Arrays:
-        graph = self._alone.get(node) or self._alone.setdefault(node, part_of([node], node.outputs))
-        given = dict(zip(node.inputs, operands))
-        return self.run(graph, [given[var] for var in graph.inputs])
-
     def _value(self, type_: TensorType, x: np.ndarray) -> Value:
         if type_.dtype is float0:
             return Constant(type_)
@@ -110,7 +128,13 @@ def side_for(device: Any, policy: Any = None) -> Side:
     """`policy` only names the side. What counts is the policy that each node was traced under."""
     if isinstance(device, str) and device == REFERENCE:
         return Side()
-    side = DeviceSide(to_device(device) or local.state.settings.device)
-    if policy is not None and (granted := policy.on(side.device.kind)):
+    side: CompiledSide
+    if target := simulated_target(device):
+        from xtensor._compare.simulated import SimulatedSide  # which builds on this module
+
+        side = SimulatedSide(device, target)
+    else:
+        side = DeviceSide(to_device(device) or local.state.settings.device)
+    if policy is not None and (granted := policy.on(side.backend)):
         side.label += f" with fast_math={'True' if repr(policy) == 'True' else ','.join(granted.granted)}"
     return side

@@ -36,6 +36,10 @@ def compile_offline(
     return OfflineExecutable(text, options, _compile_only_devices(target, device_count))
 
 
+def require_compiler(target: str) -> None:
+    _compile_only_devices(target, 1)
+
+
 @functools.cache
 def _compile_only_devices(target: str, count: int) -> tuple[Any, ...]:
     from xtensor._pjrt import gpu_targets
@@ -47,7 +51,10 @@ def _compile_only_devices(target: str, count: int) -> tuple[Any, ...]:
             raise CudaUnavailable("NVIDIA's compiler wheels are not installed", install_command(install.major))
         api = cuda_plugin.load(install)
     except CudaUnavailable as problem:
-        raise DeviceError(f"Cannot compile for CUDA: {problem.reason}. To fix it: {problem.fix}") from None
+        raise DeviceError(
+            f"Cannot compile for CUDA: {problem.reason}. To fix it: install xtensor's cuda-compile extra, "
+            f"which needs no GPU, or run: {problem.fix}"
+        ) from None
     description = {
         "target_config": gpu_targets.target_config(target, install.major),
         "topology": f"1x1x{count}",
@@ -57,4 +64,6 @@ def _compile_only_devices(target: str, count: int) -> tuple[Any, ...]:
 
 def _compile(text: str, handles: tuple[Any, ...], options: Mapping[str, object]) -> Any:
     compile_ = functools.partial(handles[0].client.compile, parse_module(text), xla.DeviceList(handles))
+    # CUB's sort needs a GPU to size its memory. Left on, it logs a warning and gives way to XLA's own.
+    options = {"xla_gpu_enable_cub_radix_sort": False, **options}
     return compile_with_options(compile_, options, "cuda", [handle.id for handle in handles])

@@ -1,0 +1,111 @@
+"""What XLA's runtime would do to run a CUDA program, read from the compiler's dump.
+
+The dump is no stable interface, so nothing else reads it, and it is tested on each jaxlib.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xtensor._pjrt import disk_cache, gpu_targets, hlo_text
+from xtensor._pjrt.bindings import JAXLIB_VERSION
+from xtensor._pjrt.offline import compile_offline
+from xtensor._version import __version__
+
+_FILES = {
+    "hlo": "*gpu_after_optimizations.txt",
+    "buffers": "*buffer-assignment.txt",
+    "thunks": "*.thunk_sequence.txt",
+    "owners": "*.thunk_metadata.txt",
+}
+_THUNK = re.compile(r"\b(\d+): k(\w+) +\[[^\]]*\] ?(.*?)(?= +\d+: k|$)", re.MULTILINE)
+_OWNER = re.compile(r'profile_annotation: "([^"]+)"\s+thunk_id: (\d+)')
+_LAUNCH = re.compile(
+    r"(?:kernel=)?([\w$]+).*?(?:grid|blocks): .(\d+, \d+, \d+).*?threads(?:/block)?: .(\d+, \d+, \d+)"
+    r".*?(?:shared_memory: |shmem_bytes=)(\d+)"
+)
+_ALLOCATION = re.compile(r"^allocation (\d+): size (\d+).*\n((?: value: .*\n)*)", re.MULTILINE)
+_VALUE = re.compile(r"<\d+ ([\w.-]+)(?:\{([\d,]*)\})?(?: \(phi\))? @\d+> \(size=(\d+),offset=(\d+)\)")
+_WRAPPERS = {"Sequential", "AsyncStart", "AsyncDone", "DynamicSliceFusion", "DynamicSlice", "WaitForStreams"}
+
+
+class Launch(NamedTuple):
+    kernel: str
+    grid: Any  # three integers
+    block: Any
+    shared_bytes: int
+
+
+class Thunk(NamedTuple):
+    """One step of the runtime: a kernel's launch, a copy, a library's call, a loop or a branch."""
+
+    kind: str
+    launch: Launch | None
+
+
+class Slice(NamedTuple):
+    allocation: int
+    offset: int
+    size: int
+
+
+class Schedule:
+    def __init__(self, dump: Mapping[str, Any]) -> None:
+        self.module = hlo_text.Module(dump["hlo"])
+        self.ptx: dict[str, str] = {
+            name: text for text in dump["ptx"] for name in re.findall(r"\.entry ([\w$]+)", text)
+        }
+        self.allocation_sizes: dict[int, int] = {}
+        self.slices: dict[
+            tuple[str, tuple[int, ...]], Slice
+        ] = {}  # by an instruction's name and a path into its result
+        for number, size, values in _ALLOCATION.findall(dump["buffers"]):
+            self.allocation_sizes[int(number)] = int(size)
+            for name, path, length, offset in _VALUE.findall(values):
+                self.slices[name, tuple(hlo_text.integers(path))] = Slice(int(number), int(offset), int(length))
+        owners = {int(number): name for name, number in _OWNER.findall(dump["owners"])}
+        self.thunks: dict[str, list[Thunk]] = {}  # by the name of their instruction, without those that only wrap
+        for number, kind, description in _THUNK.findall(dump["thunks"]):
+            if kind not in _WRAPPERS:
+                self.thunks.setdefault(owners[int(number)], []).append(Thunk(kind, _launch(description)))
+
+
+def _launch(description: str) -> Launch | None:
+    found = _LAUNCH.match(description)
+    return found and Launch(found[1], *(tuple(hlo_text.integers(found[n])) for n in (2, 3)), int(found[4]))  # type: ignore
+
+
+def schedule_of(text: str, options: Mapping[str, object], target: str, cache_dir: Path | None = None) -> Schedule:
+    """Compiles the StableHLO `text` for the architecture `target`, without a GPU."""
+    gpu_targets.require_known_target(target)
+    card, flags = gpu_targets.target_config(target, 0), os.environ.get("XLA_FLAGS", "")
+    key = disk_cache.key_of("dump", __version__, _compilers(), card, flags, repr(sorted(options.items())), text)
+    if cache_dir is not None and (stored := disk_cache.read(cache_dir, key)) is not None:
+        return Schedule(json.loads(zlib.decompress(stored)))
+    dump = _dump(text, options, target)
+    if cache_dir is not None:
+        disk_cache.write(cache_dir, key, zlib.compress(json.dumps(dump).encode(), 1))
+    return Schedule(dump)
+
+
+@functools.cache
+def _compilers() -> str:
+    names = ("jax-cuda13-pjrt", "jax-cuda12-pjrt", "nvidia-nvvm", "nvidia-cuda-nvcc", "nvidia-cuda-nvcc-cu12")
+    return repr([JAXLIB_VERSION, *[(name, x.version) for name in names for x in metadata.distributions(name=name)]])
+
+
+def _dump(text: str, options: Mapping[str, object], target: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory(prefix="xtensor-dump-") as folder:
+        dumping = {"xla_dump_to": folder, "xla_dump_emitter_re": "ptx", "xla_dump_large_constants": True}
+        compile_offline(text, {**options, **dumping}, target)
+        files = {part: "".join(map(Path.read_text, Path(folder).glob(name))) for part, name in _FILES.items()}
+        return {**files, "ptx": [path.read_text() for path in sorted(Path(folder).rglob("*.ptx"))]}

@@ -1,0 +1,88 @@
+"""Models of cuSOLVER's calls and cuBLAS's triangular solve, by LAPACK. Each function takes one matrix of a stack."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xtensor._pjrt.hlo_text import Instruction
+
+
+def _routine(name: str, a: np.ndarray) -> Any:
+    from scipy import linalg  # which comes with jaxlib, and is slow to import
+
+    if name == "trsm":
+        return linalg.get_blas_funcs(name, (a,))
+    return linalg.get_lapack_funcs("ungqr" if name == "orgqr" and a.dtype.kind == "c" else name, (a,))
+
+
+def _getrf(a: np.ndarray) -> list[Any]:
+    lu, pivots, info = _routine("getrf", a)(a)
+    return [lu, pivots + 1, info]
+
+
+def _permutation(pivots: np.ndarray) -> list[Any]:
+    rows = np.arange(len(pivots))
+    for row, other in enumerate(pivots):
+        rows[[row, other]] = rows[[other, row]]
+    return [rows]
+
+
+def _geqrf(a: np.ndarray) -> list[Any]:
+    return list(_routine("geqrf", a)(a)[:2])
+
+
+def _orgqr(a: np.ndarray, scales: np.ndarray) -> list[Any]:
+    return [_routine("orgqr", a)(a, scales)[0]]
+
+
+def _potrf(a: np.ndarray, lower: bool) -> list[Any]:
+    return list(_routine("potrf", a)(a, lower=lower, clean=False))
+
+
+def _syevd(a: np.ndarray, lower: bool, algorithm: int) -> list[Any]:
+    return [*np.linalg.eigh(a, "L" if lower else "U")[::-1], 0]
+
+
+def _gesvdj(a: np.ndarray, full_matrices: bool, compute_uv: bool) -> list[Any]:
+    _, s, u, vh, info = _gesvd(a, full_matrices, compute_uv, False)
+    return [None, s, u, vh.conj().T if compute_uv else None, info]
+
+
+def _gesvd(a: np.ndarray, full_matrices: bool, compute_uv: bool, transposed: bool) -> list[Any]:
+    if not compute_uv:
+        return [None, np.linalg.svdvals(a), None, None, 0]
+    u, s, vh = np.linalg.svd(a.T if transposed else a, full_matrices)
+    return [None, s, u.T, vh.T, 0] if transposed else [None, s, u, vh, 0]
+
+
+def _geev(a: np.ndarray, left: bool, right: bool) -> list[Any]:
+    """Of a real matrix, a conjugate pair's two columns hold the parts of its first vector."""
+    w, v = np.linalg.eig(a)
+    return [None, w, None, v if a.dtype.kind == "c" else np.where(w.imag < 0, -v.imag, v.real), 0]
+
+
+def _trsm(
+    a: np.ndarray, b: np.ndarray, left_side: bool, lower: bool, unit_diagonal: bool, transpose_a: str
+) -> list[Any]:
+    transpose = ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT").index(transpose_a)
+    return [_routine("trsm", a)(1, a, b, side=not left_side, lower=lower, trans_a=transpose, diag=unit_diagonal)]
+
+
+def _over_stack(function: Callable[..., list[Any]], instruction: Instruction, *operands: np.ndarray) -> list[Any]:
+    stack = operands[0].shape[: -1 if function is _permutation else -2]
+    rows = [function(*[x[index] for x in operands], **instruction.config) for index in np.ndindex(stack)]
+    return [None if column[0] is None else np.reshape(column, stack + np.shape(column[0])) for column in zip(*rows)]
+
+
+CALLS: dict[str, tuple[str, Callable[..., list[Any]]]] = {
+    "__cublas$triangularSolve": ("cuBLAS", functools.partial(_over_stack, _trsm)),
+    "cu_lu_pivots_to_permutation": ("cuSOLVER", functools.partial(_over_stack, _permutation)),
+    **{
+        f"cusolver{function.__name__}_ffi": ("cuSOLVER", functools.partial(_over_stack, function))
+        for function in (_getrf, _geqrf, _orgqr, _potrf, _syevd, _gesvdj, _gesvd, _geev)
+    },
+}
