@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--xt-devices",
         metavar="LIST",
-        help="run tests that take xt_device on these devices, such as cpu,cuda; a missing one fails the run",
+        help="run tests that take xt_device on these devices, such as cpu,cuda or cuda-sim; a missing one fails the run",
     )
     group.addoption("--xt-record", metavar="DIR", help="make xt.testing.assert_same write records to DIR")
     group.addoption("--xt-against", metavar="DIR", help="make xt.testing.assert_same check the records in DIR")
@@ -22,6 +22,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def _asked_devices(config: pytest.Config) -> list[str]:
     return list(dict.fromkeys(filter(None, map(str.strip, (config.getoption("xt_devices") or "").split(",")))))
+
+
+def _is_simulated(name: str) -> bool:
+    return name.partition(":")[0] == "cuda-sim"
 
 
 def _folder(config: pytest.Config, option: str) -> Path | None:
@@ -32,19 +36,25 @@ def _folder(config: pytest.Config, option: str) -> Path | None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     if config.getoption("xt_devices") is not None:
+        from xtensor._compare.sides import side_for
         from xtensor._core.placement import to_device
         from xtensor.errors import DeviceError
 
         try:
             for name in _asked_devices(config) or [""]:
-                to_device(name)
+                side_for(name) if _is_simulated(name) else to_device(name)
         except DeviceError as error:
             raise pytest.UsageError(f"--xt-devices: {error.args[0]}") from None
     against = _folder(config, "xt_against")
     if against is not None and not against.is_dir():
         raise pytest.UsageError(f"--xt-against: {against} is not a folder. Write it with --xt-record.")
-    if against is not None or _folder(config, "xt_record") is not None:
-        config.pluginmanager.register(_Records())
+    if against or _folder(config, "xt_record") or any(map(_is_simulated, _asked_devices(config))):
+        config.pluginmanager.register(_Sides())
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    for name in filter(_is_simulated, _asked_devices(config)):
+        terminalreporter.line(f"{name} is simulated: assert_same ran CUDA's kernels on the CPU, not on a GPU.")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -57,14 +67,19 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture
 def xt_device(request: pytest.FixtureRequest) -> Iterator[Any]:
-    """Each device of --xt-devices, or else each kind that works. It is the default device during the test."""
+    """Each device of --xt-devices, or else each kind that works. It is the default device during the test.
+
+    For cuda-sim that is the CPU, which `assert_same` then compares with the simulator.
+    """
     import xtensor as xt
 
-    with xt.config.override(device=request.param):
+    with xt.config.override(device="cpu" if _is_simulated(request.param) else request.param):
         yield xt.config.device
 
 
-class _Records:
+class _Sides:
+    """Tells `assert_same` which devices and records the running test has."""
+
     @pytest.hookimpl(hookwrapper=True)  # the newer `wrapper=` would fail to load under an old pytest
     def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
         from xtensor._compare.suite_records import RunningTest, running
@@ -78,3 +93,13 @@ class _Records:
         running.append(RunningTest(name, devices, _folder(config, "xt_record"), _folder(config, "xt_against")))
         yield
         running.pop()
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, None]:
+        from xtensor._compare.suite_records import running
+
+        report = (yield).get_result()
+        name = getattr(getattr(item, "callspec", None), "params", {}).get("xt_device", "")
+        if report.when == "call" and report.passed and _is_simulated(name) and not running[-1].simulated:
+            reason = f"nothing ran on {name}, which only assert_same without on= uses"
+            report.outcome, report.longrepr = "skipped", (str(item.path), item.location[1], reason)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import re
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import xtensor as xt
 from benchmarks import models, peers
-from xtensor import _pjrt
+from xtensor._pjrt import cuda_schedule
 
 TARGET = "sm_90"
 STEPS = {
@@ -29,8 +26,6 @@ COLUMNS: dict[str, tuple[str, dict[str, object]]] = {
     "xtensor": ("xtensor", {}),
     "jax-repeatable": ("jax-highest", {"xla_gpu_deterministic_ops": True, "xla_gpu_enable_triton_gemm": False}),
 }
-_THUNK = re.compile(r"^( *)\d+: k(\w+)", re.MULTILINE)
-_WRAPPERS = {"AsyncStart", "AsyncDone", "DynamicSliceFusion", "DynamicSlice", "Sequential", "WaitForStreams"}
 
 
 class Cost(NamedTuple):
@@ -40,23 +35,23 @@ class Cost(NamedTuple):
 
 def cost(text: str, options: Mapping[str, object]) -> Cost:
     """Counts what XLA's runtime would launch, since one HLO instruction, such as a sort, can be several kernels."""
-    with tempfile.TemporaryDirectory() as folder:
-        program = _pjrt.compile_offline(text, {**options, "xla_dump_to": folder}, TARGET)
-        (thunks,) = Path(folder).glob("*.thunk_sequence.txt")
-        return Cost(_launches(thunks.read_text(), program.hlo()), program.memory().temp_bytes)
+    schedule = cuda_schedule.schedule_of(text, options, TARGET)
+    return Cost(_launches(schedule, schedule.module.entry), schedule.temp_bytes)
 
 
-def _launches(thunks: str, hlo: str) -> int:
+def _launches(schedule: cuda_schedule.Schedule, computation: str) -> int:
     """A copy or a library call counts as one. A loop's body counts for each trip; its condition is never run."""
-    trips = map(int, re.findall(r'known_trip_count":\{"n":"(\d+)', hlo[hlo.index("\nENTRY ") :]))
-    total, repeats = 0, 1
-    for indent, kind in _THUNK.findall(re.sub(r"(?s)condition:.*?body:", "", thunks)):
-        if kind == "Conditional" or (kind == "While" and indent):
-            raise ValueError("Branches and nested loops are not counted.")
-        if not indent:
-            repeats = next(trips) if kind == "While" else 1
-        if kind != "While" and kind not in _WRAPPERS:
-            total += repeats
+    total = 0
+    for instruction in schedule.module[computation].instructions:
+        if instruction.opcode == "conditional":
+            raise ValueError("Branches are not counted.")
+        if instruction.opcode == "while":
+            trips = int(instruction.config["known_trip_count"]["n"])
+            total += trips * _launches(schedule, *instruction.called("body"))
+        else:
+            total += len(schedule.thunks.get(instruction.name, ()))
+            if instruction.opcode in ("fusion", "async-start"):  # a thunk that wraps others is named for what it holds
+                total += _launches(schedule, *instruction.called("calls"))
     return total
 
 

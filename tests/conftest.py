@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 import os
 import signal
@@ -5,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import CUDA_SIDES, JitOn
 
 import xtensor as xt
-from lowering.expand.builder import Builder
 from xtensor import _pjrt
 
 # The suite keeps its executables apart from the user's.
@@ -62,12 +63,10 @@ def mode(request):
     return xt.jit if request.param == "jit" else lambda function, **_: function
 
 
-@pytest.fixture
-def expanded_as_for_cuda(monkeypatch):
-    """Functions that are newly jitted get the formulas that a GPU gets, and still run on the default device."""
-    monkeypatch.setattr(
-        "lowering.passes.expand.Builder", lambda target, how: Builder(target._replace(backend="cuda"), how)
-    )
+@pytest.fixture(params=CUDA_SIDES)
+def cuda_jit(request):
+    """A `jit` for CUDA's code: on the simulator, and on a GPU where that is the default device."""
+    return functools.partial(JitOn, request.param)
 
 
 @pytest.fixture

@@ -7,15 +7,36 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import xtensor as xt
 from lowering import dtypes
+from lowering.fast_math import parse_policy
+from xtensor._compare.sides import side_for
+from xtensor._compare.subject import Subject
 from xtensor._conformance import inputs
 
 ROOT = Path(__file__).parents[1]
 FLOATS = dtypes.FLOATS
 INTEGERS = dtypes.UNSIGNED + dtypes.SIGNED
 ALL_DTYPES = dtypes.DEVICE_DTYPES
+CUDA_SIDES = [pytest.param("cuda-sim", marks=pytest.mark.cuda_compile), pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+class JitOn:
+    """Like `xt.jit`, on a side of `compare`. Its results are NumPy arrays."""
+
+    def __init__(self, side, function, fast_math=False):
+        self.side, self.policy = side_for(side), parse_policy(fast_math)
+        self.jitted = xt.jit(function, fast_math=fast_math)
+
+    def __call__(self, *args):
+        subject = Subject("test", self.jitted, args, self.policy)
+        structure = xt.tree.structure(xt.eval_shape(self.jitted, *args))
+        return xt.tree.unflatten(structure, self.side.run(subject.graph, subject.arguments))
+
+    def lower(self, *args):
+        return self.jitted.lower(*args, device=self.side.backend)
 
 
 def same_bits(actual, expected):

@@ -64,6 +64,8 @@ def _folder(value: Any) -> str | None:
 
 def parse_device_name(value: Any) -> tuple[str, int]:
     match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", str(value).strip())
+    if str(value).startswith("cuda-sim"):
+        raise ValueError("the simulator holds no tensors. It is only a side of compare, record and conformance")
     if match is None:
         raise ValueError('a device is one of xt.devices(), "cpu", "cuda", or a name such as "cuda:1"')
     return match[1], int(match[2] or 0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from xtensor import tree
 from xtensor._compare import suite_records
-from xtensor._compare.api import compare, record
+from xtensor._compare.api import compare, record, simulated_target
 from xtensor._compare.gradients import check_grads
 from xtensor._compare.judge import bits_differ, fault_at, is_inexact, outcomes_differ
 from xtensor._compare.report import example_lines
@@ -36,15 +36,21 @@ def assert_same(
     """Raises `AssertionError`, with the report of `xt.compare`, unless `f(*args)` agrees on two sides.
 
     Without `on`, a GPU that is the default device is compared with the CPU, and the CPU with the reference. Under
-    pytest's `--xt-record` this writes a record instead, and under `--xt-against` it compares with one.
+    pytest's `--xt-record` this writes a record instead, and under `--xt-against` it compares with one. Under
+    `--xt-devices cuda-sim` it compares the CPU with the simulator.
     """
     __tracebackhide__ = True
     device = config.device
     pairs = [] if on is None else [on]
-    if not pairs and not suite_records.running:
-        pairs = [(device, "reference") if device.kind == "cpu" else ("cpu", device)]
+    usual = [(device, "reference") if device.kind == "cpu" else ("cpu", device)] * (on is None)
+    if not suite_records.running:
+        pairs += usual
     for test in suite_records.running[-1:]:
         stem, devices = test.next_stem(), test.devices or [str(device).removesuffix(":0")]
+        simulated = list(filter(simulated_target, devices))
+        if test.against is None and test.record is None:
+            pairs += usual * (simulated != devices) + [("cpu", name) for name in simulated if on is None]
+        test.simulated |= on is None or test.against is not None or test.record is not None
         if test.against is not None:
             paths = sorted(test.against.glob(suite_records.file_name(stem, "*")))
             if not paths:

@@ -15,6 +15,7 @@ from lowering.expand.repeatable_scatter import ends_of_runs, flat_keys, running_
 
 _COMBINERS = {"add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
 _BOOL_COMBINERS = {"add": "or", "multiply": "and", "min": "and", "max": "or"}
+_ORDERED_BY_BITS = ("minimum", "maximum")  # on CUDA, whose kernel for floats takes -0 for 0
 _WIDER = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
 
@@ -118,7 +119,7 @@ def scatter(
     """A promise that the positions are `unique` spares a GPU the sort that makes repeated writes repeatable."""
     b = x.builder
     if b.backend == "cuda" and not unique:
-        if combiner in ("minimum", "maximum") and x.dtype.kind == "f":  # the kernel's own test takes -0 for 0
+        if combiner in _ORDERED_BY_BITS and x.dtype.kind == "f":
             keys = [_ordered_bits(each, nan_is_largest=combiner == "maximum") for each in (x, updates)]
             return _flip_negatives(scatter(keys[0], keys[1], positions, axes, batch, combiner)).bitcast(x.dtype)
         flushes = combiner == "add" and x.dtype in _WIDER and not b.target.repeatable

@@ -45,6 +45,28 @@ def test_a_missing_device_fails_the_run(run_pytest):
     assert "passed" not in text
 
 
+@pytest.mark.cuda_compile
+def test_the_simulator_is_a_device_of_assert_same_alone(run_pytest):
+    source = """
+    import numpy as np, xtensor as xt
+
+    def test_quotient(xt_device):
+        x = np.arange(1, 99, dtype=np.float32)
+        xt.testing.assert_same(lambda x: x / x[::-1], x)
+
+    def test_without_a_comparison(xt_device):
+        assert xt.ones(1).device is xt_device
+    """
+    code, text = run_pytest(source, "--xt-devices=cpu,cuda-sim")
+    assert code == 0 and "3 passed, 1 skipped" in text and "not on a GPU" in text, text
+    assert "test_without_a_comparison[cuda-sim] SKIPPED" in text
+    code, text = run_pytest(source, "--xt-devices=cpu,cuda-sim", XT_FAST_MATH="cuda:reciprocal")
+    assert "test_quotient[cpu] PASSED" in text and "test_quotient[cuda-sim] FAILED" in text
+    assert run_pytest(source, "--xt-devices=cuda-sim", "--xt-record=records")[0] == 0
+    assert run_pytest(source, "--xt-devices=cpu", "--xt-against=records")[0] == 0
+    assert run_pytest(source, "--xt-devices=cuda-sim:sm_1")[0] == pytest.ExitCode.USAGE_ERROR
+
+
 def test_records_cross_devices(run_pytest, tmp_path, capsys):
     code, text = run_pytest(TESTS, "--xt-devices=cpu", "--xt-record=first")
     assert code == 0, text

@@ -67,13 +67,11 @@ def test_special_values_and_branch_cuts(function, dtype):
             assert not wrong.any(), ([x[wrong][:5] for x in arguments], found[wrong][:5], expected[wrong][:5])
 
 
-def test_the_formulas_chosen_for_cuda_are_within_the_bound(expanded_as_for_cuda):
-    """They run on the default device here, which checks all of them but libdevice's own functions."""
-    names = {"logistic", "logaddexp", "erfc", "rsqrt", "tan", "atan2", "pow"}
-    functions = [function for function in accuracy.FUNCTIONS if function.name in names]
-    arguments = [accuracy.arguments_for(function, xt.float32, 8000, seed=2) for function in functions]
-    program = xt.jit(lambda arguments: [function.measured(*xs) for function, xs in zip(functions, arguments)])
-    assert "round_nearest_even" in program.lower(arguments).as_text()
+@pytest.mark.parametrize("dtype", [xt.float32], ids=str)
+def test_the_formulas_chosen_for_cuda_are_within_the_bound(cuda_jit, dtype):
+    functions = accuracy.FUNCTIONS
+    arguments = [accuracy.arguments_for(function, dtype, 8000, seed=2) for function in functions]
+    program = cuda_jit(lambda arguments: [function.measured(*xs) for function, xs in zip(functions, arguments)])
     for function, xs, found in zip(functions, arguments, program(arguments)):
         assert accuracy.worst_error(function, xs, found)[0] <= 4, function.name
 

@@ -94,14 +94,6 @@ def test_a_split_sum_of_16_bit_products_is_rounded_once(rng, dtype, sizes):
     assert_bits(xt.asarray(a, dtype=dtype) @ xt.asarray(b, dtype=dtype), (a @ b).astype(dtype.dtype))
 
 
-@pytest.mark.parametrize("shape", [(6, 1000, 3), (2, 5, 40), (3, 40, 33)], ids=str)
-def test_thin_factors_of_oblong_matrices(rng, shape):
-    a = rng.normal(size=shape).astype(np.float32)
-    u, s, vh = map(np.asarray, xt.linalg.svd(a, full_matrices=False))
-    np.testing.assert_allclose(u * s[:, None] @ vh, a, atol=1e-4)
-    np.testing.assert_allclose(np.asarray(xt.linalg.svdvals(a)), np.linalg.svdvals(a), rtol=1e-4)
-
-
 def test_most_of_the_memory_may_be_used():
     query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
     total = int(subprocess.check_output(query).split()[0]) << 20

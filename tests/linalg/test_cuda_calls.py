@@ -1,4 +1,4 @@
-"""The CUDA lowering without a GPU: its calls against JAX's, and what surrounds them against stand-in kernels."""
+"""The CUDA lowering without a GPU: its calls against JAX's, and what surrounds them on the simulator."""
 
 import re
 import types
@@ -8,8 +8,6 @@ import pytest
 from support import assert_trees_close
 
 import xtensor as xt
-from lowering.expand import expansion_of, solver_calls
-from lowering.expand.builder import EXPANSIONS
 from xtensor._pjrt.mlir import parse_module
 
 la = xt.linalg
@@ -109,58 +107,22 @@ def test_no_product_in_a_derivative_may_use_tf32():
     assert text.count("dot_general") == text.count("precision = [HIGHEST, HIGHEST]") > 20
 
 
-def stand_in(target, a, settings, column_major):
-    """What a kernel gives for one matrix, without the last result, `info`. None stands for scratch space."""
-    import scipy.linalg
-
-    if target == "cusolver_getrf_ffi":
-        lu, pivots = scipy.linalg.lu_factor(a)
-        return [lu, pivots + 1]
-    if target == "cu_lu_pivots_to_permutation":
-        rows = np.arange(len(a))
-        for n, other in enumerate(a):
-            rows[[n, other]] = rows[[other, n]]
-        return [rows]
-    if target == "cusolver_geev_ffi":
-        w, v = np.linalg.eig(a)
-        return [None, w, None, np.where(w.imag < 0, -v.imag, v.real)]
-    seen = a if column_major else a.T
-    u, s, vh = np.linalg.svd(seen, full_matrices=settings["full_matrices"])
-    if target == "cusolver_gesvdj_ffi":
-        return [None, s, u, vh.conj().T]
-    assert len(seen) >= len(seen.T) and settings["transposed"] != column_major
-    return [None, s, u, vh] if column_major else [None, s, u.T, vh.T]
-
-
-def emulated_call(target, operands, results, settings, overwrites, column_major):
-    def kernel(a):
-        outputs = [np.zeros(t.shape, t.dtype.dtype) for t in results]
-        for output, value in zip(outputs, stand_in(target, a, settings, column_major)):
-            output[...] = 0 if value is None else value
-        return tuple(outputs)
-
-    return operands[0].builder.emit_many("callback", operands, results, function=kernel, effectful=False)
-
-
-def test_the_results_of_cuda_kernels_are_read_rightly(monkeypatch, rng):
+def test_the_results_of_cuda_kernels_are_read_rightly(cuda_jit, rng):
     def every(a, z):
         gradient = xt.grad(lambda b: la.solve(a, b)[0])(a[0])
         return la.solve(a, a[0]), gradient, la.eig(a), la.svd(z[:, :3], full_matrices=False), la.svd(z[:2])
 
-    def as_on_cuda(b, *args, **params):
-        with monkeypatch.context() as patch:
-            patch.setattr(b, "backend", "cuda")
-            return fft(b, *args, **params)
-
-    fft = expansion_of("fft")
-    monkeypatch.setitem(EXPANSIONS, "fft", as_on_cuda)
-    monkeypatch.setattr(solver_calls, "_on_cpu", lambda a: False)
-    monkeypatch.setattr(solver_calls, "_JACOBI_LIMIT", 4)
-    monkeypatch.setattr(solver_calls, "custom_call", emulated_call)
     a, z = rng.normal(size=(6, 6)), rng.normal(size=(4, 5)) + 1j * rng.normal(size=(4, 5))
-    found = xt.jit(lambda a, z: (*every(a, z), xt.fft.irfftn(z)), device="cpu")(a, z)
-    x, gradient, (w, v), thin, full, signal = xt.tree.map(np.asarray, found)
+    x, gradient, (w, v), thin, full, signal = cuda_jit(lambda a, z: (*every(a, z), xt.fft.irfftn(z)))(a, z)
     assert np.count_nonzero(w.imag) == 4
     assert_trees_close([a @ x, gradient, a @ v, signal], [a[0], np.linalg.inv(a)[0], v * w, np.fft.irfftn(z)], 1e-12)
     for (u, s, vh), matrix in [(thin, z[:, :3]), (full, z[:2])]:
         assert_trees_close((u * s) @ vh[: len(s)], matrix, 1e-12)
+
+
+@pytest.mark.parametrize("shape", [(6, 1000, 3), (2, 5, 40), (3, 40, 33), (1030, 3), (2, 3, 1030)], ids=str)
+def test_thin_factors_of_oblong_matrices(cuda_jit, rng, shape):
+    a = (rng.normal(size=shape) + 1j * rng.normal(size=shape)).astype(np.complex64)
+    (u, s, vh), values = cuda_jit(lambda a: (la.svd(a, full_matrices=False), la.svdvals(a)))(a)
+    np.testing.assert_allclose(u * s[..., None, :] @ vh, a, atol=1e-3)
+    np.testing.assert_allclose(values, np.linalg.svdvals(a), rtol=1e-4)

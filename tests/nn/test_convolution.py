@@ -71,24 +71,11 @@ def test_conv_and_its_gradients_match_pytorch(rank, dtype, tolerance, rng):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
-def test_the_forms_for_cuda_give_the_reference_values(rank, rng, monkeypatch):
-    """CUDA's forms are plain StableHLO, so the default device can run them."""
-    from lowering.expand.builder import EXPANSIONS
-
-    def as_on_cuda(expand):
-        def wrapper(b, *operands, **params):
-            with monkeypatch.context() as patch:
-                patch.setattr(b, "backend", "cuda")
-                return expand(b, *operands, **params)
-
-        return wrapper
-
-    for op in ("conv_input_gradient", "conv_kernel_gradient"):
-        monkeypatch.setitem(EXPANSIONS, op, as_on_cuda(EXPANSIONS[op]))
+def test_the_forms_for_cuda_give_the_reference_values(cuda_jit, rank, rng):
     cases = [random_conv(rng, rank) for _ in range(3 if rank < 3 else 1)]
     operands = [x.astype(np.float32) for case in cases for x in case[:2]]
 
-    @xt.jit
+    @cuda_jit
     def f(*xs):
         pairs = zip(cases, xs[::2], xs[1::2])
         return [y for case, *pair in pairs for y in with_gradients(lambda x, w: nn.conv(x, w, **case[2]), *pair)]

@@ -1,12 +1,14 @@
 """Compiles for sm_90 without a GPU, and reads the kernels."""
 
 import functools
+import os
 import re
 
 import numpy as np
 import pytest
 
 import xtensor as xt
+from lowering.fast_math import PERMISSIONS
 from xtensor import _pjrt
 from xtensor._core.op import OPS
 from xtensor._samples import all_samples
@@ -28,10 +30,11 @@ def like(dtype, *shape):
     return xt.ShapeDtypeStruct(shape or (1024,), dtype)
 
 
-def sampled_ops(dtype):
-    samples = [sample for sample in all_samples() if sample.takes(dtype)]
+def sampled_ops(dtype, fast_math=False, samples=None):
+    samples = samples or [sample for sample in all_samples() if sample.takes(dtype)]
     arguments = [sample.arguments(dtype, np.random.default_rng(0)) for sample in samples]
-    return xt.jit(lambda given: [s.function(*xs) for s, xs in zip(samples, given)]).lower(arguments, device="cuda")
+    together = xt.jit(lambda given: [s.function(*xs) for s, xs in zip(samples, given)], fast_math=fast_math)
+    return together.lower(arguments, device="cuda")
 
 
 def host_and_placement_ops(dtype):
@@ -68,6 +71,28 @@ CUDNN_PROGRAMS = [(cudnn_ops, xt.bfloat16), (cudnn_ops, xt.float16)]
 @pytest.mark.parametrize(("make", "dtype"), PROGRAMS, ids=lambda x: getattr(x, "__name__", str(x)))
 def test_every_op_compiles(make, dtype):
     assert make(dtype).compile(target="sm_90").memory().output_bytes > 0
+
+
+@functools.cache
+def lowered_alone(sample, dtype, fast_math):
+    lowering = sampled_ops(dtype, fast_math, [sample])._lowering
+    return lowering.text, lowering.options
+
+
+# Permissions concern floats, and these two are lowered the least alike. EVERY_DTYPE=1 tries them all.
+PERMITTED = [(dtype, True) for dtype in DTYPES if dtype.kind in "fc"] + [
+    (dtype, name)
+    for dtype in (DTYPES if os.environ.get("EVERY_DTYPE") else [xt.bfloat16, xt.float32])
+    for name in PERMISSIONS
+]
+
+
+@pytest.mark.parametrize(("dtype", "fast_math"), PERMITTED, ids=str)
+def test_every_op_compiles_under_each_permission(dtype, fast_math):
+    """An op that a permission leaves as it was has been compiled above."""
+    samples = [sample for sample in all_samples() if sample.takes(dtype)]
+    changed = [s for s in samples if lowered_alone(s, dtype, fast_math) != lowered_alone(s, dtype, False)]
+    assert sampled_ops(dtype, fast_math, changed or samples[:1]).compile(target="sm_90").memory().output_bytes > 0
 
 
 @pytest.mark.skipif(_pjrt.JAXLIB_VERSION != "0.10.2", reason="later plugins need cuDNN itself to compile its calls")
@@ -139,6 +164,15 @@ def test_the_libraries_do_nothing_but_the_product(function, shapes, dtype):
     hlo = compiled(lambda x, w, bias: xt.maximum(function(x, w) * 0.3 + bias, 0), *operands).hlo()
     assert set(re.findall(r'"(?:epilogue|activation_mode)":"(\w+)"', hlo)) in ({"DEFAULT"}, {"kNone"})
     assert set(re.findall(r'"(?:alpha_real|conv_result_scale)":([\d.]+)', hlo)) == {"1"}
+
+
+@pytest.mark.parametrize("dtype", [xt.bfloat16, xt.float16], ids=str)
+def test_cublas_has_no_16_bit_result_to_keep_a_partial_sum_in(dtype):
+    def results(policy):
+        hlo = compiled(xt.matmul, like(dtype, 16, 65536), like(dtype, 65536, 16), fast_math=policy).hlo()
+        return re.findall(r"= \((\w+)\[.*__cublas", hlo)
+
+    assert results(False) == ["f32"] and results("tf32") == [dtype.mlir]
 
 
 def test_float_atomics_need_the_nondeterministic_permission():

@@ -14,9 +14,18 @@ TOGETHER = 10
 
 @pytest.mark.parametrize("first", range(0, COUNT, TOGETHER))
 def test_jit_equals_numpy(first):
+    assert_equal_to_numpy(xt.jit, first)
+
+
+@pytest.mark.parametrize("first", range(0, COUNT // 2, TOGETHER))
+def test_cuda_equals_numpy(cuda_jit, first):
+    assert_equal_to_numpy(cuda_jit, first)
+
+
+def assert_equal_to_numpy(jit, first):
     programs = [generate(seed) for seed in range(first, first + TOGETHER)]
 
-    @xt.jit
+    @jit
     def run_all(inputs):
         results = [program.run(*given) for program, given in zip(programs, inputs)]
         return [{n: values[n] for n in program.leaves()} for program, values in zip(programs, results)]

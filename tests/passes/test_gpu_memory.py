@@ -52,6 +52,17 @@ def test_they_change_no_bit(monkeypatch, rng):
         assert_bits(result, expected)
 
 
+def test_on_cuda_they_give_the_cpu_s_gradient(cuda_jit, monkeypatch, rng):
+    given, gradient = arguments(rng, 2, 8, 16), cuda_jit(xt.grad(blocks))
+    plain = gradient.lower(*given).as_text().count("optimization_barrier")
+    monkeypatch.setattr(recomputing, "_WORTH_A_KERNEL", 1)
+    monkeypatch.setattr(storing, "_WORTH_A_KERNEL", 1)
+    monkeypatch.setattr(recomputing, "_FEWEST_PRODUCTS_PER_ELEMENT", 1)
+    assert gradient.lower(*given).as_text().count("optimization_barrier") > plain
+    for found, wanted in zip(*map(xt.tree.leaves, (gradient(*given), xt.jit(gradient.jitted, device="cpu")(*given)))):
+        np.testing.assert_allclose(found, wanted, atol=1e-5 * np.abs(wanted).max())
+
+
 def test_a_large_normalization_stores_its_statistics_for_the_backward_pass():
     def barriers(function, rows):
         x, scale = xt.ShapeDtypeStruct((rows, 512), "bfloat16"), xt.ShapeDtypeStruct((512,), "bfloat16")

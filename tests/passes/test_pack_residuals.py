@@ -1,9 +1,7 @@
-import numpy as np
-from support import assert_bits
+from support import assert_bits, assert_trees_close
 
 import xtensor as xt
 from lowering import pipeline
-from lowering.passes.pack_residuals import pack_residuals
 
 
 def loss(w, xs):
@@ -20,15 +18,13 @@ def stacks_filled(lowered):
     return lowered.as_text().count("dynamic_update_slice")
 
 
-def test_packing_changes_no_bit_and_fills_fewer_stacks(monkeypatch, rng):
+def test_packing_changes_no_bit_and_fills_fewer_stacks(cuda_jit, monkeypatch, rng):
     w, xs = rng.normal(size=(4, 4)), rng.normal(size=(6, 3, 4))
-    gradient = lambda: xt.jit(xt.grad(loss, (0, 1), has_aux=True))
-    packed = stacks_filled(gradient().lower(w, xs, device="cuda"))
+    gradient = cuda_jit(xt.grad(loss, (0, 1), has_aux=True))
+    packed, found = stacks_filled(gradient.lower(w, xs)), gradient(w, xs)
+    assert_trees_close(found, xt.jit(gradient.jitted, device="cpu")(w, xs), 1e-12)
     monkeypatch.setattr(pipeline, "pack_residuals", lambda graph: graph)
-    assert packed < stacks_filled(gradient().lower(w, xs, device="cuda")) - 4
-    wanted = gradient()(w, xs)
-    converts = pipeline.insert_converts
-    monkeypatch.setattr(pipeline, "insert_converts", lambda graph: pack_residuals(converts(graph)))
-    assert stacks_filled(gradient().lower(w, xs)) == packed
-    for found, expected in zip(*map(xt.tree.leaves, (gradient()(w, xs), wanted)), strict=True):
-        assert_bits(found, np.asarray(expected))
+    gradient = cuda_jit(xt.grad(loss, (0, 1), has_aux=True))
+    assert packed < stacks_filled(gradient.lower(w, xs)) - 4
+    for result, expected in zip(*map(xt.tree.leaves, (found, gradient(w, xs))), strict=True):
+        assert_bits(result, expected)

@@ -1,6 +1,8 @@
+import functools
+
 import numpy as np
 import pytest
-from support import assert_bits, edge_values
+from support import CUDA_SIDES, JitOn, assert_bits, edge_values
 
 import xtensor as xt
 
@@ -23,10 +25,10 @@ DENSE_STEPS = {
 }
 
 
-@pytest.fixture(params=["compacted", "sorted"])
-def form(request):
-    if request.param == "sorted":
-        request.getfixturevalue("expanded_as_for_cuda")
+@pytest.fixture(params=["cpu", *CUDA_SIDES])
+def jit(request):
+    """The CPU compacts the rows, and CUDA sorts them."""
+    return functools.partial(JitOn, request.param)
 
 
 def problem(dtype, rng):
@@ -55,10 +57,10 @@ def scatters_into_its_argument(function, *arguments):
 
 
 @pytest.mark.parametrize("dtype", [xt.float32, xt.float64], ids=str)
-def test_a_sparse_update_has_the_bits_of_the_dense_one(form, dtype, rng):
+def test_a_sparse_update_has_the_bits_of_the_dense_one(jit, dtype, rng):
     *arguments, gradient = problem(dtype, rng)
     steps = STEPS | DENSE_STEPS
-    found = xt.jit(lambda *given: [with_scatter(step)(*given) for step in steps.values()])(*arguments)
+    found = jit(lambda *given: [with_scatter(step)(*given) for step in steps.values()])(*arguments)
     for (name, step), result in zip(steps.items(), found):
         assert scatters_into_its_argument(with_scatter(step), *arguments) == (name in STEPS), name
         with np.errstate(all="ignore"):
@@ -74,7 +76,7 @@ def test_a_gpu_needs_no_gradient_of_the_table_s_size(fast_math):
     assert memory.temp_bytes < memory.output_bytes / 2
 
 
-def test_under_vmap_and_along_a_later_axis(form, rng):
+def test_under_vmap_and_along_a_later_axis(jit, rng):
     tables, ids = rng.normal(size=(2, WIDTH, ROWS)), rng.integers(0, 4, (2, 6))
     updates = rng.integers(-99, 99, (2, WIDTH, 6)).astype(float)
     step = xt.vmap(lambda table, ids, updates: table - 0.3 * xt.zeros_like(table).at[:, ids].add(updates))
@@ -82,7 +84,7 @@ def test_under_vmap_and_along_a_later_axis(form, rng):
     for n in range(2):
         np.add.at(gradients[n], (slice(None), ids[n]), updates[n])
     assert scatters_into_its_argument(step, tables, ids, updates)
-    assert_bits(xt.jit(step)(tables, ids, updates), tables - 0.3 * gradients)
+    assert_bits(jit(step)(tables, ids, updates), tables - 0.3 * gradients)
 
 
 @pytest.mark.parametrize("head", [lambda rows, w: rows * w[0], lambda rows, w: xt.tanh(rows @ w)], ids=["sum", "layer"])

@@ -1,4 +1,4 @@
-"""Where `assert_same` writes and finds records while pytest runs with `--xt-record` or `--xt-against`."""
+"""What the pytest plugin tells `assert_same`: a test's devices, and where its records are."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ class RunningTest:
     record: Path | None
     against: Path | None
     calls: int = 0
+    simulated: bool = False  # some call has run on the simulator
 
     def next_stem(self) -> str:
         """Names the test's next record. A test's id may hold any text, so a hash tells it from others."""

@@ -61,6 +61,7 @@ class Slice(NamedTuple):
 class Schedule:
     def __init__(self, dump: Mapping[str, Any]) -> None:
         self.module = hlo_text.Module(dump["hlo"])
+        self.temp_bytes: int = dump["temp_bytes"]
         self.ptx: dict[str, str] = {
             name: text for text in dump["ptx"] for name in re.findall(r"\.entry ([\w$]+)", text)
         }
@@ -106,6 +107,10 @@ def _compilers() -> str:
 def _dump(text: str, options: Mapping[str, object], target: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="xtensor-dump-") as folder:
         dumping = {"xla_dump_to": folder, "xla_dump_emitter_re": "ptx", "xla_dump_large_constants": True}
-        compile_offline(text, {**options, **dumping}, target)
+        temp_bytes = compile_offline(text, {**options, **dumping}, target).memory().temp_bytes
         files = {part: "".join(map(Path.read_text, Path(folder).glob(name))) for part, name in _FILES.items()}
-        return {**files, "ptx": [path.read_text() for path in sorted(Path(folder).rglob("*.ptx"))]}
+        return {
+            **files,
+            "temp_bytes": temp_bytes,
+            "ptx": [path.read_text() for path in sorted(Path(folder).rglob("*.ptx"))],
+        }

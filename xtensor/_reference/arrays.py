@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from lowering.dtypes import Shape
+from xtensor._reference.exact import finite_size
 from xtensor._reference.registry import reference, ulp, widened
 
 
@@ -44,7 +45,13 @@ def _rounding(expected: np.ndarray, terms: int, magnitude: Any) -> np.ndarray | 
     return terms * eps * magnitude + ulp(expected)
 
 
-@reference("cumulative_sum", lambda out, x, axis: _rounding(out, x.shape[axis], np.cumsum(abs(widened(x)), axis)))
+def _cumulative_sum_tolerance(expected: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray | None:
+    # One part of a complex number may be NaN while the other still rounds.
+    sizes = finite_size(x) if x.dtype.kind == "c" else abs(widened(x))
+    return _rounding(expected, x.shape[axis], np.cumsum(sizes, axis))
+
+
+@reference("cumulative_sum", _cumulative_sum_tolerance)
 def _cumulative_sum(x: np.ndarray, axis: int) -> np.ndarray:
     return np.cumsum(widened(x), axis)
 

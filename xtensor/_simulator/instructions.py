@@ -396,14 +396,15 @@ def _shuffle(asm: Assembler, form: Form, d: str, a: str, b: str, c: str, members
 
 @_means("redux", "sync add min max and or xor NaN")
 def _warp_reduction(asm: Assembler, form: Form, d: str, a: Operand, members: str) -> None:
-    _require_whole_warp(asm, members)
     op = str(form.among(("add", "min", "max", *_LOGIC)))
-    for distance in (16, 8, 4, 2, 1):
-        (other,) = _from_lanes(asm, a, [asm.emit("bit_xor", "u32", None, "%laneid", str(distance))])
-        a = asm.emit(
-            f"float_{op}" if form.is_float else _LOGIC.get(op, op), form.type, None, a, other, flags=form.flags
+    others = asm.emit("bit_xor", "u32", None, members, asm.emit("shl", "u32", None, "1", "%laneid"))
+    op, total = f"float_{op}" if form.is_float else _LOGIC.get(op, op), asm.emit("move", form.type, None, a)
+    for lane, value in enumerate(_from_lanes(asm, a, list(map(str, range(32))))):
+        counts = asm.emit("shr", "pred", None, others, str(lane), source="u32")
+        asm.emit(
+            "select", form.type, total, asm.emit(op, form.type, None, total, value, flags=form.flags), total, counts
         )
-    asm.emit("move", form.type, d, a)
+    asm.emit("move", form.type, d, total)
 
 
 @_means("ldmatrix stmatrix", "sync aligned m8n8 x1 x2 x4 trans shared shared::cta", floats=False)

@@ -16,6 +16,7 @@ from xtensor._simulator.kernel import Space, kernel_in, uses_tensor_cores
 from xtensor.errors import SimulationError
 
 _UNWRITTEN = 0xFF  # a NaN in every float format
+_WORD = 4
 _KNOWN_THUNKS = frozenset(
     {
         *("Kernel", "CustomKernel", "Copy", "Memzero", "Memset32BitValue"),
@@ -61,7 +62,7 @@ class Simulation:
             return np.empty(0, np.uint8)
         number, offset, size = self._schedule.slices[instruction.name, path]
         if number not in self._allocations:
-            self._allocations[number] = np.full(self._schedule.allocation_sizes[number], _UNWRITTEN, np.uint8)
+            self._allocations[number] = np.full(self._schedule.allocation_sizes[number] + _WORD, _UNWRITTEN, np.uint8)
         return self._allocations[number][offset : offset + size]
 
     def _store(self, instruction: Instruction, values: Any) -> Buffers:
@@ -145,6 +146,9 @@ class Simulation:
         # XLA's scatter lets its spare threads read an index past the end, and then ignores them.
         reading = Space.READ_PAST_END if scatters else Space.READ_ONLY
         spaces = [Space.GLOBAL if shared else reading for shared in in_place] + [Space.GLOBAL] * len(outputs)
+        if scatters:  # it updates a narrow element through the whole word that holds it
+            words = [np.lib.stride_tricks.as_strided(x, (x.size + -x.size % _WORD,)) for x in buffers]
+            buffers = [word if space is Space.GLOBAL else x for x, word, space in zip(buffers, words, spaces)]
         run = functools.partial(kernel.launch, launch.grid, launch.block, launch.shared_bytes, buffers, spaces)
         if not (scatters or any(in_place) or kernel.threads_interact):
             run()
