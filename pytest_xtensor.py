@@ -14,7 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--xt-devices",
         metavar="LIST",
-        help="run tests that take xt_device on these devices, such as cpu,cuda or cuda-sim; a missing one fails the run",
+        help="run tests that take xt_device on these devices, such as cpu,cuda-sim; a missing one fails the run",
     )
     group.addoption("--xt-record", metavar="DIR", help="make xt.testing.assert_same write records to DIR")
     group.addoption("--xt-against", metavar="DIR", help="make xt.testing.assert_same check the records in DIR")
@@ -87,9 +87,9 @@ class _Sides:
         config, name, devices = item.config, item.nodeid, _asked_devices(item.config)
         callspec = getattr(item, "callspec", None)
         if callspec is not None and "xt_device" in callspec.params:  # the other machine has another device
-            devices, ids = [callspec.params["xt_device"]], callspec.id.split("-")
-            ids.remove(devices[0])
-            name = name.removesuffix(f"[{callspec.id}]") + f"[{'-'.join(ids)}]" * bool(ids)
+            devices = [callspec.params["xt_device"]]
+            others = f"-{callspec.id}-".replace(f"-{devices[0]}-", "-", 1)[1:-1]
+            name = name.removesuffix(f"[{callspec.id}]") + f"[{others}]" * bool(others)
         running.append(RunningTest(name, devices, _folder(config, "xt_record"), _folder(config, "xt_against")))
         yield
         running.pop()

@@ -45,7 +45,7 @@ def _mean(b: Builder, x: Term, count: Term, axes: Shape) -> Term:
     count = convert(count, wide).broadcast(b.result.shape)
     unguarded = _may_overflow(b) or x.dtype is dtypes.float16  # a sum of float16 cannot leave the range of float32
     total = _sums_of(lambda x, scale: _times(x.to(wide), scale), x, [1] if unguarded else [1, 2.0**-48], axes)
-    plain = total(x, 1) / count
+    plain = (total(x, 1).plus_zero() if axes and b.backend == "cuda" else total(x, 1)) / count
     if unguarded:
         return plain.to(x.dtype)
 

@@ -298,3 +298,12 @@ class Term:
             return builder.constant(initial, self.dtype, shape)
         operands = [self, builder.constant(initial, self.dtype)]
         return builder.emit("reduce", operands, shape, self.dtype, combiner=op, axes=tuple(axes))
+
+    def plus_zero(self) -> Term:
+        """Turns -0 into 0. Some of XLA's kernels leave out the 0 that a sum starts from."""
+        builder = self.builder
+        if self.dtype.kind not in "fc" or builder.allowed.no_signed_zeros:
+            return self
+        if self.dtype.kind == "c":
+            return builder.complex(self.real.plus_zero(), self.imag.plus_zero())
+        return builder.select(self.eq(0), 0, self)

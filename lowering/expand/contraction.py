@@ -71,4 +71,12 @@ def _dot(b: Builder, x: Term, y: Term, contract: tuple[Shape, Shape], batch: tup
         batch=batch,
         full_precision=not b.allowed.tf32 and fed.bits > 16,
     )
+    if _has_vector(x.shape, contract[0], batch[0]) or _has_vector(y.shape, contract[1], batch[1]):
+        product = product.plus_zero()
     return convert(product.reshape(result.shape), result.dtype)
+
+
+def _has_vector(shape: Shape, contract: Shape, batch: Shape) -> bool:
+    """XLA's own loops, and not a library, may then compute the product."""
+    free = [axis for axis in range(len(shape)) if axis not in contract + batch]
+    return any(all(shape[axis] == 1 for axis in axes) for axes in (free, contract))

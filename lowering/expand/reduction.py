@@ -32,8 +32,10 @@ def _sum(b: Builder, x: Term, axes: Shape) -> Term:
     if b.backend == "cuda" and not b.target.partitioned and _has_long_columns(x.shape, axes):
         # XLA would sum these in two kernels. Here the second step is so short that it joins the kernel that reads it.
         groups = wide.reshape((FUSED_TERMS, math.prod(x.shape[: len(axes)]) // FUSED_TERMS, *b.result.shape))
-        return groups.reduce("add", 0, [1]).reduce("add", -0.0, [0]).to(x.dtype)  # with equal starts, XLA merges them
-    return wide.reduce("add", 0, axes).to(x.dtype)
+        halfway = groups.reduce("add", 0, [1])
+        return halfway.reduce("add", -0.0, [0]).plus_zero().to(x.dtype)  # with equal starts, XLA merges them
+    total = wide.reduce("add", 0, axes)
+    return (total.plus_zero() if axes and b.backend == "cuda" else total).to(x.dtype)
 
 
 def _has_long_columns(shape: Shape, axes: Shape) -> bool:

@@ -39,3 +39,12 @@ def test_a_whole_tensor_is_averaged_in_one_pass_at_any_scale(cuda_jit, dtype):
         assert_bits(np.stack(average(x)), np.array([2 * scale, scale]))
     assert_bits(np.stack(average(np.full_like(x, np.inf))), [np.inf, np.nan])
     assert cuda_jit(xt.mean).lower(x).as_text().count("stablehlo.reduce") == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_a_sum_of_negative_zeros_starts_from_zero(cuda_jit, dtype):
+    shapes = [((5,), ()), ((1, 1), (3,)), ((3, 1), (3,)), ((3, 4), ()), ((64, 64), (1,)), ((5000,), ())]
+    pairs = [(-np.zeros(left, dtype), np.ones(left[-1:] + right, dtype)) for left, right in shapes]
+    sums = lambda pairs: [(x @ y, x.sum(0), x.mean(-1)) for x, y in pairs]
+    for found in xt.tree.leaves([cuda_jit(sums)(pairs), xt.jit(sums, device="cpu")(pairs)]):
+        assert_bits(found, np.zeros(found.shape, dtype))

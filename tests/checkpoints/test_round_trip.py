@@ -141,3 +141,8 @@ def test_without_x64_values_narrow_or_raise(path):
         xt.save(path, {"count": np.array([2**40])})
         with pytest.raises(OverflowError, match="count"):
             xt.load(path)
+
+
+def test_transformers_finds_the_format_key(tmp_path):
+    xt.save(tmp_path / "model.safetensors", {"w": xt.ones(2)})
+    assert safe_open(tmp_path / "model.safetensors", "np").metadata()["format"] == "pt"

@@ -67,7 +67,7 @@ def test_special_values_and_branch_cuts(function, dtype):
             assert not wrong.any(), ([x[wrong][:5] for x in arguments], found[wrong][:5], expected[wrong][:5])
 
 
-@pytest.mark.parametrize("dtype", [xt.float32], ids=str)
+@pytest.mark.parametrize("dtype", [xt.float32, xt.float64], ids=str)
 def test_the_formulas_chosen_for_cuda_are_within_the_bound(cuda_jit, dtype):
     functions = accuracy.FUNCTIONS
     arguments = [accuracy.arguments_for(function, dtype, 8000, seed=2) for function in functions]

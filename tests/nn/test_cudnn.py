@@ -140,3 +140,15 @@ def test_there_is_no_forward_or_second_derivative():
     for derivative in (lambda x: xt.jvp(f, (x,), (x,)), xt.grad(lambda x: xt.sum(xt.grad(f)(x)))):
         with pytest.raises(xt.errors.ArgumentError, match="first reverse-mode"):
             xt.eval_shape(derivative, xt.ShapeDtypeStruct((1, 1, 2, 8), xt.float16))
+
+
+@pytest.mark.parametrize("case", ["causal", "biased"])
+def test_a_large_gradient_is_taken_in_parts(case, rng, monkeypatch):
+    large = [xt.ShapeDtypeStruct((3, 8, 8192, 64), xt.float16)] * 3
+    nodes = xt.jit(with_gradients("cudnn")).lower(*large).graph.walk()
+    assert {n.inputs[0].type.shape[:2] for n in nodes if n.instruction.op == "cudnn_attention_gradient"} == {(1, 4)}
+
+    monkeypatch.setattr("xtensor._ops.fused_attention._MOST_SCORES", 1)
+    args = operands(rng, case)
+    found = interpret(xt.jit(with_gradients("cudnn", **CASES[case])).lower(*args).graph, args)
+    assert_near(found, xt.jit(with_gradients(None, **CASES[case]))(*[x.astype("f") for x in args]))

@@ -172,7 +172,8 @@ def test_threads_that_cooperate(body, wanted, second_order):
 def test_a_matrix_is_stored_by_rows_and_read_transposed():
     matrix = np.arange(64, dtype=np.uint16).reshape(8, 8)
     body = """mov.u32 %t0, tile; mad.lo.u32 %t1, %tid.x, 16, %t0;
-        stmatrix.sync.aligned.m8n8.x1.shared.b16 [%t1], {%x0}; ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%y}, [%t1];"""
+        stmatrix.sync.aligned.m8n8.x1.shared.b16 [%t1], {%x0};
+        ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%y}, [%t1];"""
     assert_bits(run(body, "u4", matrix.ravel().view("u4"), threads=32).view("u2").reshape(8, 8), matrix.T)
 
 

@@ -212,3 +212,8 @@ def test_results_and_tapes_are_freed_without_the_cycle_collector():
         assert watched() is None
     finally:
         gc.enable()
+
+
+def test_the_peak_memory_counts_temporaries():
+    memory = xt.jit(lambda x: xt.tanh(x @ x.T) @ x).lower(xt.ShapeDtypeStruct((4096, 8), xt.float32)).compile().memory()
+    assert memory.peak_bytes > 4096 * 4096 * 4

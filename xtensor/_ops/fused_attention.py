@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,11 @@ from lowering.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.primitives import batch_all, broadcast, reshaped, sum_op
+from xtensor._ops.shapes import concat
 from xtensor.errors import ArgumentError, DeviceError
+
+# Before cuDNN 9.25, a repeatable backward call on Hopper takes 2 bytes of workspace for each of its scores.
+_MOST_SCORES = 2**28
 
 
 def refused(cause: str) -> str:
@@ -59,6 +64,22 @@ class _Backward(_Kernel):
 
     def infer(self, promotion: Promotion, *operands: TensorType, **params: Any) -> Typing:
         return Typing(operands[3 : 6 + params["of_bias"]])
+
+    def __call__(self, *operands: Tensor, **params: Any) -> Any:
+        """Halves the batch, and then the heads, until each call's workspace is small."""
+        q, k = operands[3:5]
+        axis = 0 if q.shape[0] > 1 else 1
+        groups = k.shape[axis]
+        if groups == 1 or math.prod(q.shape[:3]) * k.shape[2] <= _MOST_SCORES:
+            return super().__call__(*operands, **params)
+
+        def part(x: Tensor, start: int, stop: int) -> Tensor:
+            each = x.shape[axis] // groups  # 0 for a bias that they share
+            return x[(slice(None),) * axis + (slice(start * each, stop * each),)] if each else x
+
+        bounds = (0, groups // 2), (groups // 2, groups)
+        halves = [self(*[part(x, *ends) for x in operands], **params) for ends in bounds]
+        return [concat([a, b], axis=axis) if x.shape[axis] > 1 else a + b for x, a, b in zip(operands[3:], *halves)]
 
 
 forward_op = _Forward("cudnn_attention", fused_attention.forward)

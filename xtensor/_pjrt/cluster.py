@@ -44,6 +44,7 @@ class Cluster:
         self._gpus = gpus
         self._failing = False
         self._barriers = itertools.count()
+        self._coordinator: Any
         self._coordinator, port = _start_coordinator(meeting, count, timeout) if index == 0 else (None, meeting.port)
         if meeting.at_store:
             port = _share_port(meeting, port if index == 0 else None, timeout)

@@ -60,7 +60,7 @@ class HloModel:
             case "transpose":
                 return np.transpose(operands[0], axes)
             case "concatenate":
-                return np.concatenate(operands, *axes)
+                return np.concatenate(operands, axes[0])
             case "broadcast":
                 kept = [n if axis in axes else 1 for axis, n in enumerate(shape.dimensions)]
                 return np.broadcast_to(np.transpose(operands[0], np.argsort(axes)).reshape(kept), shape.dimensions)

@@ -18,6 +18,7 @@ _ORDERS = {**_ORDERED, **{f"{name}u": bits | 8 for name, bits in _ORDERED.items(
 _ORDERS |= {"lo": 1, "ls": 3, "hi": 4, "hs": 6}
 _LOGIC = {"and": "bit_and", "or": "bit_or", "xor": "bit_xor"}
 _ONES = {"f16": "0x3C00", "bf16": "0x3F80", "f32": "0f3F800000", "f64": "0d3FF0000000000000"}
+_TWO_TYPES = ("cvt", "add", "sub", "fma")
 _FLOAT = "rn rz rm rp ftz sat"
 # Threads run one at a time, so ordering and caching change nothing.
 _ACCESS = (
@@ -88,7 +89,7 @@ def assemble(asm: Assembler) -> None:
     """Appends the current statement."""
     form = form_of(asm.statement.mnemonic)
     meaning, known = _MEANINGS.get((form.name, form.is_float), (None, frozenset()))
-    if meaning is None or not form.modifiers <= known:
+    if meaning is None or not form.modifiers <= known or (len(form.types) > 1 and form.name not in _TWO_TYPES):
         raise _unknown(asm)
     if form.types[0] in _PAIRS:
         _on_each_half(asm, meaning, form, *asm.statement.operands)
@@ -224,7 +225,10 @@ def _compare(asm: Assembler, form: Form, d: str, a: Operand, b: Operand, c: Oper
 @_means("add sub mul fma mad", _FLOAT, floats=True)
 def _float_arithmetic(asm: Assembler, form: Form, d: Operand, *operands: Operand) -> None:
     op = "float_fma" if form.name == "mad" else f"float_{form.name}"
-    asm.emit(op, form.type, d, *operands, mode=form.rounding, flags=form.flags)
+    if len(form.types) > 1:  # all but the last operand are narrower than the result
+        widened = [asm.emit("float_convert", form.types[0], None, x, source=form.type) for x in operands[:-1]]
+        operands = (*widened, operands[-1])
+    asm.emit(op, form.types[0], d, *operands, mode=form.rounding, flags=form.flags)
 
 
 @_means("min max", "ftz NaN", floats=True)

@@ -41,11 +41,8 @@ class Kernel:
     """`contractible` is a product and its sum, if some such pair has no rounding mode, so that ptxas may fuse them."""
 
     def __init__(self, ptx: str, name: str) -> None:
-        if _pjrt.native_extension() is None:
-            raise SimulationError(
-                "The simulator needs the native extension. Install a C++ compiler, then xtensor again."
-            )
-        self.name, self.contractible = name, None
+        self.name = name
+        self.contractible: str | None = None
         self._module, asm = ptx_text.parse(ptx), Assembler()
         for variable in self._module.variables:
             asm.declare(variable)

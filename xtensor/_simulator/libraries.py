@@ -97,7 +97,7 @@ class _Convolution:
         rank = len(self._window)
         self._stride, self._dilation = (integers(window.get(name, "1 " * rank)) for name in ("stride", "rhs_dilate"))
         self._padding = [integers(pair) for pair in window.get("pad", "x".join(["0_0"] * rank)).split("x")]
-        self._reversed = tuple(np.flatnonzero(integers(window.get("rhs_reversal", ""))))
+        self._reversed = tuple(np.flatnonzero(integers(window.get("rhs_reversal", ""))).tolist())
         if "lhs_dilate" in window or instruction.attribute("batch_group_count") or np.min(self._padding) < 0:
             raise SimulationError(f"The simulator has no model of the convolution {instruction.attributes[2:200]}.")
         self._groups = int(instruction.attribute("feature_group_count", "1"))

@@ -83,14 +83,14 @@ class Simulation:
             case "constant":
                 return self._store(instruction, instruction.literal)
             case "call":
-                return self._compute(*instruction.called("to_apply"), operands)
+                return self._compute(instruction.called("to_apply")[0], operands)
             case "async-start":
-                return [operands, self._compute(*instruction.called("calls"), operands)]
+                return [operands, self._compute(instruction.called("calls")[0], operands)]
             case "async-done":
                 return operands[0][1]
             case "while":
-                while self._compute(*instruction.called("condition"), operands)[0]:
-                    operands = [self._compute(*instruction.called("body"), operands)]
+                while self._compute(instruction.called("condition")[0], operands)[0]:
+                    operands = [self._compute(instruction.called("body")[0], operands)]
                 return operands[0]
             case "conditional":
                 return self._branch(instruction, operands, int(shapes[0].view(operands[0])))
@@ -162,6 +162,7 @@ class Simulation:
         if not all(map(np.array_equal, outputs, backwards)):
             if not self._may_race:
                 raise SimulationError(
-                    f"The result of the kernel {kernel.name} depends on the order of its threads, or on an undefined value."
+                    f"The result of the kernel {kernel.name} depends on the order of its threads, "
+                    "or on an undefined value."
                 )
             self.modelled.add("one of many orders of atomic updates")

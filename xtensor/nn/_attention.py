@@ -45,8 +45,7 @@ def attention(
     see keys 0 to `i`. A query that may see no key gives zeros. `scale` defaults to `1 / sqrt(width)`. `k` and `v` may
     have fewer heads than `q`, each shared by a group. The softmax runs in at least float32.
 
-    `implementation="cudnn"` asks for cuDNN's fused kernel, and raises where that is unavailable. It has
-    run on a GPU only under fast math.
+    `implementation="cudnn"` asks for cuDNN's fused kernel, and raises where that is unavailable.
     """
     name = "attention"
     if implementation not in _IMPLEMENTATIONS:
