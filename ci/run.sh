@@ -4,6 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 OLDEST=.venv-oldest
+OLDEST_PEERS="jax==0.10.2 torch==2.13.0 jax-cuda13-plugin==0.10.2"
 
 python_of() {
   if command -v pyenv >/dev/null; then
@@ -23,15 +24,28 @@ job_lint() {
 
 # With every peer, and the CUDA compiler.
 job_oldest() {
-  PEERS="jax==0.10.2 torch==2.13.0 jax-cuda13-plugin==0.10.2" REQUIRE_MARKS=jax,torch,cuda_compile \
-    in_oldest test test-long EXTRAS=,peers,cuda-compile
+  PEERS="$OLDEST_PEERS" REQUIRE_MARKS=jax,torch,cuda_compile in_oldest test test-long EXTRAS=,peers,cuda-compile
 }
 
-# Less the two slowest files, which test rules of the front end and not jaxlib.
+in_version() {
+  make VENV=".venv-$1" PYTHON="$(python_of 3.12)" "${@:2}"
+}
+
+# The newest jaxlib that has a CUDA plugin. Less the two slowest files, which test rules of the front end.
 job_newest() {
-  local version=${JAXLIB:-0.12.1}
-  REQUIRE_MARKS=jax make test VENV=".venv-$version" PYTHON="$(python_of 3.12)" PINS="jaxlib==$version jax==$version" \
+  local pins="PINS=jaxlib==0.12.1 jax==0.12.1 jax-cuda13-plugin==0.12.1"
+  REQUIRE_MARKS=jax,cuda_compile in_version 0.12.1 test "$pins" EXTRAS=,cuda-compile \
     PYTEST_ARGS="--ignore tests/transforms/test_every_op.py --ignore tests/core/test_promotion.py"
+  in_version 0.12.1 test-long PYTEST_ARGS="tests/simulator tests/arrays tests/passes -k 'not gpt2'"
+}
+
+# The other versions that the package allows: what depends on jaxlib, and the promise.
+job_others() {
+  for version in 0.11.2 0.12.2; do
+    in_version $version test PINS=jaxlib==$version \
+      PYTEST_ARGS="tests/pjrt tests/numerics/test_cases.py tests/core/test_dispatch.py tests/debug/test_checks.py"
+    .venv-$version/bin/xtensor doctor
+  done
 }
 
 job_demo() {
@@ -39,8 +53,16 @@ job_demo() {
 }
 
 job_conformance() {
-  in_oldest $OLDEST/installed-demo
+  PEERS=jax-cuda13-plugin==0.10.2 in_oldest $OLDEST/installed-cuda-compile
   PATH="$PWD/$OLDEST/bin:$PATH" ci/conformance.sh
+}
+
+# So that `make gpu-check` is never first tried on a GPU.
+job_rehearsal() {
+  PEERS="$OLDEST_PEERS" in_oldest $OLDEST/installed-test EXTRAS=,peers,cuda-compile
+  for steps in "" "suite --part 2/2"; do
+    $OLDEST/bin/python ci/gpu_check.py $steps --device cpu --small --patience 5 --out build/rehearsal
+  done
 }
 
 job_install() {
@@ -51,7 +73,7 @@ if (($# == 0)); then
   job_install &  # beside the other installs, each of which keeps one core busy
   installing=$!
 fi
-for job in ${@:-lint oldest newest demo conformance}; do
+for job in ${@:-lint oldest newest others demo conformance rehearsal}; do
   echo "== $job, at $SECONDS s"
   "job_$job"
 done

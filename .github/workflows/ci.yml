@@ -13,17 +13,14 @@ jobs:
       matrix:
         include:
           - { jobs: lint demo install, python: "3.11" }
-          - { jobs: oldest, python: "3.11" }
-          - { jobs: newest, python: "3.12", jaxlib: 0.11.2 }
-          - { jobs: newest, python: "3.12", jaxlib: 0.12.1 }
+          - { jobs: oldest rehearsal, python: "3.11" }
+          - { jobs: newest others, python: "3.12" }
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
       - run: ci/run.sh ${{ matrix.jobs }}
-        env:
-          JAXLIB: ${{ matrix.jaxlib }}
 
   cpu-record:
     runs-on: ubuntu-latest

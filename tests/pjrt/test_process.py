@@ -1,8 +1,14 @@
 """What using the PJRT layer does to the process around it."""
 
+import re
+import tomllib
+
 import pytest
+from packaging.requirements import Requirement
+from support import ROOT, run_python
 
 from lowering.emit.subnormals import handler_on_one_device
+from xtensor._pjrt.bindings import TESTED_JAXLIBS
 
 SIZE = 1 << 20
 PROGRAM = f"""func.func @main(%a: tensor<{SIZE}xf32>) -> tensor<{SIZE}xf32> {{
@@ -59,3 +65,18 @@ assert not np.asarray(jax.jit(lambda x: x + x)(tiny)).any()
 assert jax.numpy.from_dlpack(np.ones(2, "f")).sum() == 2
 """
     fresh_python(USE_XTENSOR + use_jax + USE_XTENSOR, first=first, JAX_PLATFORMS="cpu")
+
+
+@pytest.mark.parametrize("version", ["0.11.0", "0.11.1", "0.12.0", "0.12.3"])
+def test_a_jaxlib_that_ci_does_not_run_is_refused(version):
+    script = f"import jaxlib.version; jaxlib.version.__version__ = {version!r}; import xtensor"
+    assert f"cannot vouch for its results on jaxlib {version}" in run_python(script, check=False).stderr
+
+
+def test_the_package_allows_what_ci_runs():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    released = ["0.10.1", "0.10.2", "0.11.0", "0.11.1", "0.11.2", "0.12.0", "0.12.1", "0.12.2", "0.12.3", "0.13.0"]
+    for requirements in (settings["project"]["dependencies"], settings["build-system"]["requires"]):
+        [jaxlib] = [Requirement(text) for text in requirements if text.startswith("jaxlib")]
+        assert tuple(jaxlib.specifier.filter(released)) == TESTED_JAXLIBS
+    assert set(re.findall(r"\b0\.\d+\.\d+", (ROOT / "ci" / "run.sh").read_text())) == set(TESTED_JAXLIBS)

@@ -10,7 +10,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda page: page.name)
+def pages_with_examples():
+    for page in PAGES:
+        if code := "".join(EXAMPLE.findall(page.read_text())):
+            yield pytest.param(page, id=page.name, marks=[pytest.mark.cuda_compile] * ("cuda-sim" in code))
+
+
+@pytest.mark.parametrize("page", list(pages_with_examples()))
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     script = tmp_path / "example.py"
