@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs from a wheel, from a git URL and without a compiler, and uses each outside the checkout.
+# Installs from a wheel and from a git URL, and uses each outside the checkout. Without a compiler the install must fail.
 # The arguments are the Python that installs and the one that builds the wheel, which serves every supported version.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
@@ -29,23 +29,22 @@ references = sys.getrefcount(None)
 for _ in range(1000):
     first([x])
 assert sys.getrefcount(None) > references - 500, "each call drops a reference to None"
-if sys.argv[1] == "native":
-    assert doubled == 2.0**-139 and not caught, caught
-else:
-    assert len(caught) == 1 and "subnormal" in str(caught[0].message).lower(), caught
+assert doubled == 2.0**-139 and not caught, caught
 PYTHON
 
 git clone --quiet "$checkout" source
 $pip --python "${2:-python3}" wheel --no-deps --wheel-dir wheels ./source
 $pip install wheels/*.whl
-venv/bin/python use.py native
+venv/bin/python use.py
 venv/bin/xtensor doctor
 $pip install pytest
 echo "def test_plugin(xt_device): assert str(xt_device).startswith('cpu')" > test_plugin.py
 venv/bin/python -m pytest -q --xt-devices cpu test_plugin.py
 
 $pip install --force-reinstall --no-deps "git+file://$checkout"
-venv/bin/python use.py native
+venv/bin/python use.py
 
-CC=false CXX=false $pip install --force-reinstall --no-deps --no-cache-dir "git+file://$checkout"
-venv/bin/python use.py plain
+if CC=false CXX=false $pip install --force-reinstall --no-deps --no-cache-dir "git+file://$checkout" 2>refusal; then
+  exit 1
+fi
+grep --quiet "apt install g++" refusal

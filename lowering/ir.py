@@ -41,10 +41,11 @@ class Instruction:
     """What a node does, apart from the values it does it to. Many nodes share one.
 
     Promotion is implicit. Where `compute` is set, the operands marked in `promoted` are converted to it, and an
-    `elementwise` op broadcasts all its operands, by a pass and not by nodes of the traced graph.
+    `elementwise` op broadcasts all its operands, by a pass and not by nodes of the traced graph. Another
+    pass adds the run-time checks of one that is `checked`.
     """
 
-    __slots__ = ("compute", "effectful", "elementwise", "op", "params", "policy", "promoted", "subgraphs")
+    __slots__ = ("checked", "compute", "effectful", "elementwise", "op", "params", "policy", "promoted", "subgraphs")
 
     def __init__(
         self,
@@ -54,6 +55,7 @@ class Instruction:
         compute: DType | None = None,
         promoted: tuple[bool, ...] = (),
         elementwise: bool = False,
+        checked: bool = False,
     ) -> None:
         self.op = op
         self.params = params
@@ -61,6 +63,7 @@ class Instruction:
         self.compute = compute
         self.promoted = promoted
         self.elementwise = elementwise
+        self.checked = checked
         self.subgraphs: tuple[Graph, ...] = params.get("graphs", ())
         self.effectful: bool = params.get("effectful", False)
         if self.subgraphs:
@@ -68,7 +71,7 @@ class Instruction:
 
     def with_params(self, **changes: Any) -> Instruction:
         params = self.params | changes
-        return Instruction(self.op, params, self.policy, self.compute, self.promoted, self.elementwise)
+        return Instruction(self.op, params, self.policy, self.compute, self.promoted, self.elementwise, self.checked)
 
     def map_subgraphs(self, transform: Callable[[Graph], Graph]) -> Instruction:
         return self.with_params(graphs=tuple(map(transform, self.subgraphs))) if self.subgraphs else self

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from lowering import fast_math
+from lowering.checks import Check
 from lowering.dtypes import DType, TensorType, bfloat16, float0
 from lowering.emit.module import emit_module
 from lowering.ir import Graph, Node, Var
@@ -19,6 +20,7 @@ from lowering.passes.exact_collectives import exact_collectives
 from lowering.passes.expand import expand
 from lowering.passes.hoist_transposes import hoist_transposes
 from lowering.passes.inline import inline
+from lowering.passes.insert_checks import insert_checks
 from lowering.passes.insert_converts import insert_converts
 from lowering.passes.native_products import native_products
 from lowering.passes.order_effects import order_effects
@@ -61,6 +63,7 @@ class Lowering:
     scalar_uses: tuple[ScalarUse, ...]
     callbacks: tuple[Callable[..., Any], ...]
     partitioning: Partitioning | None = None  # of what `main` takes and returns
+    checks: tuple[Check, ...] = ()  # if there are any, the last result is their record
 
     @property
     def host_only(self) -> bool:
@@ -69,17 +72,25 @@ class Lowering:
 
 
 def lower(
-    graph: Graph, target: Target, donated: Collection[int] = (), partitioning: Partitioning | None = None
+    graph: Graph,
+    target: Target,
+    donated: Collection[int] = (),
+    partitioning: Partitioning | None = None,
+    checking: bool = True,
 ) -> Lowering:
     """`partitioning` gives the mesh, and the split of each of the graph's inputs."""
+    graph = inline(graph, keep_checks=checking)
+    graph, checks = insert_checks(graph) if checking else (graph, ())
     inputs, results = graph.inputs, tuple(graph.output_types)
-    graph = remove_dead_code(inline(graph))
+    graph = remove_dead_code(graph)
     scalar_uses = _scalar_uses(graph)
     graph = strip_float0(graph)
     if partitioning is not None:
         target, graph = target._replace(partitioned=True), constrain_creations(graph)
         splits = dict(zip(inputs, partitioning.arguments, strict=True))
         result_splits = inherited_splits(graph, splits)
+        if checks:  # every process reads the record
+            result_splits[-1] = ()
     if target.backend == "cpu" and partitioning is None:
         graph = hoist_transposes(graph)
     graph = insert_converts(graph)
@@ -112,9 +123,9 @@ def lower(
         for n, result in aliases.items():
             result_splits[result] = argument_splits[n] or ()
         partitioning = Partitioning(partitioning.mesh, argument_splits, tuple(result_splits))
-    keep_subnormals = target.subnormal_handler and not allowed.flush_subnormals
+    keep_subnormals = target.backend == "cpu" and not allowed.flush_subnormals
     if partitioning is not None and not policies:  # a collective may add where the graph only moves
-        keep_subnormals = target.subnormal_handler
+        keep_subnormals = target.backend == "cpu"
     module = emit_module(graph, target.backend, aliases, keep_subnormals, partitioning)
     options = fast_math.compile_options(whole_program, target.backend)
     if options.get("xla_gpu_ftz") and _has_bfloat16(graph):  # ptxas refuses what LLVM then makes of a comparison
@@ -125,7 +136,7 @@ def lower(
     if "keep_nan_in_reductions" in options:
         options["keep_nan_in_reductions"] = any(map(_is_strict_extremum, graph.walk()))
     return Lowering(
-        module.text, options, arguments, module.takes_one, results, scalar_uses, module.callbacks, partitioning
+        module.text, options, arguments, module.takes_one, results, scalar_uses, module.callbacks, partitioning, checks
     )
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 class Target(NamedTuple):
     backend: str
-    subnormal_handler: bool = False  # the CPU handler that restores gradual underflow is registered
     partitioned: bool = False  # the program runs on a mesh of several devices
     matmul_kernel: str | None = None  # the native kernel for matrix products that suits this CPU
     cores: int = 1

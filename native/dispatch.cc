@@ -19,7 +19,7 @@ struct Release {
 };
 using Owned = std::unique_ptr<PyObject, Release>;
 
-enum PlanField { kExecute, kHandlers, kSources, kResultSpecs, kResultTypes, kUnflatten, kDonation };
+enum PlanField { kExecute, kHandlers, kSources, kResultSpecs, kResultTypes, kUnflatten, kDonation, kChecks, kDoubt };
 enum DonationField { kDonatedLeaves, kHeldArrays, kUserSource, kExplain };
 
 Owned Shared(PyObject* object) { return Owned(Py_XNewRef(object)); }
@@ -57,7 +57,7 @@ class Slot {
 PyTypeObject *tensor_class, *buffer_class;
 PyObject *thread_local_holder, *state_name, *consume_name, *table_name, *general_name;
 struct {
-  Slot value, owner, spec, type, array, context, settings;
+  Slot value, owner, spec, type, array, doubt, passed, failure, context, settings;
 } slots;
 
 Py_ssize_t Length(PyObject* items) { return PyTuple_CheckExact(items) ? PyTuple_Size(items) : PyList_Size(items); }
@@ -95,22 +95,36 @@ Owned Key(PyObject* prefix, PyObject* leaves) {
   return key;
 }
 
+// What a call takes from its sources.
+struct Arguments {
+  Owned arrays;
+  std::vector<Owned> doubts;  // distinct, and not known to have passed
+};
+
 // A source is a tensor's position, a scalar's position with the function that uploads it, or a buffer.
-Owned Fetch(PyObject* source, PyObject* leaves) {
-  if (PyLong_CheckExact(source)) {
-    return Shared(slots.array.Of(slots.value.Of(Item(leaves, PyLong_AsSsize_t(source)))));
+// Null if the general path must make the call, as for a value whose check has failed.
+Owned Fetch(PyObject* source, PyObject* leaves, std::vector<Owned>& doubts) {
+  if (PyTuple_CheckExact(source)) {
+    PyObject* scalar = Item(leaves, PyLong_AsSsize_t(PyTuple_GetItem(source, 0)));
+    return Owned(PyObject_CallFunctionObjArgs(PyTuple_GetItem(source, 1), scalar, nullptr));
   }
-  if (!PyTuple_CheckExact(source)) return Shared(slots.array.Of(source));
-  PyObject* scalar = Item(leaves, PyLong_AsSsize_t(PyTuple_GetItem(source, 0)));
-  return Owned(PyObject_CallFunctionObjArgs(PyTuple_GetItem(source, 1), scalar, nullptr));
+  PyObject* buffer = PyLong_CheckExact(source) ? slots.value.Of(Item(leaves, PyLong_AsSsize_t(source))) : source;
+  PyObject* doubt = slots.doubt.Of(buffer);
+  if (doubt != Py_None && slots.passed.Of(doubt) != Py_True) {
+    if (slots.failure.Of(doubt) != Py_None) return nullptr;
+    const auto same = [doubt](const Owned& other) { return other.get() == doubt; };
+    if (std::none_of(doubts.begin(), doubts.end(), same)) doubts.push_back(Shared(doubt));
+  }
+  return Shared(slots.array.Of(buffer));
 }
 
-Owned MakeTensor(PyObject* spec, PyObject* type, PyObject* array) {
+Owned MakeTensor(PyObject* spec, PyObject* type, PyObject* array, PyObject* doubt) {
   Owned buffer(PyType_GenericAlloc(buffer_class, 0)), tensor(PyType_GenericAlloc(tensor_class, 0));
   if (!buffer || !tensor) return nullptr;
   slots.spec.Set(buffer.get(), spec);
   slots.type.Set(buffer.get(), type);
   slots.array.Set(buffer.get(), array);
+  slots.doubt.Set(buffer.get(), doubt);
   slots.value.Set(tensor.get(), buffer.get());
   slots.owner.Set(tensor.get(), Py_None);
   return tensor;
@@ -124,15 +138,15 @@ PyObject* OrNone(Owned result) {
   return Py_NewRef(Py_None);  // Python 3.12's Py_RETURN_NONE takes no reference, and this build must run on 3.11 too
 }
 
-Owned FetchAll(PyObject* sources, PyObject* leaves) {
+Arguments FetchAll(PyObject* sources, PyObject* leaves) {
   const Py_ssize_t taken = PyTuple_Size(sources);
-  Owned arrays(PyList_New(taken));
-  for (Py_ssize_t n = 0; arrays && n < taken; ++n) {
-    Owned array = Fetch(PyTuple_GetItem(sources, n), leaves);
-    if (!array) return nullptr;
-    PyList_SetItem(arrays.get(), n, array.release());
+  Arguments arguments{Owned(PyList_New(taken)), {}};
+  for (Py_ssize_t n = 0; arguments.arrays && n < taken; ++n) {
+    Owned array = Fetch(PyTuple_GetItem(sources, n), leaves, arguments.doubts);
+    if (!array) return {};
+    PyList_SetItem(arguments.arrays.get(), n, array.release());
   }
-  return arrays;
+  return arguments;
 }
 
 // glibc cannot reuse the small aligned blocks that each execution frees until it has merged them, which it does for a
@@ -152,13 +166,24 @@ Owned Execute(PyObject* plan, PyObject* arrays) {
   return Owned(PyObject_CallMethodObjArgs(running.get(), consume_name, PyTuple_GetItem(plan, kHandlers), nullptr));
 }
 
-Owned Wrap(PyObject* plan, Owned results) {
+// Takes the record of the program's checks, if it has any, off the end of `results`.
+Owned DoubtOfResults(PyObject* plan, const std::vector<Owned>& doubts, PyObject* results) {
+  const bool checks = PyTuple_GetItem(plan, kChecks) == Py_True;
+  if (!checks && doubts.size() < 2) return Shared(doubts.empty() ? Py_None : doubts[0].get());
+  const Py_ssize_t last = PyList_Size(results) - 1;
+  const Owned record = Shared(checks ? PyList_GetItem(results, last) : Py_None), earlier(PyList_New(doubts.size()));
+  if (!earlier || (checks && PyList_SetSlice(results, last, last + 1, nullptr) < 0)) return nullptr;
+  for (size_t n = 0; n < doubts.size(); ++n) PyList_SetItem(earlier.get(), n, Py_NewRef(doubts[n].get()));
+  return Owned(PyObject_CallFunctionObjArgs(PyTuple_GetItem(plan, kDoubt), earlier.get(), record.get(), nullptr));
+}
+
+Owned Wrap(PyObject* plan, const Arguments& arguments, Owned results) {
   const auto field = [plan](PlanField n) { return PyTuple_GetItem(plan, n); };
-  const Py_ssize_t given = results ? PyList_Size(results.get()) : -1;
-  if (given < 0) return nullptr;
-  for (Py_ssize_t n = 0; n < given; ++n) {
+  const Owned doubt = results ? DoubtOfResults(plan, arguments.doubts, results.get()) : nullptr;
+  if (!doubt) return nullptr;
+  for (Py_ssize_t n = 0, given = PyList_Size(results.get()); n < given; ++n) {
     Owned tensor = MakeTensor(PyTuple_GetItem(field(kResultSpecs), n), PyTuple_GetItem(field(kResultTypes), n),
-                              PyList_GetItem(results.get(), n));
+                              PyList_GetItem(results.get(), n), doubt.get());
     if (!tensor) return nullptr;
     PyList_SetItem(results.get(), n, tensor.release());
   }
@@ -174,7 +199,8 @@ bool AllDistinct(PyObject* arrays) {
 }
 
 // Leaves it to the general path to copy a buffer that is still needed. Once tried, the call is not made again.
-PyObject* RunDonating(PyObject* plan, PyObject* leaves, PyObject* arrays) {
+PyObject* RunDonating(PyObject* plan, PyObject* leaves, const Arguments& arguments) {
+  PyObject* arrays = arguments.arrays.get();
   const auto field = [plan](DonationField n) { return PyTuple_GetItem(PyTuple_GetItem(plan, kDonation), n); };
   const Owned held(PyObject_CallNoArgs(field(kHeldArrays)));
   if (!held || !AllDistinct(arrays)) return OrNone(nullptr);
@@ -197,14 +223,15 @@ PyObject* RunDonating(PyObject* plan, PyObject* leaves, PyObject* arrays) {
     return PyObject_CallFunctionObjArgs(field(kExplain), error, leaves, nullptr);
   }
   for (const Owned& buffer : buffers) slots.array.Set(buffer.get(), line.get());
-  return Wrap(plan, std::move(results)).release();
+  return Wrap(plan, arguments, std::move(results)).release();
 }
 
 PyObject* Run(PyObject* plan, PyObject* leaves) {
-  const Owned arrays = FetchAll(PyTuple_GetItem(plan, kSources), leaves);
-  if (!arrays) return OrNone(nullptr);
-  if (PyTuple_GetItem(plan, kDonation) != Py_None) return RunDonating(plan, leaves, arrays.get());
-  return OrNone(Wrap(plan, Execute(plan, arrays.get())));
+  const Arguments arguments = FetchAll(PyTuple_GetItem(plan, kSources), leaves);
+  if (!arguments.arrays) return OrNone(nullptr);
+  if (PyTuple_GetItem(plan, kDonation) != Py_None) return RunDonating(plan, leaves, arguments);
+  Owned results = Execute(plan, arguments.arrays.get());
+  return results ? Wrap(plan, arguments, std::move(results)).release() : OrNone(nullptr);
 }
 
 PyObject* FindAndRun(PyObject* table, PyObject* prefix, PyObject* leaves) {
@@ -236,19 +263,20 @@ bool HasArguments(Py_ssize_t count, Py_ssize_t wanted) {
 }  // namespace
 
 PyObject* BindDispatch(PyObject*, PyObject* const* args, Py_ssize_t count) {
-  if (!HasArguments(count, 5)) return nullptr;
-  PyObject *tensor = args[0], *value = args[1], *buffer = args[2], *state = args[3];
+  if (!HasArguments(count, 6)) return nullptr;
+  PyObject *tensor = args[0], *value = args[1], *buffer = args[2], *doubt = args[3], *state = args[4];
   tensor_class = reinterpret_cast<PyTypeObject*>(Py_NewRef(tensor));
   buffer_class = reinterpret_cast<PyTypeObject*>(Py_NewRef(buffer));
-  thread_local_holder = Py_NewRef(args[4]);
+  thread_local_holder = Py_NewRef(args[5]);
   state_name = PyUnicode_InternFromString("state");
   consume_name = PyUnicode_InternFromString("consume_with_handlers");
   table_name = PyUnicode_InternFromString("_shortcuts");
   general_name = PyUnicode_InternFromString("_call");
   const bool found = slots.value.Find(tensor, "_value") && slots.owner.Find(tensor, "_owner") &&
                      slots.spec.Find(value, "spec") && slots.type.Find(value, "type") &&
-                     slots.array.Find(buffer, "array") && slots.context.Find(state, "context") &&
-                     slots.settings.Find(state, "settings");
+                     slots.array.Find(buffer, "array") && slots.doubt.Find(buffer, "doubt") &&
+                     slots.passed.Find(doubt, "passed") && slots.failure.Find(doubt, "failure") &&
+                     slots.context.Find(state, "context") && slots.settings.Find(state, "settings");
   return found ? PyType_FromSpec(&repeater) : nullptr;
 }
 

@@ -1,6 +1,9 @@
 // The Python module xtensor._pjrt._native, which hands the FFI handlers, the dispatch fast path and the PTX interpreter to Python.
 #include <Python.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "dispatch.h"
 #include "handler.h"
 #include "ptx.h"
@@ -22,6 +25,15 @@ PyObject* Handlers(PyObject*, PyObject*) {
   return handlers;
 }
 
+// No atexit function of Python's can set the exit status. This one runs after all of them.
+PyObject* FailAtExit(PyObject*, PyObject*) {
+  Py_AtExit([] {
+    std::fflush(nullptr);
+    std::_Exit(1);
+  });
+  return Py_NewRef(Py_None);
+}
+
 template <typename Function>
 PyCFunction AsMethod(Function function) {
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
@@ -29,7 +41,8 @@ PyCFunction AsMethod(Function function) {
 
 PyMethodDef methods[] = {
     {"handlers", Handlers, METH_NOARGS, "The FFI handlers, as capsules by custom call target."},
-    {"bind_dispatch", AsMethod(xtensor::BindDispatch), METH_FASTCALL, "Takes four classes and `local`; gives Repeater."},
+    {"fail_at_exit", FailAtExit, METH_NOARGS, "Makes the process end with status 1."},
+    {"bind_dispatch", AsMethod(xtensor::BindDispatch), METH_FASTCALL, "Takes five classes and `local`; gives Repeater."},
     {"shortcut_key", AsMethod(xtensor::ShortcutKey), METH_FASTCALL, "The key of (prefix, leaves), or None."},
     {"run_shortcut", AsMethod(xtensor::RunShortcut), METH_FASTCALL, "The result of (table, prefix, leaves), or None."},
     {"ptx_operations", xtensor::ptx::Operations, METH_NOARGS, "The names of the interpreter's operations, in order."},

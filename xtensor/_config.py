@@ -88,7 +88,7 @@ class Config:
         ours.set_gnu_getopt()
         for name, setting in SETTINGS.items():
             if f"xt_{name}" not in flags.FLAGS:
-                boolean = isinstance(setting.default, bool)
+                boolean = isinstance(setting.default, bool) or name == "checks"
                 parser = flags.BooleanParser() if boolean else flags.ArgumentParser()
                 flag = SettingFlag(parser, flags.ArgumentSerializer(), f"xt_{name}", None, setting.help, None, boolean)
                 flags.DEFINE_flag(flag, module_name="xtensor")

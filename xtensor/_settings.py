@@ -50,6 +50,13 @@ def _boolean(value: Any) -> bool:
     return _WORDS[word]
 
 
+def _checks(value: Any) -> bool | str:
+    word = str(value).strip().lower()
+    if word not in (*_WORDS, "deferred"):
+        raise ValueError("the valid values are 'deferred', True and False")
+    return _WORDS.get(word, word)
+
+
 def _count(value: Any) -> int:
     if not str(value).strip().isdecimal() or int(value) < 1:
         raise ValueError("it must be a whole number, at least 1")
@@ -83,7 +90,9 @@ SETTINGS = {
     "device": Setting(None, _device, "Where new tensors go"),
     "debug_nans": Setting(False, _boolean, "Raise when an op or a jit call returns a NaN"),
     "debug_infs": Setting(False, _boolean, "Raise when an op or a jit call returns an infinity"),
-    "checks": Setting(False, _boolean, "Raise on bad indices, integer division by zero and scalar overflow"),
+    "checks": Setting(
+        "deferred", _checks, "When a failed check raises: by the first read, at the call (true), or never"
+    ),
     "cache_dir": Setting(USER_CACHE_FOLDER, _folder, "Folder of the executable cache; empty turns it off"),
     "cpu_devices": Setting(1, _count, "Number of virtual CPU devices"),
 }
@@ -125,7 +134,7 @@ class Settings:
         self.policy: fast_math.Policy = values["fast_math"]
         self.debug_nans: bool = values["debug_nans"]
         self.debug_infs: bool = values["debug_infs"]
-        self.checks: bool = values["checks"]
+        self.checks: bool | str = values["checks"]
 
     def replace(self, **changes: Any) -> Settings:
         return snapshot({**self.values, **changes}, self.internal)
@@ -138,6 +147,10 @@ class Settings:
     @functools.cached_property
     def for_user(self) -> Settings:
         return snapshot(self.values, internal=False)
+
+    @functools.cached_property
+    def unchecked(self) -> Settings:
+        return self.replace(checks=False)
 
     @functools.cached_property
     def device(self) -> _pjrt.Device:

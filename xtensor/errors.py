@@ -21,6 +21,7 @@ __all__ = [
     "EscapedTracerError",
     "IndexingError",
     "InterchangeError",
+    "LoopLimitError",
     "NonFiniteError",
     "OutOfMemoryError",
     "PrecisionWarning",
@@ -65,7 +66,7 @@ class TypePromotionError(XtensorError, TypeError, ValueError):
 
 
 class ScalarOverflowError(XtensorError, OverflowError):
-    """A Python scalar does not fit the dtype that it must take."""
+    """A Python scalar, a weak value or a total does not fit the dtype that it must take."""
 
 
 class IndexingError(XtensorError, IndexError, ValueError):
@@ -93,7 +94,11 @@ class NonFiniteError(XtensorError, FloatingPointError):
 
 
 class DivisionByZeroError(XtensorError, ZeroDivisionError):
-    """With `checks` on, an integer was divided by zero."""
+    """An integer was divided by zero."""
+
+
+class LoopLimitError(XtensorError, RuntimeError):
+    """A `while_loop` reached `max_steps` while its condition still held."""
 
 
 class RecordError(XtensorError, ValueError):

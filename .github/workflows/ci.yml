@@ -22,6 +22,23 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: ci/run.sh ${{ matrix.jobs }}
 
+  wheels:
+    strategy:
+      fail-fast: false
+      matrix:
+        runner: [ubuntu-latest, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install "cibuildwheel>=3,<4" && cibuildwheel
+      - uses: actions/upload-artifact@v6
+        with:
+          name: wheel-${{ matrix.runner }}
+          path: wheelhouse/*.whl
+
   cpu-record:
     runs-on: ubuntu-latest
     steps:

@@ -13,7 +13,7 @@ _WORTH_A_CALL = 4096  # elements
 
 def has_kernels(b: Builder) -> bool:
     """XLA cannot split a kernel over a mesh: every device would gather the operand, and do all the work."""
-    return b.target.subnormal_handler and not b.target.partitioned
+    return b.backend == "cpu" and not b.target.partitioned
 
 
 def allocate(b: Builder, result: TensorType) -> Term:

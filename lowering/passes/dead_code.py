@@ -5,11 +5,11 @@ from __future__ import annotations
 from lowering.ir import Graph
 
 
-def remove_dead_code(graph: Graph) -> Graph:
+def remove_dead_code(graph: Graph, keep_effects: bool = True) -> Graph:
     live = set(graph.outputs)
     kept = []
     for node in reversed(graph.nodes):
-        if node.instruction.effectful or not live.isdisjoint(node.outputs):
+        if (node.instruction.effectful and keep_effects) or not live.isdisjoint(node.outputs):
             live.update(node.inputs)
             kept.append(node)
     if len(kept) == len(graph.nodes):

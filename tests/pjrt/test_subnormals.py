@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support import run_python
 
 from lowering.emit.subnormals import handler_on_every_device, handler_on_one_device
 from xtensor import _pjrt
@@ -47,10 +48,6 @@ def inputs(count, side):
 def first_operation(hlo):
     lines = hlo[hlo.index("ENTRY") :].splitlines()[1:]
     return next(line for line in lines if " parameter(" not in line and " constant(" not in line)
-
-
-def test_the_extension_is_built():
-    assert _pjrt.keeps_subnormals()
 
 
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
@@ -136,13 +133,6 @@ def test_several_devices(fresh_python, tmp_path):
     assert "xtensor_keep_subnormals" in first_operation(hlo)
 
 
-def test_without_the_extension_there_is_one_warning(fresh_python):
-    result = fresh_python(
-        """
-        import warnings
-        warnings.simplefilter("always")
-        assert not _pjrt.keeps_subnormals() and not _pjrt.keeps_subnormals()
-        """,
-        first="sys.modules['xtensor._pjrt._native'] = None",
-    )
-    assert result.stderr.count("XtensorWarning: Subnormal numbers will flush") == 1
+def test_without_the_extension_the_import_fails():
+    script = "import sys; sys.modules['xtensor._pjrt._native'] = None; import xtensor"
+    assert "Install a C++ compiler" in run_python(script, check=False).stderr

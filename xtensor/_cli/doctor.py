@@ -42,8 +42,6 @@ def _trial(device: _pjrt.Device) -> tuple[bool, str]:
         ]
     except XtensorError as error:
         return False, f"does not work: {error.args[0]}"
-    if broken == ["flushes subnormals"] and device.kind == "cpu" and not _pjrt.keeps_subnormals():
-        return False, "flushes subnormals: reinstall xtensor with a C++ compiler to build its extension"
     return not broken, f"breaks the promise: it {', and '.join(broken)}" if broken else "works"
 
 

@@ -11,7 +11,7 @@ from xtensor._compare.archive import write_record
 from xtensor._compare.judge import Fault
 from xtensor._compare.run import Finding, Run, Survey, Turns
 from xtensor._compare.sides import Origin
-from xtensor._compare.sites import Site
+from xtensor._core.sites import Site
 
 KIND = "function"
 

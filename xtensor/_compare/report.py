@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from xtensor._compare.judge import Example, Fault
 from xtensor._compare.sides import Origin
-from xtensor._compare.sites import Site, located
+from xtensor._core.sites import Site, located
 
 _JSON_VERSION = 1
 _SHOWN_OUTPUTS = 8

@@ -11,8 +11,8 @@ from lowering.ir import Graph, Node, Var
 from xtensor._compare.fusion import Audit, FusedFault
 from xtensor._compare.judge import Fault, digests, identical, judge, judge_whole
 from xtensor._compare.sides import Origin, Side
-from xtensor._compare.sites import Site
 from xtensor._compare.subject import Subject, with_data
+from xtensor._core.sites import Site
 from xtensor._reference.interpreter import Arrays, may_round
 from xtensor._reference.walk import CONTROL_OPS, Path, Walker
 from xtensor._source import user_source

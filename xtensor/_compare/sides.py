@@ -11,6 +11,9 @@ import numpy as np
 
 from lowering.dtypes import TensorType, float0
 from lowering.ir import Graph, Literal, Node, Var
+from lowering.passes.dead_code import remove_dead_code
+from lowering.passes.inline import inline
+from lowering.passes.strip_float0 import strip_float0
 from xtensor import _pjrt
 from xtensor._compare.api import simulated_target
 from xtensor._core.placement import placement_on, to_device
@@ -34,6 +37,20 @@ def part_of(nodes: Sequence[Node], outputs: Sequence[Var]) -> Graph:
     read = [*(var for node in nodes for var in node.inputs), *outputs]
     inputs = dict.fromkeys(var for var in read if var not in made and not isinstance(var, Literal))
     return Graph(list(inputs), list(nodes), outputs)
+
+
+def flattened(graph: Graph) -> Graph:
+    """`graph` without calls, float0 and side effects. No node appears twice in it."""
+
+    def pruned(graph: Graph) -> Graph:
+        nodes = [
+            Node(node.instruction.map_subgraphs(pruned), node.inputs, node.outputs, node.source)
+            for node in graph.nodes
+            if node.outputs or node.instruction.subgraphs
+        ]
+        return remove_dead_code(Graph(graph.inputs, nodes, graph.outputs))
+
+    return pruned(strip_float0(inline(graph, keep_checks=False)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,7 +128,9 @@ class DeviceSide(CompiledSide):
         program = self._programs.get(graph)
         if program is None:
             settings = unwatched(local.state.settings)
-            program = self._programs[graph] = program_on("compare", graph, values, self._placement, settings)
+            program = self._programs[graph] = program_on(
+                "compare", graph, values, self._placement, settings, checking=False
+            )
         results: list[Any] = program.run(values)
         del values
         return [results.pop(0).to_numpy("compare") for _ in graph.outputs]

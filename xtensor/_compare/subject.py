@@ -13,8 +13,7 @@ import numpy as np
 from lowering.dtypes import float0
 from lowering.fast_math import Policy
 from lowering.ir import Graph, Literal
-from xtensor._compare.sides import unwatched
-from xtensor._compare.sites import flattened
+from xtensor._compare.sides import flattened, unwatched
 from xtensor._core.context import Scope
 from xtensor._core.tensor import read
 from xtensor._state import local

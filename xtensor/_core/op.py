@@ -47,7 +47,8 @@ class Call(Instruction):
 
     def __init__(self, op: Op, params: Params, operands: Sequence[TensorType], settings: Settings) -> None:
         typing = op.infer(settings.promotion, *operands, **params)
-        super().__init__(op.name, params, settings.policy, typing.compute, typing.promoted, op.elementwise)
+        checked = bool(settings.checks)
+        super().__init__(op.name, params, settings.policy, typing.compute, typing.promoted, op.elementwise, checked)
         self.record = op
         self.operands = operands
         self.results = typing.results

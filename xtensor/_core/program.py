@@ -18,11 +18,13 @@ from lowering.pipeline import Lowering, lower
 from lowering.target import Target
 from xtensor import _pjrt
 from xtensor._core.cache import BoundedCache
+from xtensor._core.doubts import Doubt, Run, doubt_after
 from xtensor._core.placement import Placement, common_placement, placement_on, to_device
 from xtensor._core.tensor import check_fits
 from xtensor._core.values import Buffer, Constant, Tracer, Value
 from xtensor._settings import Settings
 from xtensor._source import user_source
+from xtensor._state import local
 
 
 class Holder(Protocol):
@@ -44,13 +46,25 @@ def held_arrays() -> set[int]:
     return {id(v.array) for holder in list(holders) for v in holder.held_values() if isinstance(v, Buffer)}
 
 
+def open_doubts(values: Sequence[Value]) -> list[Doubt]:
+    """Those of a call's arguments. One that is known to have failed raises, before anything is donated."""
+    doubts = [x.doubt for x in values if type(x) is Buffer and x.doubt is not None and not x.doubt.passed]
+    for doubt in doubts:
+        if doubt.failure is not None and local.state.settings.checks:
+            doubt.settle()
+    return list(dict.fromkeys(doubts)) if doubts else doubts
+
+
 def lower_for(
-    graph: Graph, backend: str, donated: Collection[int] = (), partitioning: Partitioning | None = None
+    graph: Graph,
+    backend: str,
+    donated: Collection[int] = (),
+    partitioning: Partitioning | None = None,
+    checking: bool = True,
 ) -> Lowering:
-    native = backend == "cpu" and _pjrt.keeps_subnormals()
-    kernels = _pjrt.matmul_kernels() if native else ()
-    target = Target(backend, native, matmul_kernel=next(iter(kernels), None), cores=_CORES)
-    return lower(graph, target, donated, partitioning)
+    kernels = _pjrt.matmul_kernels() if backend == "cpu" else ()
+    target = Target(backend, matmul_kernel=next(iter(kernels), None), cores=_CORES)
+    return lower(graph, target, donated, partitioning, checking)
 
 
 def partitioning_for(site: _pjrt.Device | _pjrt.Mesh, arguments: Sequence[Value]) -> Partitioning | None:
@@ -87,13 +101,17 @@ def build_program(
     settings: Settings,
     device: _pjrt.Device | _pjrt.Sharding | None = None,
     donated: Collection[int] = (),
+    is_op: bool = False,
 ) -> Program:
-    """Compiles `graph` for calls whose arguments have the specs of `arguments`."""
+    """Compiles `graph` for calls whose arguments have the specs of `arguments`. `is_op` if it is an eager op."""
     used = {settings, *[getattr(node.instruction, "settings", settings) for node in graph.walk()]}
-    if any(each.debug_nans or each.debug_infs or each.checks for each in used):
+    if any(each.debug_nans or each.debug_infs or each.checks is True for each in used):
         return watched_builders[0](name, graph, arguments, settings, device, donated)
     placement = choose_placement(name, graph, arguments, settings, device)
-    return program_on(name, graph, arguments, placement, settings, donated)
+    program = program_on(name, graph, arguments, placement, settings, donated)
+    # No result would carry the doubt of an effectful check.
+    program.waits = is_op and (placement.site.kind == "cpu" or graph.effectful)
+    return program
 
 
 def program_on(
@@ -103,9 +121,10 @@ def program_on(
     placement: Placement,
     settings: Settings,
     donated: Collection[int] = (),
+    checking: bool = True,
 ) -> Program:
     site = placement.site
-    lowering = lower_for(graph, site.kind, donated, partitioning_for(site, arguments))
+    lowering = lower_for(graph, site.kind, donated, partitioning_for(site, arguments), checking)
     return Program(name, lowering, arguments, placement, settings, donated)
 
 
@@ -158,6 +177,7 @@ class Program:
     ) -> None:
         self.name = name
         self.lowering = lowering
+        self.waits = False  # for its checks, before it returns
         self.placement = placement
         self.executable = None if lowering.host_only else compile_lowering(lowering, placement.site, settings)
         # Where arguments from elsewhere go: on a mesh, to every device.
@@ -194,6 +214,7 @@ class Program:
         return lambda constant: upload_constant(constant, device)
 
     def run(self, values: Sequence[Any]) -> list[Value]:
+        doubts = open_doubts(values)
         try:
             if self.scalar_checks:
                 self._check_scalars(values)
@@ -206,10 +227,9 @@ class Program:
                 ]
             executable = self.executable
             spared = self._copy_shared_donations(values, arrays) if self.donated else None
-            results: list[Value] = []
+            outputs = []
             if executable is not None:
                 outputs = executable.execute(arrays + self.extras).consume_with_handlers(executable.handlers)
-                results = list(map(Buffer, self.result_specs, outputs))
         except Exception as error:
             self.explain(error, values)
             raise
@@ -218,9 +238,22 @@ class Program:
             for n in self.donated:
                 if id(values[n].array) not in spared:
                     values[n].array = source
+        doubt = self.doubt_of_results(doubts, outputs.pop() if self.lowering.checks else None)
+        results: list[Value] = [Buffer(spec, array, doubt) for spec, array in zip(self.result_specs, outputs)]
         for n, type_ in self.float0_results:
             results.insert(n, Constant(type_))
         return results
+
+    def doubt_of_results(self, doubts: Sequence[Doubt], record: Any) -> Doubt | None:
+        if record is None:
+            return doubt_after(doubts, None)
+        run = Run(record, self.lowering.checks, local.state.source or user_source())
+        if not self.waits:
+            return doubt_after(doubts, run)
+        for doubt in doubts if local.state.settings.checks else ():
+            doubt.settle()  # one of these may be the cause
+        Doubt((), run).settle()
+        return doubt_after([doubt for doubt in doubts if not doubt.passed], None)
 
     def _check_scalars(self, values: Sequence[Any]) -> None:
         for use, low, high in self.scalar_checks:

@@ -1,7 +1,7 @@
 """The dispatch fast path: plans by which native code repeats an eager op or a `jit` call.
 
 `run_shortcut(table, prefix, leaves)` gives the result, or None if the general path must make the call. It keys on
-`prefix`, the settings, and each leaf's spec. Without the native extension, every call takes the general path.
+`prefix`, the settings, and each leaf's spec.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from xtensor import _pjrt
 from xtensor._core.cache import BoundedCache
+from xtensor._core.doubts import Doubt
 from xtensor._core.program import RUNTIME_ONE, Program, held_arrays, upload_constant
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Buffer, Constant, Value
@@ -21,24 +22,10 @@ from xtensor._state import ThreadState, local
 Shortcuts = BoundedCache[Hashable, tuple[Any, ...]]
 
 
-def _no_shortcut(*_: Any) -> None:
-    return None
-
-
-class Repeater:
-    """The native form of this class first looks for a call in `self._shortcuts`, which spares a Python frame."""
-
-    _call: Callable[..., Any]  # the general path
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
-
-
-run_shortcut: Callable[[Shortcuts, Hashable, Sequence[Any]], Any] = _no_shortcut
-_key: Callable[[Hashable, Sequence[Any]], Hashable] = _no_shortcut
-if (_native := _pjrt.native_extension()) is not None:
-    Repeater = _native.bind_dispatch(Tensor, Value, Buffer, ThreadState, local)  # type: ignore[misc]
-    run_shortcut, _key = _native.run_shortcut, _native.shortcut_key
+# Calling one looks in its `_shortcuts`, which spares a Python frame, and otherwise goes on to its `_call`.
+Repeater: Any = _pjrt.native.bind_dispatch(Tensor, Value, Buffer, Doubt, ThreadState, local)
+run_shortcut: Callable[[Shortcuts, Hashable, Sequence[Any]], Any] = _pjrt.native.run_shortcut
+_key: Callable[[Hashable, Sequence[Any]], Hashable] = _pjrt.native.shortcut_key
 
 
 def add_shortcut(
@@ -69,7 +56,8 @@ def add_shortcut(
     specs = tuple(program.result_specs)
     results = specs, tuple([spec.type for spec in specs]), unflatten
     donation = _donation(program, values[:captured]) if program.donated else None
-    table.store(key, (program.executable.execute, program.executable.handlers, tuple(sources), *results, donation))
+    running = program.executable.execute, program.executable.handlers, tuple(sources)
+    table.store(key, (*running, *results, donation, bool(program.lowering.checks), program.doubt_of_results))
 
 
 def _donation(program: Program, captured: Sequence[Value]) -> tuple[Any, ...]:

@@ -124,7 +124,7 @@ class Tensor:
         value = innermost(self._value)
         if isinstance(value, Buffer):
             try:
-                value.live_array("block_until_ready").block_until_ready()
+                value.sound_array("block_until_ready").block_until_ready()
             except _pjrt.XlaError as error:
                 raise _pjrt.explain(error) from None
         return self

@@ -10,7 +10,9 @@ from lowering import dtypes, scalars
 from lowering.dtypes import TensorType
 from lowering.source import Source
 from xtensor import _pjrt
+from xtensor._core.doubts import Doubt
 from xtensor._core.placement import Placement, Spec
+from xtensor._state import local
 from xtensor.errors import DonatedTensorError, EscapedTracerError
 
 if TYPE_CHECKING:
@@ -29,12 +31,13 @@ class Value:
 class Buffer(Value):
     """Data on a device. Once donated, `array` holds the line of the call that took it."""
 
-    __slots__ = ("array",)
+    __slots__ = ("array", "doubt")
 
-    def __init__(self, spec: Spec, array: Any) -> None:
+    def __init__(self, spec: Spec, array: Any, doubt: Doubt | None = None) -> None:
         self.spec = spec
         self.type = spec.type
         self.array = array
+        self.doubt = doubt
 
     def live_array(self, name: str) -> Any:
         array = self.array
@@ -46,9 +49,15 @@ class Buffer(Value):
             )
         return array
 
+    def sound_array(self, name: str) -> Any:
+        """For a reader. It waits for the checks that this value rests on, and raises one that failed."""
+        if self.doubt is not None and local.state.settings.checks:
+            self.doubt.settle()
+        return self.live_array(name)
+
     def to_numpy(self, name: str) -> np.ndarray:
         try:
-            return _pjrt.download(self.live_array(name))
+            return _pjrt.download(self.sound_array(name))
         except _pjrt.XlaError as error:
             raise _pjrt.explain(error) from None
 
@@ -59,7 +68,7 @@ class Buffer(Value):
         array = self.live_array(name)
         if placement.device is not self.spec.placement.device:
             array = _pjrt.copy_to(array, placement.device)
-        return Buffer(placement.spec(self.type), array)
+        return Buffer(placement.spec(self.type), array, self.doubt)
 
 
 class Constant(Value):

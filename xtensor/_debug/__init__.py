@@ -1,4 +1,4 @@
-"""What runs a program when `debug_nans`, `debug_infs` or `checks` is on. Nothing here loads until one is."""
+"""What runs a program when `debug_nans`, `debug_infs` or `checks` is True. Nothing here loads until one is."""
 
 from __future__ import annotations
 

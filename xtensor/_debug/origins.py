@@ -13,10 +13,9 @@ from lowering.source import Source
 from xtensor._compare.fusion import first_wrong
 from xtensor._compare.judge import is_inexact, shown
 from xtensor._compare.sides import Side
-from xtensor._compare.sites import Site, iteration_of, located
+from xtensor._core.sites import Origin, Site
 from xtensor._reference.interpreter import may_round
 from xtensor._reference.walk import Path, Walker, constant
-from xtensor.errors import XtensorError
 
 _MOST_ORIGINS = 16  # that one op's operands are told apart by; each costs a run of the op
 
@@ -35,26 +34,6 @@ class Hazard(NamedTuple):
 
 NAN = Hazard("debug_nans", "NaN", np.isnan)
 INFINITY = Hazard("debug_infs", "infinity", np.isinf)
-
-
-class Origin(NamedTuple):
-    """Where something went wrong. `story` has a place for `site`."""
-
-    story: str
-    site: Site
-    turns: tuple[tuple[Site, int], ...] = ()
-    detail: str = ""
-
-    def error(self, kind: type[XtensorError], opening: str = "") -> XtensorError:
-        """An error whose `op`, `filename`, `lineno` and `iteration` are this origin's."""
-        error = kind(f"{opening}{self}")
-        site = self.site
-        vars(error).update(op=site.op, filename=site.filename, lineno=site.lineno, iteration=iteration_of(self.turns))
-        return error
-
-    def __str__(self) -> str:
-        lines = [self.story.replace("{}", str(self.site)), *located(self.site, self.turns)]
-        return "\n".join([*lines, f"  {self.detail}"] if self.detail else lines)
 
 
 class Blame(NamedTuple):

@@ -1,4 +1,4 @@
-"""The program that runs when `debug_nans`, `debug_infs` or `checks` is on."""
+"""The program that runs when `debug_nans`, `debug_infs` or `checks` is True."""
 
 from __future__ import annotations
 
@@ -11,14 +11,12 @@ import numpy as np
 from lowering.dtypes import float0
 from lowering.ir import Graph
 from xtensor import _pjrt
-from xtensor._compare.sides import DeviceSide, unwatched
-from xtensor._compare.sites import flattened
-from xtensor._core.context import Scope, current_source
+from xtensor._compare.sides import DeviceSide, flattened
+from xtensor._core.context import current_source
 from xtensor._core.op import Call
 from xtensor._core.program import choose_placement, held_arrays, program_on
 from xtensor._core.values import Buffer, Value
 from xtensor._debug import pending
-from xtensor._debug.checks import flagged, has_checks, raise_first_failure
 from xtensor._debug.origins import INFINITY, NAN, Hazard, blame_results
 from xtensor._settings import Settings
 from xtensor._source import user_source
@@ -43,18 +41,13 @@ class WatchedProgram:
         scopes = {settings, *(cast(Call, node.instruction).settings for node in graph.walk())}
         self.hazards = [hazard for hazard in (NAN, INFINITY) if any(getattr(s, hazard.setting) for s in scopes)]
         self.is_step = settings.internal or (len(graph.nodes) == 1 and graph.nodes[0].source is None)
-        self.checked = has_checks(graph)
         placement = choose_placement(name, graph, arguments, settings, device)
-        if self.checked:
-            with Scope(None, unwatched(settings).for_library, None):
-                graph = flagged(graph)
         self.program = program_on(name, graph, arguments, placement, settings)
+        self.program.waits = True
         self.side = DeviceSide(placement.device if isinstance(placement.device, _pjrt.Device) else settings.device)
 
     def run(self, values: Sequence[Any]) -> list[Value]:
         results = self.program.run(values)
-        if self.checked and self._read(results.pop()):
-            raise_first_failure(self.graph, [self._read(value) for value in values], self.side, current_source())
         for hazard in self.hazards:
             if any(x.type.dtype.kind in "fc" and hazard.find(self._read(x)) is not None for x in results):
                 self._explain(hazard, values, results)

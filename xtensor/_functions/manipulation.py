@@ -224,7 +224,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     axis = to_axis("diff", axis, x.ndim)
     if n < 0:
         raise ArgumentError(f"[diff] n must be zero or more, not {n}.")
-    if prepend is not None or append is not None:
+    if n and (prepend is not None or append is not None):
         parts = promoted("diff", *[part for part in (prepend, x, append) if part is not None])
         edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         x = concat([part if part.ndim else broadcast(part, edge) for part in parts], axis)

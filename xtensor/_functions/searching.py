@@ -85,7 +85,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0, *, length: int 
 
 @fused("length")
 def _bincount(x: Tensor, weights: Tensor | None, length: int) -> Tensor:
-    dtype = default_dtype("i") if weights is None else weights.sum().dtype
+    dtype = default_dtype("i") if weights is None else weights[:0].sum().dtype
     bins = where_op((x < 0) | (x >= length), length, cast(x, dtypes.int64.strong))
     counts = filled(tensor_type((length + 1,), dtype.strong), 0)  # the last bin takes the values outside
-    return counts.at[bins].add(1 if weights is None else weights)[:length]
+    return counts.at[bins].add(1 if weights is None else weights, mode="drop")[:length]

@@ -13,6 +13,7 @@ from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import Linear, promoted_element
+from xtensor._ops.checks import unchecked
 from xtensor._ops.dtype_functions import cast_as_asked
 from xtensor._ops.primitives import cast, filled, summed_element, where_op, with_axis_moved
 from xtensor._ops.shapes import along_axis, concat_op, flip_op
@@ -79,7 +80,8 @@ def _accumulate(op: Op, x: Tensor, axis: int, dtype: Any) -> Tensor:
     if dtype is None:
         return op(x, axis=axis)
     x = cast_as_asked(op.name, x, dtype)
-    return cast(op(x, axis=axis), x.dtype.strong)
+    with unchecked():
+        return cast(op(x, axis=axis), x.dtype.strong)
 
 
 def _standard(op: Op, x: Any, axis: int | None, dtype: Any, initial: int | None) -> Tensor:

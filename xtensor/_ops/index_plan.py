@@ -41,7 +41,7 @@ class IndexPlan:
         "view",
     )
 
-    def __init__(self, shape: Shape, index: Any, clip: bool = False) -> None:
+    def __init__(self, shape: Shape, index: Any, mode: str | None = None) -> None:
         self.axes: list[int] = []
         self.starts: list[int] = []
         self.sizes: list[int | None] = []
@@ -57,6 +57,8 @@ class IndexPlan:
         axis = 0
         advanced: list[tuple[int, int]] = []  # NumPy counts integers too, when it places the block
         for position, item in enumerate(items):
+            if type(item) is int and mode == "fill" and not -shape[axis] <= item < shape[axis]:
+                item = np.asarray(shape[axis])
             if item is None:
                 self.view.append(1)
             elif type(item) is slice:
@@ -65,7 +67,7 @@ class IndexPlan:
             elif type(item) is int:
                 advanced.append((position, len(self.view)))
                 self.axes.append(axis)
-                self.starts.append(_in_range(item, axis, shape[axis], clip))
+                self.starts.append(_in_range(item, axis, shape[axis], mode == "clip"))
                 self.sizes.append(None)
                 axis += 1
             elif item is not Ellipsis:
@@ -80,7 +82,7 @@ class IndexPlan:
                     self.steps.append(1)
                     axis += 1
         if self.arrays:
-            self._finish_arrays(clip)
+            self._finish_arrays(mode)
             if advanced[-1][0] - advanced[0][0] == len(advanced) - 1:
                 self.block_position = advanced[0][1]
         if (len(self.gathered) if self.arrays else len(self.view)) > MAX_RANK:
@@ -104,14 +106,14 @@ class IndexPlan:
         self.steps.append(abs(step) if count > 1 else 1)
         self.view.append(count)
 
-    def _finish_arrays(self, clip: bool) -> None:
+    def _finish_arrays(self, mode: str | None) -> None:
         try:
             self.block = broadcast_shapes_of("index", [array.shape for array in self.arrays])
         except ShapeError as error:
             raise IndexingError(error.args[0]) from None
         for axis, array in zip(self.array_axes, self.arrays):
             if isinstance(array, np.ndarray) and 0 not in self.block:
-                check_range(array, self.view[axis], clip)
+                check_range(array, self.view[axis], mode)
         self.arrays = [as_tensor(array, "index") for array in self.arrays]
 
     @property
@@ -136,10 +138,10 @@ def _in_range(index: int, axis: int | None, length: int, clip: bool) -> int:
     return wrapped
 
 
-def check_range(indices: np.ndarray, length: int, clip: bool) -> None:
+def check_range(indices: np.ndarray, length: int, mode: str | None) -> None:
     """Indices on the host count as literals."""
-    for bound in (indices.min(), indices.max()):
-        _in_range(int(bound), None, length, clip)
+    for bound in (indices.min(), indices.max()) if mode != "fill" else ():
+        _in_range(int(bound), None, length, mode == "clip")
 
 
 def _from_sequence(items: Any) -> Tensor | np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from types import NoneType
 from typing import Any
@@ -15,6 +16,7 @@ from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor, float0_error, wrap
 from xtensor._ops.arithmetic import maximum_op, minimum_op, multiply_op
 from xtensor._ops.base import to_axis
+from xtensor._ops.checks import unchecked
 from xtensor._ops.creation import asarray
 from xtensor._ops.gather import gather_op, scatter_op
 from xtensor._ops.index_plan import IndexPlan, check_range, index_item, is_mask
@@ -76,13 +78,32 @@ def _indices(plan: IndexPlan) -> list[Tensor]:
     return [broadcast(cast(i, i._value.type.dtype.strong) if plan.block else i, plan.block) for i in plan.arrays]
 
 
-def _mode(mode: str | None) -> str:
+def _mode(mode: str | None, fill_value: Any = None) -> str | None:
     if mode not in (None, "fill", "drop", "clip"):
-        raise ArgumentError(f'[at] mode must be None or "clip", not {mode!r}.')
-    return "clip" if mode == "clip" else "fill"
+        raise ArgumentError(f'[at] mode must be None, "fill", "drop" or "clip", not {mode!r}.')
+    if fill_value is not None and mode in (None, "clip"):
+        raise ArgumentError('[at] fill_value is what an index out of range reads. Pass mode="fill" with it.')
+    return "fill" if mode == "drop" else mode
 
 
-def getitem(x: Tensor, index: Any, mode: str = "fill") -> Tensor:
+def _checked_unless(mode: str | None) -> Any:
+    return unchecked() if mode else contextlib.nullcontext()
+
+
+def _gathered(x: Tensor, indices: list[Tensor], axes: Shape, batch: int, mode: str | None, fill_value: Any) -> Tensor:
+    with _checked_unless(mode):
+        found = gather_op(x, *indices, axes=axes, batch=batch, mode=mode or "fill")
+    if fill_value is None:
+        return found
+    fill_value = _new_values("at[].get", found, fill_value, "set")
+    with as_library():
+        for index, axis in zip(indices, axes):
+            outside = (index < -x.shape[axis]) | (index >= x.shape[axis])
+            found = where_op(reshaped(outside, index.shape + (1,) * (found.ndim - index.ndim)), fill_value, found)
+    return found
+
+
+def getitem(x: Tensor, index: Any, mode: str | None = None, fill_value: Any = None) -> Tensor:
     shape = x._value.type.shape
     # The commonest two indices, x[i] and x[a:b], need no plan.
     if type(index) is int:
@@ -92,11 +113,10 @@ def getitem(x: Tensor, index: Any, mode: str = "fill") -> Tensor:
         start, stop, _ = index.indices(shape[0])
         if 0 < stop - start < shape[0]:
             return dynamic_slice_op(x, start, axes=(0,), sizes=(stop - start,))
-    plan = IndexPlan(shape, index, mode == "clip")
+    plan = IndexPlan(shape, index, mode)
     result = _view(x, plan)
     if plan.arrays:
-        found = gather_op(result, *_indices(plan), axes=tuple(plan.array_axes), batch=0, mode=mode)
-        return transposed(found, plan.order)
+        return transposed(_gathered(result, _indices(plan), tuple(plan.array_axes), 0, mode, fill_value), plan.order)
     return wrap(settled(x)._value) if result is x else result
 
 
@@ -126,7 +146,7 @@ def _filling(name: str, value: Tensor, shape: Shape) -> Tensor:
     return broadcast(reshaped(value, lengths), shape)
 
 
-def updated(x: Tensor, index: Any, value: Any, combine: str = "set", mode: str = "fill") -> Tensor:
+def updated(x: Tensor, index: Any, value: Any, combine: str = "set", mode: str | None = None) -> Tensor:
     name = f"at[].{combine}"
     x = settled(x)
     value = _new_values(name, x, value, combine)
@@ -136,14 +156,15 @@ def updated(x: Tensor, index: Any, value: Any, combine: str = "set", mode: str =
             value = reshaped(value, ())
             selected = reshaped(as_tensor(mask, name), mask.shape + (1,) * (x.ndim - mask.ndim))
             return where_op(selected, value if combine == "set" else _COMBINE[combine](x, value), x)
-    plan = IndexPlan(x.shape, index, mode == "clip")
+    plan = IndexPlan(x.shape, index, mode)
     with as_library():
         if plan.arrays:
             gathered, order = plan.gathered, plan.order
             value = _filling(name, value, tuple([gathered[axis] for axis in order]))
             value = transposed(value, inverse_permutation(order))
-            place = {"axes": tuple(plan.array_axes), "batch": 0, "mode": mode, "combine": combine}
-            view = scatter_op(_view(x, plan), value, *_indices(plan), **place)
+            place = {"axes": tuple(plan.array_axes), "batch": 0, "mode": mode or "fill", "combine": combine}
+            with _checked_unless(mode):
+                view = scatter_op(_view(x, plan), value, *_indices(plan), **place)
             if not plan.axes and not plan.flipped and view.shape == x.shape:
                 return view
         else:
@@ -177,8 +198,8 @@ class Indexer:
 class Selection:
     """`x.at[index]`. Each method returns a new tensor. A repeated index is applied each time it appears.
 
-    By default a tensor index out of range reads NaN (0 for integers) and writes nothing; `mode="clip"` uses the
-    nearest element.
+    An index out of range raises, unless `mode` says what it means: "clip" uses the nearest element, "drop" writes
+    nothing, and "fill" reads `fill_value`, by default NaN or 0.
     """
 
     __slots__ = ("_index", "_x")
@@ -186,8 +207,8 @@ class Selection:
     def __init__(self, x: Tensor, index: Any) -> None:
         self._x, self._index = x, index
 
-    def get(self, *, mode: str | None = None) -> Tensor:
-        return getitem(self._x, self._index, _mode(mode))
+    def get(self, *, mode: str | None = None, fill_value: Any = None) -> Tensor:
+        return getitem(self._x, self._index, _mode(mode, fill_value), fill_value)
 
     def set(self, values: Any, *, mode: str | None = None) -> Tensor:
         return updated(self._x, self._index, values, "set", _mode(mode))
@@ -205,16 +226,27 @@ class Selection:
         return updated(self._x, self._index, values, "max", _mode(mode))
 
 
-def take(x: Any, indices: Any, /, axis: int | None = None, *, mode: str | None = None) -> Tensor:
-    """The elements at `indices` along an axis, or of the flattened tensor."""
+def take(
+    x: Any, indices: Any, /, axis: int | None = None, *, mode: str | None = None, fill_value: Any = None
+) -> Tensor:
+    """The elements at `indices` along an axis, or of the flattened tensor.
+
+    `mode` is that of `x.at[i].get`, except that "clip" takes a negative index to 0, as NumPy does.
+    """
     x = ravel(x) if axis is None else as_tensor(x, "take")
     indices = index_item(indices)
     if is_mask(indices) or type(indices) is bool or not isinstance(indices, int | Tensor | np.ndarray):
         raise IndexingError("[take] The indices must be integers. For a mask or a slice, use x[index].")
-    return getitem(x, (slice(None),) * to_axis("take", axis or 0, x.ndim) + (indices,), _mode(mode))
+    if mode == "clip":
+        with as_library():
+            indices = maximum_op(indices, 0) if isinstance(indices, Tensor) else indices * (indices > 0)
+    index = (slice(None),) * to_axis("take", axis or 0, x.ndim) + (indices,)
+    return getitem(x, index, _mode(mode, fill_value), fill_value)
 
 
-def take_along_axis(x: Any, indices: Any, /, axis: int = -1, *, mode: str | None = None) -> Tensor:
+def take_along_axis(
+    x: Any, indices: Any, /, axis: int = -1, *, mode: str | None = None, fill_value: Any = None
+) -> Tensor:
     """For each position of the other axes, the elements at `indices` along `axis`."""
     x, given, indices = as_tensor(x, "take_along_axis"), indices, as_tensor(indices, "take_along_axis")
     axis = to_axis("take_along_axis", axis, x.ndim)
@@ -228,15 +260,9 @@ def take_along_axis(x: Any, indices: Any, /, axis: int = -1, *, mode: str | None
         )
     shape = tuple([m if a == axis or n == 1 else n for a, (n, m) in enumerate(pairs)])
     if isinstance(given, np.ndarray) and 0 not in shape:
-        check_range(given, x.shape[axis], mode == "clip")
+        check_range(given, x.shape[axis], _mode(mode))
     with as_library():
         x = broadcast(x, shape[:axis] + (x.shape[axis],) + shape[axis + 1 :])
         after = [iota(shape, dtypes.int32, a) for a in range(axis + 1, x.ndim)]
-        return gather_op(
-            x,
-            broadcast(indices, shape),
-            *after,
-            axes=tuple(range(axis, x.ndim)),
-            batch=axis,
-            mode=_mode(mode),
-        )
+        axes = tuple(range(axis, x.ndim))
+        return _gathered(x, [broadcast(indices, shape), *after], axes, axis, _mode(mode, fill_value), fill_value)

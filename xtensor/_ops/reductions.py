@@ -17,6 +17,7 @@ from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import imag, real
 from xtensor._ops.averages import mean_op, mean_square_op
 from xtensor._ops.base import promoted_element, to_axes, to_axis
+from xtensor._ops.checks import unchecked
 from xtensor._ops.comparison import isnan, truth
 from xtensor._ops.dtype_functions import cast_as_asked
 from xtensor._ops.primitives import (
@@ -97,11 +98,15 @@ def _reduce(op: Reduction, x: Any, axis: Any, keepdims: bool, dtype: Any = None)
     if dtype is None:
         return keeping_axes(op(x, axes=axes), x, axes, keepdims)
     x = cast_as_asked(op.name, x, dtype)
-    return keeping_axes(cast(op(x, axes=axes), x.dtype.strong), x, axes, keepdims)
+    with unchecked():  # whoever names the dtype means it to wrap
+        return keeping_axes(cast(op(x, axes=axes), x.dtype.strong), x, axes, keepdims)
 
 
 def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    """The sum. 16-bit floats accumulate in float32; narrow integers and bools give the default integer."""
+    """The sum. 16-bit floats accumulate in float32; narrow integers and bools give the default integer.
+
+    A signed sum that overflows raises, unless `dtype` is given.
+    """
     return _reduce(sum_op, x, axis, keepdims, dtype)
 
 

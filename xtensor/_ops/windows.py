@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering import dtypes
+from lowering.checks import Rule
 from lowering.dtypes import Shape, TensorType
 from lowering.promotion import Promotion
 from xtensor._core.context import as_library
@@ -18,6 +19,7 @@ from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import maximum_op, minimum_op
 from xtensor._ops.base import Linear, moved, shifted, to_shape, written
+from xtensor._ops.checks import checked
 from xtensor._ops.gather import gather_op, scatter_op
 from xtensor._ops.primitives import (
     batch_all,
@@ -31,7 +33,7 @@ from xtensor._ops.primitives import (
 )
 from xtensor._ops.promote import promoted
 from xtensor._ops.ranges import iota
-from xtensor.errors import DTypeError, ShapeError
+from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
 Sizes = tuple[int | None, ...]
 
@@ -173,7 +175,7 @@ def spread(x: Tensor, shape: Shape, starts: Shape, steps: Shape) -> Tensor:
     return pad_op(x, low=starts, high=high, interior=tuple(step - 1 for step in steps))
 
 
-def _starts(name: str, x: Tensor, start_indices: Any, sizes: Shape) -> list[Tensor]:
+def _starts(name: str, x: Tensor, start_indices: Any, sizes: Shape, mode: str | None) -> list[Tensor]:
     starts = [as_tensor(start, name) for start in start_indices]
     if len(starts) != x.ndim or len(sizes) != x.ndim or any(size > n for size, n in zip(sizes, x.shape)):
         raise ShapeError(
@@ -182,8 +184,18 @@ def _starts(name: str, x: Tensor, start_indices: Any, sizes: Shape) -> list[Tens
         )
     if any(start.ndim or start.dtype.kind not in "iu" for start in starts):
         raise DTypeError(f"[{name}] Each start index must be an integer or a 0-d integer tensor.")
+    if mode not in (None, "clip"):
+        raise ArgumentError(f'[{name}] mode must be None or "clip", not {mode!r}.')
     with as_library():
+        if mode is None:
+            starts = [checked(start, _fitting(name, size, n)) for start, size, n in zip(starts, sizes, x.shape)]
         return [_wrapped(given, start, n) for given, start, n in zip(start_indices, starts, x.shape)]
+
+
+def _fitting(name: str, size: int, length: int) -> Rule:
+    problem = f"A window of {size} that starts at {{}} does not fit an axis of length {length}"
+    fix = 'Correct the start, or move the window into range with mode="clip".'
+    return Rule(name, "IndexingError", problem, fix, ((0, length - size), (-length, -size)))
 
 
 def _wrapped(given: Any, start: Tensor, length: int) -> Any:
@@ -195,18 +207,20 @@ def _wrapped(given: Any, start: Tensor, length: int) -> Any:
     return where_op(start < 0, start + length, start)
 
 
-def dynamic_slice(operand: Any, start_indices: Any, slice_sizes: Any) -> Tensor:
-    """A window of fixed size at offsets that may be traced. A negative offset counts from the end, and each is
-    clamped so that the window fits."""
+def dynamic_slice(operand: Any, start_indices: Any, slice_sizes: Any, *, mode: str | None = None) -> Tensor:
+    """A window of fixed size at offsets that may be traced. A negative offset counts from the end.
+
+    A window that does not fit raises, unless `mode="clip"` moves it into range.
+    """
     x, sizes = as_tensor(operand, "dynamic_slice"), to_shape("dynamic_slice", slice_sizes)
-    starts = _starts("dynamic_slice", x, list(start_indices), sizes)
+    starts = _starts("dynamic_slice", x, list(start_indices), sizes, mode)
     return dynamic_slice_op(x, *starts, axes=tuple(range(x.ndim)), sizes=sizes)
 
 
-def dynamic_update_slice(operand: Any, update: Any, start_indices: Any) -> Tensor:
+def dynamic_update_slice(operand: Any, update: Any, start_indices: Any, *, mode: str | None = None) -> Tensor:
     """`operand` with `update` written at offsets that may be traced, as in `dynamic_slice`."""
     x, new = (as_tensor(y, "dynamic_update_slice") for y in (operand, update))
     if x.dtype is not dtypes.float0:
         x, new = promoted("dynamic_update_slice", x, new)
-    starts = _starts("dynamic_update_slice", x, list(start_indices), new.shape)
+    starts = _starts("dynamic_update_slice", x, list(start_indices), new.shape, mode)
     return update_op(x, new, *starts, axes=tuple(range(x.ndim)), sizes=new.shape)

@@ -8,7 +8,7 @@ from xtensor._pjrt.disk_cache import cache_usage, clear_cache
 from xtensor._pjrt.executable import Executable, compile_program
 from xtensor._pjrt.failures import explain
 from xtensor._pjrt.inspection import Memory
-from xtensor._pjrt.kernels import keeps_subnormals, matmul_kernels, native_extension
+from xtensor._pjrt.kernels import matmul_kernels, native
 from xtensor._pjrt.mesh import Mesh, Sharding
 from xtensor._pjrt.offline import OfflineExecutable, compile_offline
 
@@ -36,9 +36,8 @@ __all__ = [
     "download",
     "duplicate",
     "explain",
-    "keeps_subnormals",
     "matmul_kernels",
-    "native_extension",
+    "native",
     "set_cpu_device_count",
     "upload",
 ]

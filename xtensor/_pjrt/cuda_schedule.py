@@ -66,18 +66,19 @@ class Schedule:
             name: text for text in dump["ptx"] for name in re.findall(r"\.entry ([\w$]+)", text)
         }
         self.allocation_sizes: dict[int, int] = {}
-        self.slices: dict[
-            tuple[str, tuple[int, ...]], Slice
-        ] = {}  # by an instruction's name and a path into its result
+        # By an instruction's name and a path into its result.
+        self.slices: dict[tuple[str, tuple[int, ...]], Slice] = {}
         for number, size, values in _ALLOCATION.findall(dump["buffers"]):
             self.allocation_sizes[int(number)] = int(size)
             for name, path, length, offset in _VALUE.findall(values):
                 self.slices[name, tuple(hlo_text.integers(path))] = Slice(int(number), int(offset), int(length))
         owners = {int(number): name for name, number in _OWNER.findall(dump["owners"])}
         self.thunks: dict[str, list[Thunk]] = {}  # by the name of their instruction, without those that only wrap
+        owner = ""
         for number, kind, description in _THUNK.findall(dump["thunks"]):
+            owner = owners.get(int(number), owner)  # from 0.12, the thunk inside a sliced fusion has none of its own
             if kind not in _WRAPPERS:
-                self.thunks.setdefault(owners[int(number)], []).append(Thunk(kind, _launch(description)))
+                self.thunks.setdefault(owner, []).append(Thunk(kind, _launch(description)))
 
 
 def _launch(description: str) -> Launch | None:

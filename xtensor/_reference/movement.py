@@ -12,8 +12,8 @@ from lowering.dtypes import Shape, TensorType
 from xtensor._reference.registry import reference, widened
 from xtensor._reference.sums import product_bound, sum_bound, term_sizes
 
-for _name in ("copy", "transfer", "shard", "stop_gradient"):
-    reference(_name)(lambda x, **_: x)
+for _name in ("copy", "transfer", "shard", "stop_gradient", "checked"):
+    reference(_name)(lambda x, *others, **_: x)
 for _name in ("full", "broadcast_to"):
     reference(_name)(lambda x, shape, **_: np.broadcast_to(x, shape))
 

@@ -34,7 +34,7 @@ class Flag(enum.IntEnum):
 
 @functools.cache
 def _operations() -> dict[str, int]:
-    return {name: n for n, name in enumerate(_pjrt.native_extension().ptx_operations().split())}
+    return {name: n for n, name in enumerate(_pjrt.native.ptx_operations().split())}
 
 
 class Assembler:

@@ -130,7 +130,7 @@ class Kernel:
             regions.append((buffer.ctypes.data, buffer.size, space))
         table = np.array(regions, np.uint64)
         tables = self._code.ctypes.data, frame.ctypes.data, len(frame), table.ctypes.data, len(table)
-        if fault := _pjrt.native_extension().ptx_launch(*tables, grid, block, self._cooperates, second_order):
+        if fault := _pjrt.native.ptx_launch(*tables, grid, block, self._cooperates, second_order):
             problem, row, address = fault
             where = f", at address {address:#x}" * bool(address)
             raise SimulationError(f"In the simulated kernel {self.name}, `{self._sources[row]}` {problem}{where}.")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lowering.dtypes import TensorType
+from lowering.checks import fitting_range
+from lowering.dtypes import TensorType, tensor_type
 from xtensor._core.context import Context, Scope
 from xtensor._core.op import Call
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Tracer, Value
-from xtensor._ops.primitives import cast, promoted_operands, with_batch_axis
+from xtensor._ops.primitives import cast, filled, promoted_operands, where_op, with_batch_axis
 from xtensor._state import local
 
 
@@ -44,13 +45,23 @@ class Batch(Context):
                 # `batch_call(call, values, batched)` gives the results, and which of them have the axis.
                 results, have_axis = op.batch_call(call, values, batched)
             else:
-                found = op.batch(batched, *promoted_operands(call, values), **call.params)
+                found = op.batch(batched, *promoted_operands(call, _narrowed(call, values, batched)), **call.params)
                 results = [
                     (x if x.dtype is type_.dtype else cast(x, type_.dtype.strong))._value
                     for x, type_ in zip(found if op.multiple_results else [found], call.results, strict=True)
                 ]
                 have_axis = [True] * len(results)
         return [Batched(self, x, t) if on else x for x, t, on in zip(results, call.results, have_axis)]
+
+
+def _narrowed(call: Call, values: Sequence[Value], batched: Sequence[bool]) -> list[Value]:
+    """A rule gets its operands already cast, so a weak one is promoted by an op that checks that it fits."""
+    values = list(values)
+    for n, (type_, promoted) in enumerate(zip(call.operands, call.promoted)):
+        if batched[n] and promoted and type_.weak and call.compute and fitting_range(type_.dtype, call.compute):
+            strong = filled(tensor_type((), call.compute.strong), 0)
+            values[n] = where_op(True, cast(wrap(values[n]), type_.dtype.weak), strong)._value
+    return values
 
 
 def stacked_type(type_: TensorType, size: int) -> TensorType:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering import dtypes
+from lowering.checks import Rule
 from lowering.dtypes import TensorType
 from lowering.ir import Graph, Literal, Var
 from xtensor._core.context import as_library
@@ -16,6 +17,7 @@ from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Value
 from xtensor._ops import reductions
 from xtensor._ops.arithmetic import clip
+from xtensor._ops.checks import checked
 from xtensor._ops.primitives import cast, filled, reshaped, where_op
 from xtensor._ops.windows import dynamic_slice
 from xtensor._pjrt import PyTreeDef
@@ -163,7 +165,7 @@ def _select_lanes(graphs: Sequence[Graph], index: Tensor, operands: Sequence[Val
             x = wrap(operands[n])
             x = stop_gradient_op(x) if is_inexact(operands[n].type) else x
             if x.dtype is not dtypes.float0:
-                lane = dynamic_slice(x, (first,) + (0,) * (x.ndim - 1), (1, *x.shape[1:]))
+                lane = dynamic_slice(x, (first,) + (0,) * (x.ndim - 1), (1, *x.shape[1:]), mode="clip")
                 guarded[n] = choose(taken, operands[n], lane._value)
         run, _ = with_batch(graph, batched, size, (True,) * len(types))
         skip = Graph([Var(type_) for type_ in run.input_types], [], [_zero(type_) for type_ in types])
@@ -220,12 +222,15 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
 
 
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
-    """`branches[index](*operands)`, with `index` clamped into range. All are traced; one runs."""
+    """`branches[index](*operands)`, for an `index` from 0. All are traced; one runs."""
     index, branches = as_tensor(index, "switch"), list(branches)
     if index.ndim or index.dtype.kind not in "iu":
         raise DTypeError(f"[switch] index must be an integer scalar, but is {index._value.type}.")
     if not branches:
         raise ArgumentError("[switch] branches is empty. Give at least one function.")
+    last = len(branches) - 1
+    fix = f"Correct the index, or pass xt.clip(index, 0, {last})."
+    rule = Rule("switch", "IndexingError", f"There is no branch {{}} among {len(branches)}", fix, ((0, last),))
     with as_library():
-        clamped = as_index(clip(index, 0, len(branches) - 1))
+        clamped = as_index(clip(checked(index, rule), 0, last))
     return _branch("switch", clamped, {f"branch {n}": f for n, f in enumerate(branches)}, operands)

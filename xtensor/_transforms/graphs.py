@@ -8,7 +8,7 @@ from itertools import accumulate, compress, pairwise
 from typing import Any, TypeVar, cast
 
 from lowering.dtypes import TensorType
-from lowering.ir import Graph, Literal, Var
+from lowering.ir import Graph, Literal, Node, Var
 from lowering.passes.dead_code import remove_dead_code
 from xtensor._core.stage import replay, trace
 from xtensor._core.tensor import wrap
@@ -39,6 +39,13 @@ def derived(function: _Function) -> _Function:
 def trace_closed(function: Callable[..., Iterable[Value]], types: Iterable[TensorType]) -> Graph:
     """Traces library code to a graph of its arguments alone, and drops what it computed in vain."""
     return remove_dead_code(embed_captured(*trace("a transform", function, types)))
+
+
+def without_sources(graph: Graph) -> Graph:
+    nodes = [
+        Node(node.instruction.map_subgraphs(without_sources), node.inputs, node.outputs, None) for node in graph.nodes
+    ]
+    return Graph(graph.inputs, nodes, graph.outputs)
 
 
 def runner(graph: Graph) -> Callable[..., list[Value]]:

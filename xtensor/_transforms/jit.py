@@ -35,6 +35,7 @@ from xtensor._transforms.flat import (
     to_tree,
     types_of,
 )
+from xtensor._transforms.graphs import without_sources
 from xtensor._transforms.recompiles import TraceKey, warn_of_recompiles
 from xtensor._transforms.sharding import placeholder
 from xtensor._transforms.signature import Selection, Signature, Statics
@@ -73,7 +74,7 @@ class Jitted(Repeater):
         donate_argnames: Any = None,
         device: Any = None,
         fast_math: Any = None,
-        warns: bool = True,
+        is_op: bool = False,
     ) -> None:
         require_callable("jit", fun)
         functools.update_wrapper(self, fun, updated=())
@@ -91,7 +92,8 @@ class Jitted(Repeater):
             parse_setting("fast_math", fast_math)
         self._device = device
         self._fast_math = fast_math
-        self._warns = warns
+        self._is_op = is_op  # a library function, which its user sees as one eager op
+        self._warns = not is_op
         self._traces: BoundedCache[TraceKey, Traced] = BoundedCache(_CACHE_SIZE)
         self._programs: BoundedCache[tuple[Any, ...], tuple[Program, Traced]] = BoundedCache(_CACHE_SIZE)
         self._shortcuts = Shortcuts(_CACHE_SIZE)
@@ -219,6 +221,8 @@ class Jitted(Repeater):
         policy = contextlib.nullcontext() if self._fast_math is None else config.override(fast_math=self._fast_math)
         with Scope(state.context, state.settings, None), policy:
             graph, captured = trace(self._name, flat, types_of(arguments.values))
+        if self._is_op:  # the line that happened to call it first would be blamed for every other
+            graph = without_sources(graph)
         return Traced(graph, captured, out_trees[0])
 
     def _donated(self, in_tree: PyTreeDef, offset: int) -> frozenset[int]:
@@ -238,7 +242,8 @@ class Jitted(Repeater):
                 if isinstance(value, Tracer):
                     raise value.escaped(self._name)
             donated = self._donated(arguments.in_tree, len(traced.captured))
-            program = build_program(self._name, traced.graph, operands, settings, to_device(self._device), donated)
+            device = to_device(self._device)
+            program = build_program(self._name, traced.graph, operands, settings, device, donated, self._is_op)
             return self._programs.store(key, (program, traced))
 
 
@@ -274,7 +279,7 @@ def fused(*static_argnames: str) -> Callable[[_Function], _Function]:
     """Makes a library function of several ops one program when it is called eagerly. It runs `as_library`."""
 
     def decorate(function: _Function) -> _Function:
-        jitted = Jitted(function, static_argnames=static_argnames, warns=False)
+        jitted = Jitted(function, static_argnames=static_argnames, is_op=True)
 
         @functools.wraps(function)
         def wrapper(*args: Any, **kwargs: Any) -> Any:

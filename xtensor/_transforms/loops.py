@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering import dtypes
+from lowering.checks import Rule
 from lowering.dtypes import TensorType, tensor_type
 from lowering.ir import Graph, Var
 from lowering.promotion import Promotion
@@ -17,7 +18,9 @@ from xtensor._core.tensor import Tensor, read, wrap, wrap_argument
 from xtensor._core.values import Constant, Tracer, Value
 from xtensor._ops import reductions
 from xtensor._ops.base import to_integer
+from xtensor._ops.checks import checked
 from xtensor._ops.promote import promoted
+from xtensor._state import local
 from xtensor._transforms.batch import batch_size, stack_if
 from xtensor._transforms.branches import as_index, sharing_captured, switch_op
 from xtensor._transforms.calls import GraphOp
@@ -34,6 +37,7 @@ from xtensor._transforms.forward import Tangents, or_zeros
 from xtensor._transforms.graphs import (
     Flags,
     chosen,
+    computing,
     derived,
     divide,
     fixpoint,
@@ -141,7 +145,7 @@ def while_loop(
 ) -> Any:
     """`while cond_fun(value): value = body_fun(value)`, as one compiled loop.
 
-    With `max_steps` the loop also ends after that many steps. Reverse mode needs it, and stores that many.
+    A loop that needs more than `max_steps` steps raises. Reverse mode needs that bound, and stores that many.
     """
     name = "while_loop"
     require_callable(name, cond_fun)
@@ -171,7 +175,14 @@ def while_loop(
     stepping, first = trace_body(name, body, carry, carry_tree, types_of(counter))
     testing = trace(f"the condition of {name}", condition, types_of(first + counter))
     graphs, captured = sharing_captured([testing, stepping])
-    return to_tree(carry_tree, while_op.run(graphs, [captured, first + counter], max_steps)[:count])
+    last = while_op.run(graphs, [captured, first + counter], max_steps)
+    if max_steps is not None and local.state.settings.checks:
+        problem = f"The condition still holds after max_steps={max_steps} steps"
+        fix = "Raise max_steps, or count the steps in the carry and stop in the condition."
+        unlimited = [*captured, *last[:count], Constant(_COUNTER, -1)]
+        (goes_on,) = replay(computing(graphs[0], graphs[0].outputs), unlimited)
+        checked(wrap(goes_on), Rule(name, "LoopLimitError", problem, fix, ((0, 0),)), effectful=True)
+    return to_tree(carry_tree, last[:count])
 
 
 def fori_loop(

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import xtensor as xt
+from lowering.checks import Rule
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
+from xtensor._ops.checks import checked, unchecked
 from xtensor._ops.gather import gather_op
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError
@@ -38,7 +40,7 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 class Embedding(Module):
-    """Looks integers up in `weight`, of shape `(count, features)`. One out of range, or negative, reads NaN."""
+    """Looks integers up in `weight`, of shape `(count, features)`. One out of range, or negative, raises."""
 
     def __init__(self, count: int, features: int, *, key: Any, dtype: Any = None) -> None:
         shape = positive("Embedding", "count", count), positive("Embedding", "features", features)
@@ -50,9 +52,13 @@ class Embedding(Module):
 
 @fused()
 def _rows(table: Tensor, ids: Tensor) -> Tensor:
+    problem = f"The id {{}} is out of range for a table of {len(table)} rows"
+    fix = "Correct the ids, or give the table more rows."
+    ids = checked(ids, Rule("Embedding", "IndexingError", problem, fix, ((0, len(table) - 1),)))
     if ids.dtype.kind == "i":  # an index would count from the end
         ids = xt.where(ids < 0, len(table), ids if ids.dtype.bits >= 32 else xt.astype(ids, xt.int32))
-    return gather_op(table, ids, axes=(0,), batch=0, mode="fill")
+    with unchecked():
+        return gather_op(table, ids, axes=(0,), batch=0, mode="fill")
 
 
 class Dropout(Module):

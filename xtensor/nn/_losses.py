@@ -6,8 +6,10 @@ from typing import Any
 
 import xtensor as xt
 from lowering import dtypes
+from lowering.checks import Rule
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import to_integer
+from xtensor._ops.checks import checked
 from xtensor._ops.neural import cross_entropy_op, log_softmax_op
 from xtensor._ops.primitives import cast, where_op
 from xtensor._transforms.jit import fused
@@ -28,7 +30,7 @@ def cross_entropy(
 ) -> Tensor:
     """Minus the log-probability of each integer label, with the classes on the last axis of `logits`.
 
-    A label equal to `ignore_index` counts for nothing, in the mean too. Any other label out of range gives NaN.
+    A label equal to `ignore_index` counts for nothing, in the mean too. Any other label out of range raises.
     The result is at least float32.
     """
     name = "cross_entropy"
@@ -50,7 +52,12 @@ def cross_entropy(
 @fused("ignored", "reduction", "smoothing")
 def _cross_entropy(logits: Tensor, labels: Tensor, ignored: int | None, reduction: str, smoothing: float) -> Tensor:
     logits = wide(logits)
-    valid = (labels >= 0) & (labels < logits.shape[-1])
+    count = logits.shape[-1]
+    allowed = ((0, count - 1), *[(ignored, ignored)] * (ignored is not None))
+    problem = f"The label {{}} is out of range for {count} classes"
+    fix = "Correct it, or pass it as ignore_index= if it marks rows to leave out."
+    labels = checked(labels, Rule("cross_entropy", "IndexingError", problem, fix, allowed))
+    valid = (labels >= 0) & (labels < count)
     counted = None if ignored is None else labels != ignored
     classes = where_op(valid if counted is None else valid & counted, cast(labels, dtypes.int32.strong), -1)
     losses = cross_entropy_op(logits, classes)

@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 import xtensor as xt
 from lowering import dtypes
+from lowering.checks import Rule
 from lowering.dtypes import DType, Shape
 from xtensor._core.context import as_library
 from xtensor._core.operands import as_tensor, default_dtype
 from xtensor._core.tensor import Tensor, check_fits
-from xtensor._core.values import Tracer
 from xtensor._ops.base import to_axis, to_integer
+from xtensor._ops.checks import checked
 from xtensor._ops.primitives import broadcast, cast
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
@@ -69,7 +68,7 @@ def _between(key: Tensor, first: Tensor, last: Tensor, shape: Shape) -> Tensor:
 
 
 def _inclusive_bound(name: str, bound: Any, beyond: int, dtype: DType) -> Tensor:
-    """`bound - beyond` in `dtype`. A number must fit, and a tensor is clipped."""
+    """`bound - beyond` in `dtype`. It must fit."""
     if isinstance(bound, int):
         check_fits(name, bound - beyond, dtype)
         return cast(as_tensor(bound - beyond, name), dtype.strong)
@@ -78,18 +77,26 @@ def _inclusive_bound(name: str, bound: Any, beyond: int, dtype: DType) -> Tensor
         raise DTypeError(f"[{name}] The bounds must be integers, not {bound.dtype}.")
     bound = cast(bound, bound._value.type.dtype.strong)
     least, most = dtypes.integer_range(dtype)
+    fits = ((least + beyond, most + beyond),)
+    bound = checked(
+        bound, Rule(name, "ScalarOverflowError", f"The bound {{}} does not fit {dtype}", "Pass a wider dtype.", fits)
+    )
     return xt.where(bound > most, most, xt.where(bound <= least, least, cast(bound, dtype.strong) - beyond))
 
 
 def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -> Tensor:
-    """Integers in [minval, maxval). The bounds broadcast to `shape`; tensor bounds with no range give `minval`."""
+    """Integers in [minval, maxval). The bounds broadcast to `shape`."""
     name = "random.randint"
     key, dtype = to_key(name, key), to_dtype(name, dtype, "iu")
     if isinstance(minval, int) and isinstance(maxval, int) and minval >= maxval:
         raise ArgumentError(f"[{name}] The range [{minval}, {maxval}) is empty. maxval is excluded.")
     with as_library():
         first, last = _inclusive_bound(name, minval, 0, dtype), _inclusive_bound(name, maxval, 1, dtype)
-        return _between(key, first, last, sample_shape(name, shape, first.shape, last.shape))
+        shape = sample_shape(name, shape, first.shape, last.shape)
+        if not (isinstance(minval, int) and isinstance(maxval, int)):
+            empty = Rule(name, "ArgumentError", "No integer from minval={} is below maxval", "maxval is excluded.")
+            first = checked(first, empty, xt.less(minval, maxval))
+        return _between(key, first, last, shape)
 
 
 @fused("axis", "shape", "replace", "fine")
@@ -133,7 +140,7 @@ def _order(key: Tensor, shape: Shape, axis: int) -> Tensor:
     for repeat in range(math.ceil(3 * math.log(max(1, math.prod(shape))) / math.log(_LOW_WORD))):
         key, part = subkeys(key, (2,))
         ranks = xt.argsort(raw_bits(part, shape, dtypes.uint32), axis=axis)
-        order = xt.take_along_axis(order, ranks, axis=axis) if repeat else ranks
+        order = xt.take_along_axis(order, ranks, axis=axis, mode="clip") if repeat else ranks
     return order
 
 
@@ -152,9 +159,9 @@ def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False) -> T
     key = to_key(name, key)
     items, axis, count = _population(name, x, axis)
     if items is not None and independent:
-        return xt.take_along_axis(items, _order(key, items.shape, axis), axis=axis)
+        return xt.take_along_axis(items, _order(key, items.shape, axis), axis=axis, mode="clip")
     order = _order(key, (count,), 0)
-    return order if items is None else xt.take(items, order, axis=axis)
+    return order if items is None else xt.take(items, order, axis=axis, mode="clip")
 
 
 @fused("shape", "replace", "fine")
@@ -166,15 +173,15 @@ def _weighted(key: Tensor, p: Tensor, shape: Shape, replace: bool, fine: bool) -
     return xt.searchsorted(totals, totals[-1] * (1 - unit(key, shape, dtypes.float64)))
 
 
-def _check_weights(name: str, p: Tensor, needed: int) -> None:
-    """Traced weights cannot be read, and are taken on trust."""
-    if isinstance(p._value, Tracer):
-        return
-    weights = np.asarray(p)
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ArgumentError(f"[{name}] The weights in p must be finite and not negative.")
-    if np.count_nonzero(weights) < needed:
-        raise ArgumentError(f"[{name}] p has {np.count_nonzero(weights)} positive weights, but this needs {needed}.")
+def _checked_weights(name: str, p: Tensor, needed: int) -> Tensor:
+    """`p`, which now rests on both checks."""
+    with as_library():
+        fix = "Pass weights such as a softmax gives."
+        improper = Rule(name, "ArgumentError", "The weights in p must be finite and not negative, unlike {}", fix)
+        p = checked(xt.stop_gradient(p), improper, xt.isfinite(p) & (p >= 0))
+        problem = f"p has {{}} positive weights, but this needs {needed}"
+        count = checked(xt.sum(p > 0), Rule(name, "ArgumentError", problem, fix, ((needed, math.inf),)))
+        return xt.where(count < 0, 0, p)
 
 
 def choice(
@@ -189,7 +196,7 @@ def choice(
         p = to_real(name, "p", p)
         if p.shape != (count,):
             raise ShapeError(f"[{name}] p needs one weight for each of {count} items, but has shape {p.shape}.")
-        _check_weights(name, p, 1 if replace else math.prod(shape))
+        p = _checked_weights(name, p, 1 if replace else math.prod(shape))
         picks = _weighted(key, p, shape, bool(replace), fine)
     elif replace:
         picks = randint(key, shape, 0, count)

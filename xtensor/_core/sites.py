@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from lowering.ir import Graph, Node
-from lowering.passes.dead_code import remove_dead_code
-from lowering.passes.inline import inline
-from lowering.passes.strip_float0 import strip_float0
+from lowering.ir import Node
 from lowering.source import Source
+from xtensor.errors import XtensorError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,15 +46,21 @@ def iteration_of(turns: Sequence[tuple[Site, int]]) -> int | None:
     return next((number for around, number in reversed(turns) if around.op != "switch"), None)
 
 
-def flattened(graph: Graph) -> Graph:
-    """`graph` without calls, float0 and side effects. No node appears twice in it."""
+class Origin(NamedTuple):
+    """Where something went wrong. `story` has a place for `site`."""
 
-    def pruned(graph: Graph) -> Graph:
-        nodes = [
-            Node(node.instruction.map_subgraphs(pruned), node.inputs, node.outputs, node.source)
-            for node in graph.nodes
-            if node.outputs or node.instruction.subgraphs
-        ]
-        return remove_dead_code(Graph(graph.inputs, nodes, graph.outputs))
+    story: str
+    site: Site
+    turns: tuple[tuple[Site, int], ...] = ()
+    detail: str = ""
 
-    return pruned(strip_float0(inline(graph)))
+    def error(self, kind: type[XtensorError], opening: str = "") -> XtensorError:
+        """An error whose `op`, `filename`, `lineno` and `iteration` are this origin's."""
+        error = kind(f"{opening}{self}")
+        site = self.site
+        vars(error).update(op=site.op, filename=site.filename, lineno=site.lineno, iteration=iteration_of(self.turns))
+        return error
+
+    def __str__(self) -> str:
+        lines = [self.story.replace("{}", str(self.site)), *located(self.site, self.turns)]
+        return "\n".join([*lines, f"  {self.detail}"] if self.detail else lines)

@@ -1,0 +1,61 @@
+"""The steps that keep a program's record of its run-time checks."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+
+from lowering import dtypes
+from lowering.checks import FIRST_LOOP_SLOT, SCRAMBLE, Ranges
+from lowering.expand.builder import Builder, Term, expansion
+
+
+def _entry(record: Term, slot: int) -> Term:
+    return record.slice((slot,), (slot + 1,)).reshape(())
+
+
+def _within(x: Term, ranges: Ranges) -> Term:
+    least, most = (-math.inf, math.inf) if x.dtype.kind == "f" else dtypes.integer_range(x.dtype)
+    bounds = [(max(low, least), min(high, most)) for low, high in ranges]
+    tests = [(x >= low) & (x <= high) for low, high in bounds if low <= high]
+    if x.dtype.kind == "f":
+        tests.append(~(abs(x) < math.inf))
+    return functools.reduce(operator.or_, tests) if tests else x.ne(x)
+
+
+@expansion("checked")
+def _checked(b: Builder, x: Term, *_: Term, **params: object) -> Term:
+    return x
+
+
+@expansion("check")
+def _check(b: Builder, record: Term, x: Term, *witness: Term, number: int, ranges: Ranges) -> Term:
+    """A `witness` is a mask of the right elements, or the integers that the floats `x` would be without overflow."""
+    if x.dtype.kind == "c":
+        return _check(b, _check(b, record, x.real, number=number, ranges=ranges), x.imag, number=number, ranges=ranges)
+    if x.dtype.kind in "bf":
+        x = x.to(dtypes.float64 if x.dtype.kind == "f" else dtypes.int32)
+    if not witness:
+        right = _within(x, ranges)
+    elif witness[0].dtype is dtypes.bool_:
+        right = witness[0]
+    else:
+        right = ~(abs(x - witness[0].to(x.dtype)) >= 2.0 ** (witness[0].dtype.bits - 1))
+    bits = x.to(dtypes.sized(x.dtype.kind, 64)).bitcast(dtypes.uint64)
+    worst = b.select(right, 0, (bits ^ SCRAMBLE).maximum(1)).reduce("maximum", 0, range(len(x.shape)))
+    rest = record.slice((FIRST_LOOP_SLOT,), record.shape)
+    failed = b.concat([b.constant(number, dtypes.uint64, (1,)), worst.reshape((1,)), rest], 0)
+    return b.select((_passing(b, record) & worst.ne(0)).broadcast(record.shape), failed, record)
+
+
+@expansion("passing")
+def _passing(b: Builder, record: Term) -> Term:
+    return _entry(record, 0).eq(0)
+
+
+@expansion("count_iterations")
+def _count_iterations(b: Builder, record: Term, slot: int, restart: bool) -> Term:
+    """The count stands still from the first failure on."""
+    counts = _passing(b, record).broadcast(record.shape) & b.iota(record.shape, dtypes.int32, 0).eq(slot)
+    return b.select(counts, 0 if restart else record + 1, record)

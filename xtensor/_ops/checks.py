@@ -1,0 +1,53 @@
+"""Run-time checks that a function asks for, beyond those that the lowering makes of each op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lowering.bounds import holds
+from lowering.checks import Rule
+from lowering.dtypes import TensorType
+from lowering.promotion import Promotion
+from xtensor import errors
+from xtensor._core.context import Scope
+from xtensor._core.op import Op, Typing
+from xtensor._core.tensor import Tensor
+from xtensor._core.values import Constant
+from xtensor._ops.primitives import batch_all, broadcast
+from xtensor._state import local
+
+
+class _Checked(Op):
+    """Gives its first operand, which must keep the `rule`. An `effectful` one runs though nothing reads it."""
+
+    differentiable = False
+
+    def infer(self, promotion: Promotion, x: TensorType, *right: TensorType, **params: Any) -> Typing:
+        return Typing([x])
+
+    def batch(self, batched: Sequence[bool], *operands: Tensor, **params: Any) -> Tensor:
+        return self(*batch_all(batched, operands), **params)
+
+
+checked_op = _Checked("checked")
+
+
+def checked(x: Tensor, rule: Rule, right: Tensor | None = None, effectful: bool = False) -> Tensor:
+    """`x`, whose elements must lie in the rule's ranges, or else be marked in `right`."""
+    value = x._value
+    if not local.state.settings.checks:
+        return x
+    if right is not None:
+        return checked_op(broadcast(x, right.shape), right, rule=rule, effectful=effectful)
+    if not isinstance(value, Constant):
+        return checked_op(x, rule=rule, effectful=effectful)
+    if not any(holds(each, (value.number, value.number)) for each in rule.ranges):
+        raise getattr(errors, rule.error)(f"[{rule.op}] {rule.problem.format(value.number)}. {rule.fix}")
+    return x
+
+
+def unchecked() -> Scope:
+    """Inside, ops give their defined results and raise nothing."""
+    state = local.state
+    return Scope(state.context, state.settings.unchecked, state.source)
