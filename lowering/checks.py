@@ -53,6 +53,8 @@ def fitting_range(source: DType, dtype: DType) -> tuple[Any, Any] | None:
     """The values of `source` that `dtype` takes without overflow, unless it takes them all."""
     if source.kind not in "iufc" or dtype.kind not in "iufc":
         return None
+    high: float
+    low: float
     if dtype.kind in "iu":
         low, high = dtypes.integer_range(dtype)
     else:

@@ -103,15 +103,18 @@ def _check_backend(backend: object) -> None:
         raise ValueError(f"unknown backend {backend!r}; the backends are {', '.join(BACKENDS)}")
 
 
+_ALL, _NONE = {"true", "1", "yes", "on"}, {"false", "0", "no", "off", "none"}
+
+
 def _parse_names(text: str) -> Policy:
     granted: dict[str, set[str]] = {backend: set() for backend in BACKENDS}
     for item in filter(None, (part.strip().lower() for part in text.split(","))):
         prefix, _, name = item.rpartition(":")
-        if name not in (*PERMISSIONS, "true", "1", "false", "0"):
+        if name not in (*PERMISSIONS, *_ALL, *_NONE):
             raise ValueError(f"unknown permission {name!r}; use true, false or {', '.join(PERMISSIONS)}")
         for backend in [prefix] if prefix else BACKENDS:
             _check_backend(backend)
-            granted[backend].update(FAST.granted if name in ("true", "1") else {name} - {"false", "0"})
+            granted[backend].update(FAST.granted if name in _ALL else {name} - _NONE)
     return policy_for(*(granting(granted[backend]) for backend in BACKENDS))
 
 

@@ -130,6 +130,8 @@ def lower(
     options = fast_math.compile_options(whole_program, target.backend)
     if options.get("xla_gpu_ftz") and _has_bfloat16(graph):  # ptxas refuses what LLVM then makes of a comparison
         options["xla_gpu_ftz"] = False
+    if keep_subnormals and _has_bfloat16(graph):
+        options["keep_bfloat16_subnormals"] = True
     if unsplit:
         disabled = f"{options['xla_disable_hlo_passes']},cpu-parallel-task-assigner"
         options["xla_disable_hlo_passes"] = disabled.lstrip(",")

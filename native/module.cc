@@ -1,8 +1,12 @@
 // The Python module xtensor._pjrt._native, which hands the FFI handlers, the dispatch fast path and the PTX interpreter to Python.
 #include <Python.h>
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
+#include <exception>
+#include <thread>
 
 #include "dispatch.h"
 #include "handler.h"
@@ -34,6 +38,16 @@ PyObject* FailAtExit(PyObject*, PyObject*) {
   return Py_NewRef(Py_None);
 }
 
+// Python ends a daemon thread by unwinding it, which C++ inside jaxlib answers with an abort. Such a thread now waits.
+PyObject* ParkEndedThreads(PyObject*, PyObject*) {
+  static const auto exiting = std::this_thread::get_id();
+  static const std::terminate_handler earlier = std::set_terminate([] {
+    while (std::this_thread::get_id() != exiting) pause();
+    earlier();
+  });
+  return Py_NewRef(Py_None);
+}
+
 template <typename Function>
 PyCFunction AsMethod(Function function) {
   return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
@@ -42,6 +56,7 @@ PyCFunction AsMethod(Function function) {
 PyMethodDef methods[] = {
     {"handlers", Handlers, METH_NOARGS, "The FFI handlers, as capsules by custom call target."},
     {"fail_at_exit", FailAtExit, METH_NOARGS, "Makes the process end with status 1."},
+    {"park_ended_threads", ParkEndedThreads, METH_NOARGS, "Keeps daemon threads from aborting the exit."},
     {"bind_dispatch", AsMethod(xtensor::BindDispatch), METH_FASTCALL, "Takes five classes and `local`; gives Repeater."},
     {"shortcut_key", AsMethod(xtensor::ShortcutKey), METH_FASTCALL, "The key of (prefix, leaves), or None."},
     {"run_shortcut", AsMethod(xtensor::RunShortcut), METH_FASTCALL, "The result of (table, prefix, leaves), or None."},

@@ -3,7 +3,7 @@
 import importlib as _importlib
 from typing import Any as _Any
 
-from xtensor import errors, tree
+from xtensor import _shadowing, errors, tree
 from xtensor._api.arrays import *
 from xtensor._api.core import *
 from xtensor._api.debugging import *

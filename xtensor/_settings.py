@@ -36,9 +36,9 @@ class Setting(NamedTuple):
 def _one_of(*choices: Any) -> Callable[[Any], Any]:
     def parse(value: Any) -> Any:
         by_text = {str(choice): choice for choice in choices}
-        if str(value).strip() not in by_text:
+        if str(value).strip().lower() not in by_text:
             raise ValueError(f"the valid values are {', '.join(map(repr, choices))}")
-        return by_text[str(value).strip()]
+        return by_text[str(value).strip().lower()]
 
     return parse
 
@@ -66,11 +66,15 @@ def _count(value: Any) -> int:
 def _folder(value: Any) -> str | None:
     if value is not None and not isinstance(value, str | os.PathLike):
         raise ValueError("it must be a path, or None for no cache")
-    return os.path.abspath(os.path.expanduser(value)) if value else None
+    return (
+        None
+        if not value or str(value).strip().lower() in ("none", "off", "false", "no", "0")
+        else os.path.abspath(os.path.expanduser(value))
+    )
 
 
 def parse_device_name(value: Any) -> tuple[str, int]:
-    match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", str(value).strip())
+    match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", str(value).strip().lower())
     if str(value).startswith("cuda-sim"):
         raise ValueError("the simulator holds no tensors. It is only a side of compare, record and conformance")
     if match is None:
@@ -79,7 +83,7 @@ def parse_device_name(value: Any) -> tuple[str, int]:
 
 
 def _device(value: Any) -> str | None:
-    return None if value in (None, "") else "{}:{}".format(*parse_device_name(value))
+    return None if str(value).strip().lower() in ("none", "") else "{}:{}".format(*parse_device_name(value))
 
 
 SETTINGS = {
@@ -113,7 +117,18 @@ def parse_setting(name: str, value: Any, origin: str | None = None) -> Any:
         raise ArgumentError(f"[config] {origin or name} cannot be {value!r}: {problem}.") from None
 
 
+def _refuse_near_misses() -> None:
+    names = [name.upper() for name in SETTINGS]
+    for variable in os.environ:
+        if variable.upper().startswith("XT_") and variable.removeprefix("XT_") not in names:
+            import difflib
+
+            for meant in difflib.get_close_matches(variable[3:].upper(), names, 1, 0.8):
+                raise ArgumentError(f"[config] {variable} is set, but is no setting. Did you mean XT_{meant}?")
+
+
 def from_environment() -> dict[str, Any]:
+    _refuse_near_misses()
     values = {name: setting.default for name, setting in SETTINGS.items()}
     for name in SETTINGS:
         variable = f"XT_{name.upper()}"

@@ -15,6 +15,10 @@ _WRAPPER_FILES = (os.sep + "contextlib.py", os.sep + "functools.py")
 _is_library_file: dict[str, bool] = {}
 
 
+def is_library_file(filename: str) -> bool:
+    return filename.startswith(_LIBRARY_FOLDERS) or filename.endswith(_WRAPPER_FILES)
+
+
 def user_frame() -> FrameType:
     """The innermost frame that is not xtensor's own."""
     frame = sys._getframe(1)
@@ -22,7 +26,7 @@ def user_frame() -> FrameType:
         filename = frame.f_code.co_filename
         ours = _is_library_file.get(filename)
         if ours is None:
-            ours = filename.startswith(_LIBRARY_FOLDERS) or filename.endswith(_WRAPPER_FILES)
+            ours = is_library_file(filename)
             if ours:
                 _is_library_file[filename] = True
         if not ours:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -28,11 +29,13 @@ _Class = TypeVar("_Class", bound=type)
 _IsLeaf = Callable[[Any], bool] | None
 _Path = tuple[Any, ...]
 
-_registry = PyTreeRegistry()
+# Two structures are equal whatever the order of their dicts, except in the second, which keys the traces of `jit`.
+_registry, _ordered_registry = _registries = tuple([PyTreeRegistry(enable_dict=False) for _ in range(2)])
+_DictKey: Any = type(PyTreeRegistry().flatten_with_path({0: 0}, None)[0][0][0][0])
 
 
 def flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], PyTreeDef]:
-    """The leaves, with dicts in key order, and the structure that `unflatten` takes."""
+    """The leaves, with those of a dict sorted by key, and the structure, from which `unflatten` restores its order."""
     return _registry.flatten(tree, is_leaf)
 
 
@@ -90,7 +93,8 @@ def register_node(
     """Makes `cls` a container: `flatten(x)` gives `(children, static)`, and `unflatten(static, children)` an
     instance. `static` must be hashable, and `jit` traces again when it changes."""
     _check_new(cls)
-    _registry.register_node(cls, flatten, unflatten, flatten_with_keys)
+    for registry in _registries:
+        registry.register_node(cls, flatten, unflatten, flatten_with_keys)
     return cls
 
 
@@ -113,7 +117,8 @@ def register_dataclass(
         raise ArgumentError(
             f"[tree.register_dataclass] data_fields and meta_fields must name each of {list(fields)} once."
         )
-    _registry.register_dataclass_node(cls, list(data_fields), list(meta_fields))
+    for registry in _registries:
+        registry.register_dataclass_node(cls, list(data_fields), list(meta_fields))
     return cls
 
 
@@ -122,18 +127,53 @@ def _check_new(cls: type) -> None:
         raise ArgumentError(f"[tree] {cls.__name__} is already registered as a container.")
 
 
-def _register_mapping(cls: type, order: Callable[[Any], Any], build: Callable[[Any, Any], Any]) -> None:
-    def with_keys(mapping: Any) -> tuple[list[tuple[Any, Any]], Any]:
-        keys = tuple(order(mapping))
-        children = [(flatten_with_path({key: 0})[0][0][0][0], mapping[key]) for key in keys]
-        return children, (keys, getattr(mapping, "default_factory", None))
+class _Keys(tuple[Any, ...]):
+    """A dict's keys in its own order, which comparisons ignore."""
 
-    def without_keys(mapping: Any) -> tuple[list[Any], Any]:
-        children, static = with_keys(mapping)
-        return [child for _, child in children], static
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Keys) and set(self) == set(other)
 
-    register_node(cls, without_keys, lambda static, children: build(static[1], zip(static[0], children)), with_keys)
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self))
 
 
-_register_mapping(collections.OrderedDict, list, lambda _, items: collections.OrderedDict(items))
-_register_mapping(collections.defaultdict, sorted, collections.defaultdict)
+@functools.lru_cache(maxsize=4096)
+def _sorting(keys: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
+    """The sorted keys, and where each of `keys` is among them."""
+    try:
+        ordered = sorted(keys)
+    except TypeError:
+        raise ArgumentError(f"[tree] The keys of a dict must sort, but {keys!r:.200} do not. Use one type.") from None
+    positions = {key: n for n, key in enumerate(ordered)}
+    return ordered, [positions[key] for key in keys]
+
+
+def _register_dict(registry: Any, cls: type, keys_of: Callable[[Any], Any]) -> None:
+    def flatten_dict(mapping: Any) -> tuple[Any, Any]:
+        children = [mapping[key] for key in _sorting(tuple(mapping))[0]] if mapping else ()
+        return children, keys_of(mapping) if cls is dict else (keys_of(mapping), mapping.default_factory)
+
+    def unflatten_dict(static: Any, children: Sequence[Any]) -> Any:
+        keys = tuple(static if cls is dict else static[0])
+        items = zip(keys, [children[n] for n in _sorting(keys)[1]])
+        return dict(items) if cls is dict else cls(static[1], items)
+
+    def with_keys(mapping: Any) -> tuple[Any, Any]:
+        children, static = flatten_dict(mapping)
+        return list(zip(builtins.map(_DictKey, sorted(mapping)), children)), static
+
+    registry.register_node(cls, flatten_dict, unflatten_dict, with_keys)
+
+
+for _cls in (dict, collections.defaultdict):
+    _register_dict(_registry, _cls, _Keys)
+    _register_dict(_ordered_registry, _cls, tuple)
+register_node(
+    collections.OrderedDict,
+    lambda mapping: (list(mapping.values()), tuple(mapping)),
+    lambda keys, children: collections.OrderedDict(zip(keys, children)),
+    lambda mapping: ([(_DictKey(key), child) for key, child in mapping.items()], tuple(mapping)),
+)

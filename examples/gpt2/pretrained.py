@@ -52,11 +52,18 @@ def published(model: GPT2) -> Iterator[tuple[str, list[object], str]]:
         yield f"{name}.bias", modules, "bias"
 
 
+def read_json(file: Path) -> dict:
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{file} is not a JSON object: {error}") from None
+
+
 def load(name: str) -> tuple[GPT2, Tokenizer]:
     if name == "random":
         return GPT2(UNTRAINED, xt.random.key(0)), byte_tokenizer()
     config_file, tokenizer_file, weights_file = map(locate(name).joinpath, FILES)
-    given = json.loads(config_file.read_bytes())
+    given = read_json(config_file)
     for option, value in FIXED.items():
         if given.get(option, value) != value:
             raise ValueError(f"{config_file} has {option}={given[option]!r}, but only {value!r} is supported.")
@@ -70,7 +77,10 @@ def load(name: str) -> tuple[GPT2, Tokenizer]:
             raise ValueError(f"{weights_file} has no {key!r} of shape {shape}, which {config_file.name} calls for.")
         for module, part in zip(modules, xt.split(xt.float32(weights.pop(key)), len(modules), axis=-1)):
             setattr(module, attribute, part)
-    return model, Tokenizer(json.loads(tokenizer_file.read_bytes()))
+    # Published files also hold the causal masks, and some a copy of the tied embedding.
+    if unused := [key for key in weights if not key.endswith((".attn.bias", ".attn.masked_bias", "lm_head.weight"))]:
+        raise ValueError(f"{weights_file} has {unused[0]!r}, for which {config_file} has no place.")
+    return model, Tokenizer(read_json(tokenizer_file))
 
 
 def save(folder: Path, model: GPT2, tokenizer: Tokenizer) -> None:

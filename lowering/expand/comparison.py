@@ -1,4 +1,4 @@
-"""Comparisons. Integers of any two dtypes compare exactly, and so does a scalar too large for its partner."""
+"""Comparisons. Those of integers, with anything real, are exact, and so is a scalar too large for its partner."""
 
 from __future__ import annotations
 
@@ -28,9 +28,11 @@ def _compare(b: Builder, direction: str, x: Term, y: Term) -> Term:
     if x.dtype.kind in "biu" and y.dtype.kind in "biu":
         return _compare_integers(b, direction, x, y)
     assert b.node is not None and b.node.instruction.compute is not None
-    dtype = b.node.instruction.compute
-    if x.dtype is not dtype:
+    dtype, as_given = b.node.instruction.compute, not any(b.node.instruction.promoted)
+    if (y.dtype.kind in "iu") if as_given else (x.dtype is not dtype):
         x, y, direction = y, x, _MIRRORED[direction]
+    if as_given:
+        return _compare_with_floats(b, direction, x, y)
     return convert(x, dtype).compare(direction, _stand_in(b, direction, y, dtype))
 
 
@@ -47,6 +49,16 @@ def _compare_integers(b: Builder, direction: str, x: Term, y: Term) -> Term:
         x, y, direction = y, x, _MIRRORED[direction]
     as_unsigned = x.to(dtypes.uint64).compare(direction, y)
     return b.select(x < 0, direction in ("LT", "LE", "NE"), as_unsigned)
+
+
+def _compare_with_floats(b: Builder, direction: str, x: Term, y: Term) -> Term:
+    wide = dtypes.float32 if x.dtype.bits < 32 and y.dtype.bits < 64 else dtypes.float64
+    near, y = x.to(wide), convert(y, wide)
+    if x.dtype.bits < 64:
+        return near.compare(direction, y)
+    beyond = y >= 2.0 ** dtypes.integer_range(x.dtype)[1].bit_length()
+    if_tied = b.select(beyond, direction in ("LT", "LE", "NE"), x.compare(direction, y.to(x.dtype)))
+    return b.select(near.eq(y), if_tied, near.compare(direction, y))
 
 
 def _stand_in(b: Builder, direction: str, scalar: Term, dtype: DType) -> Term:

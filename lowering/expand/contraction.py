@@ -11,6 +11,11 @@ from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.conversion import convert
 from lowering.promotion import holds_every_value
 
+# A kernel may add its products one by one, and float32 stalls at 2**24 of them. Longer sums go in blocks of these many.
+_TERMS_OF_A_LOOP = 2**12
+_TERMS_OF_A_LIBRARY = 2**16
+_Pairs = tuple[Shape, ...]  # the axes of each operand
+
 
 def summing_dtype(operand: DType, result: DType) -> DType:
     """The dtype that products are summed in. Integers take the result's, so that they wrap only where it does."""
@@ -62,18 +67,56 @@ def _dot(b: Builder, x: Term, y: Term, contract: tuple[Shape, Shape], batch: tup
         shared = tuple(range(len(batch[0])))
         contract, batch = ((left,), (right,)), (shared, shared)
         shape = x.shape[:left] + x.shape[left + 1 :] + y.shape[len(shared) : right] + y.shape[right + 1 :]
-    product = b.emit(
-        "dot_general",
-        [convert(x, fed), convert(y, fed)],
-        shape,
-        given,
-        contract=contract,
-        batch=batch,
-        full_precision=not b.allowed.tf32 and fed.bits > 16,
-    )
-    if _has_vector(x.shape, contract[0], batch[0]) or _has_vector(y.shape, contract[1], batch[1]):
-        product = product.plus_zero()
+    product = summed_products(convert(x, fed), convert(y, fed), contract, batch, shape, given)
     return convert(product.reshape(result.shape), result.dtype)
+
+
+def summed_products(x: Term, y: Term, contract: _Pairs, batch: _Pairs, shape: Shape, dtype: DType) -> Term:
+    vectors = [_has_vector(each.shape, contract[side], batch[side]) for side, each in enumerate((x, y))]
+    block = _TERMS_OF_A_LOOP if any(vectors) and x.builder.backend == "cpu" else _TERMS_OF_A_LIBRARY
+    if dtype.kind not in "fc" or math.prod([x.shape[axis] for axis in contract[0]]) <= 4 * block:
+        product = _product(x, y, contract, batch, shape, dtype)
+    else:
+        product = _product_in_blocks(x, y, contract, batch, shape, dtypes.accumulator_of(dtype), block)
+    return product.plus_zero() if any(vectors) else product
+
+
+def _product(x: Term, y: Term, contract: _Pairs, batch: _Pairs, shape: Shape, dtype: DType) -> Term:
+    b = x.builder
+    exact = not b.allowed.tf32 and x.dtype.bits > 16
+    return b.emit("dot_general", [x, y], shape, dtype, contract=contract, batch=batch, full_precision=exact)
+
+
+def _product_in_blocks(
+    x: Term, y: Term, contract: _Pairs, batch: _Pairs, shape: Shape, dtype: DType, terms: int
+) -> Term:
+    """The blocks of the longest summed axis are one more batch axis. What is left over is a product of its own."""
+    b = x.builder
+    axes = max(zip(*contract), key=lambda pair: x.shape[pair[0]])
+    length = x.shape[axes[0]]
+    alike = x.shape == y.shape and contract[0] == contract[1] and batch[0] == batch[1] == tuple(sorted(batch[0]))
+    if alike and len(shape) == len(batch[0]) and x.dtype.kind == "f":  # XLA's reductions go in blocks already
+        with b.permitting(contract=True):
+            return (x.to(dtype) * y.to(dtype)).reduce("add", 0, contract[0])
+    block = max(terms * length // math.prod([x.shape[axis] for axis in contract[0]]), 1)
+    block = next((n for n in range(block, block // 2, -1) if length % n == 0), block)  # a remainder costs a copy
+    whole = length - length % block
+
+    def part(z: Term, axis: int, start: int, stop: int) -> Term:
+        starts = tuple([start * (n == axis) for n in range(len(z.shape))])
+        return z.slice(starts, (*z.shape[:axis], stop, *z.shape[axis + 1 :]))
+
+    blocks = [
+        part(z, axis, 0, whole).reshape((*z.shape[:axis], whole // block, block, *z.shape[axis + 1 :]))
+        for z, axis in zip((x, y), axes)
+    ]
+    summed = tuple([tuple([n + (n >= axis) for n in own]) for own, axis in zip(contract, axes)])
+    paired = tuple([(axis, *[n + (n > axis) for n in own]) for own, axis in zip(batch, axes)])
+    total = _product(blocks[0], blocks[1], summed, paired, (whole // block, *shape), dtype).reduce("add", 0, [0])
+    if whole == length:
+        return total
+    rest = [part(z, axis, whole, length) for z, axis in zip((x, y), axes)]
+    return total + _product(rest[0], rest[1], contract, batch, shape, dtype)
 
 
 def _has_vector(shape: Shape, contract: Shape, batch: Shape) -> bool:

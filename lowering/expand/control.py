@@ -11,6 +11,9 @@ from lowering.expand.indexing import read_window, write_window
 from lowering.expand.native_calls import allocate
 from lowering.ir import Graph
 
+_FLOPS_OF_A_SMALL_PROGRAM = 1024
+_LONG_LOOP = 10**7
+
 
 @expansion("switch")
 def _switch(b: Builder, index: Term, *operands: Term, graphs: Sequence[Graph]) -> list[Term]:
@@ -19,12 +22,30 @@ def _switch(b: Builder, index: Term, *operands: Term, graphs: Sequence[Graph]) -
     return b.emit_many("case", [index, *operands], b.results, graphs=regions)
 
 
+def _off_the_calling_thread(b: Builder, state: Sequence[Term]) -> Sequence[Term]:
+    """XLA counts a loop's body once, and runs a program of few flops in the caller, where Ctrl-C cannot end it. So the
+    state passes a branch that is never taken, and that has enough of them."""
+    sizes = {n: x.var.type.size for n, x in enumerate(state) if x.var.type.size}
+    if b.backend != "cpu" or b.target.partitioned or not sizes:
+        return state
+    one = b.emit("runtime_one", [], (), dtypes.float32)
+
+    def costly(one: Term) -> list[Term]:
+        many = (_FLOPS_OF_A_SMALL_PROGRAM,)
+        return [(b.iota(many, one.dtype, 0) > one.broadcast(many)).reduce("and", True, [0])]
+
+    branches = (b.region([one.var.type], lambda one: [one < 0]), b.region([one.var.type], costly))
+    never = b.emit("case", [(one < 0).to(dtypes.int32), one], (), dtypes.bool_, graphs=branches)
+    smallest = min(sizes, key=sizes.__getitem__)
+    return [b.select(never.broadcast(x.shape), 0, x) if n == smallest else x for n, x in enumerate(state)]
+
+
 @expansion("while")
 def _while(b: Builder, *state: Term, graphs: Sequence[Graph], groups: tuple[int, int], **_: object) -> list[Term]:
     condition, body = graphs
     constants = groups[0]
     final = b.loop(
-        state,
+        _off_the_calling_thread(b, state),
         lambda *terms: b.splice(condition, terms)[0],
         lambda *terms: [*terms[:constants], *b.splice(body, terms)],
     )
@@ -54,6 +75,7 @@ def _scan(
         return [counter + 1, *state[:first_carry], *results[: groups[1]], *sliced, *filled]
 
     start = b.constant(0, dtypes.int32 if length < 2**31 else dtypes.int64)
+    (start,) = _off_the_calling_thread(b, [start]) if length > _LONG_LOOP else (start,)
     _, *final = b.loop([start, *operands, *stacks], lambda counter, *_: counter < length, step)
     return [*final[first_carry:first_sliced], *final[len(operands) :]]
 

@@ -7,18 +7,23 @@ reordering leaves copies behind while its simplifier is off.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from lowering import dtypes
 from lowering.dtypes import DType, Shape
 from lowering.expand.builder import Builder, Term, expansion
-from lowering.expand.contraction import product_dtypes
+from lowering.expand.contraction import product_dtypes, summed_products
 from lowering.expand.conversion import convert
+from lowering.expand.reduction import branches_cheaply, unless_none
 
 Padding = tuple[tuple[int, int], ...]
 _CHANNELS_LAST = "[b,*,f]x[*,i,o]->[b,*,f]"
+_MOST_TERMS = 2**23  # of a sum in float32, which stalls at 2**24 if they are added one by one
 _MOST_PATCH_TAPS = 64  # each is an op to compile
 
 
@@ -71,6 +76,44 @@ def _convolve(
 _Form = Callable[[Term, Term, Geometry, Shape, DType], Term]
 
 
+def _meets_padding(b: Builder, g: Geometry, backward: bool) -> Term:
+    """Whether each tap meets a zero and no element, by (*positions, *window). `backward`, positions are the input's."""
+    lengths, rank = g.lengths if backward else g.output_lengths, len(g.window)
+    shape, misses = (*lengths, *g.window), []
+    for axis, (step, gap, (low, _)) in enumerate(zip(g.stride, g.dilation, g.padding)):
+        position, tap = b.iota(shape, dtypes.int32, axis), b.iota(shape, dtypes.int32, rank + axis) * gap
+        met = position + low - tap if backward else position * step + tap - low
+        last = (g.output_lengths[axis] - 1) * step if backward else g.lengths[axis] - 1
+        misses += [met < 0, met > last, *([b.map("remainder", met, met.like(step)).ne(0)] if backward else [])]
+    return functools.reduce(operator.or_, misses)
+
+
+def _with_padding_multiplied(result: Term, op: str, factor: Term, g: Geometry) -> Term:
+    """A kernel may skip the zeros of padding. This puts NaN where they meet an infinity or NaN of `factor`."""
+    b, rank, backward = result.builder, len(g.window), op == "conv_input_gradient"
+    padded = any(map(any, g.padding)) or (backward and max(*g.window, *g.stride) > 1)
+    if not padded or (b.allowed.no_nans and b.allowed.no_infs):
+        return result
+    bad, channels = ~(abs(factor) < math.inf), result.shape[-1]
+    positions, taps = range(rank), range(rank, 2 * rank)
+    if backward:
+        bad = bad.reshape((*factor.shape[:-1], g.groups, factor.shape[-1] // g.groups)).reduce("or", False, [rank + 2])
+        bad = bad.transpose((*positions, rank + 1, rank)).reshape((*g.window, channels))
+    else:
+        bad = bad.reduce("or", False, [rank if op == "conv" else 0])
+    given, kept = (positions, taps) if op == "conv_kernel_gradient" else (taps, positions)
+    grid = (*(g.lengths if backward else g.output_lengths), *g.window, channels)
+
+    def spoiled(_: Term, bad: Term) -> list[Term]:
+        zeros = _meets_padding(b, g, backward).broadcast(grid, range(2 * rank))
+        return [(zeros & bad.broadcast(grid, (*given, 2 * rank))).reduce("or", False, given)]
+
+    none = b.constant(False, dtypes.bool_, (*[grid[axis] for axis in kept], channels))
+    (hit,) = unless_none(bad, [none], spoiled, bad) if branches_cheaply(b, math.prod(grid)) else spoiled(none, bad)
+    axes = (*positions, rank + 1) if op == "conv_kernel_gradient" else range(1, rank + 2)
+    return b.select(hit.broadcast(result.shape, axes), math.nan, result)
+
+
 def _product(op: str) -> Callable[[_Form], _Form]:
     """Registers a form, which gets operands that are not empty and the dtype that its sums should give."""
 
@@ -81,7 +124,13 @@ def _product(op: str) -> Callable[[_Form], _Form]:
             if not (first.var.type.size and second.var.type.size and result.size):
                 return b.constant(0, result.dtype, result.shape)
             fed, given = product_dtypes(b, result.dtype, result.dtype)
-            return convert(form(convert(first, fed), convert(second, fed), geometry, result.shape, given), result.dtype)
+            terms = second.var.type.size // second.shape[-1]
+            if op != "conv_input_gradient" and terms > _MOST_TERMS:
+                fed = given = dtypes.float64
+            found = convert(
+                form(convert(first, fed), convert(second, fed), geometry, result.shape, given), result.dtype
+            )
+            return _with_padding_multiplied(found, op, first if op == "conv_input_gradient" else second, geometry)
 
         return form
 
@@ -122,9 +171,8 @@ def _kernel_gradient_by_patches(x: Term, y: Term, g: Geometry, shape: Shape, dty
         stops = [start + (out - 1) * step + 1 for start, out, step in zip(starts, g.output_lengths, g.stride)]
         rows.append(x.slice((0, 0, *starts), (*x.shape[:2], *stops), (1, 1, *g.stride)))
     size, positions, outputs = math.prod(shape[:-1]), math.prod(y.shape[:-1]), shape[-1]
-    factors = [b.concat(rows, 0).reshape((size, positions)), y.reshape((positions, outputs))]
-    options = {"contract": ((1,), (0,)), "batch": ((), ()), "full_precision": not b.allowed.tf32}
-    return b.emit("dot_general", factors, (size, outputs), dtype, **options).reshape(shape)
+    patches, y = b.concat(rows, 0).reshape((size, positions)), y.reshape((positions, outputs))
+    return summed_products(patches, y, ((1,), (0,)), ((), ()), (size, outputs), dtype).reshape(shape)
 
 
 def _padded(x: Term, padding: Sequence[tuple[int, int]]) -> Term:

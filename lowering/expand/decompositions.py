@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lowering import dtypes
-from lowering.expand import solver_calls
+from lowering.expand import expansion_of, solver_calls
 from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.matrices import (
     adjoint,
@@ -154,3 +154,8 @@ def _eig(b: Builder, a: Term, vectors: bool) -> list[Term]:
         length = b.map("sqrt", (v.real * v.real + v.imag * v.imag).reduce("add", 0, [len(v.shape) - 2]))
         results.append(_anchored(by_parts(lambda part: part / along_columns(length, v.shape), v))[0])
     return _finished(finite & info.eq(0), *results)
+
+
+@expansion("ratio")
+def _ratio(b: Builder, x: Term, y: Term) -> Term:
+    return b.select(x.eq(0), x, expansion_of("divide")(b, x, y))

@@ -16,6 +16,7 @@ from lowering.expand.repeatable_scatter import ends_of_runs, flat_keys, running_
 _COMBINERS = {"add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
 _BOOL_COMBINERS = {"add": "or", "multiply": "and", "min": "and", "max": "or"}
 _ORDERED_BY_BITS = ("minimum", "maximum")  # on CUDA, whose kernel for floats takes -0 for 0
+_MOST_UPDATES, _MOST_UPDATES_TO_A_SMALL_TABLE = 2**16, 2**13
 _WIDER = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
 
@@ -180,7 +181,7 @@ def _scatter_in_range(
             positions, unique = _only(last.eq(order), positions), True
         return scatter(x, updates, positions, axes, batch, None, unique)
     combiner = (_BOOL_COMBINERS if x.dtype.kind == "b" else _COMBINERS)[combine]
-    wide = dtypes.accumulator_of(x.dtype)
+    wide = _summing_dtype(x, updates, positions) if combiner == "add" else dtypes.accumulator_of(x.dtype)
     updates = updates.to(wide)
     if _sorts(b) and combiner == "add" and wide.kind in "fc" and not unique and x.var.type.size:
         updates, positions = _totals_by_sorting(x, updates, positions, axes, batch)
@@ -202,9 +203,17 @@ def _scatter_totals(
         count = order.var.type.size
         slots = b.select(inside, last, count).reshape((count, 1))
         rows = updates.reshape((count, *updates.shape[len(order.shape) :]))
-        totals = scatter(rows.like(0), rows, slots, (0,), 0, "add").reshape(updates.shape)
+        rows = rows.to(_summing_dtype(x, updates, positions))
+        totals = scatter(rows.like(0), rows, slots, (0,), 0, "add").to(x.dtype).reshape(updates.shape)
         positions = _only(last.eq(order), positions)
     return scatter(x + 0.0 * scale, (totals * scale).isolated(), positions, axes, batch, "add", unique=True)
+
+
+def _summing_dtype(x: Term, updates: Term, positions: Term) -> dtypes.DType:
+    """Unless they are sorted, a position's updates are added one by one, and many of them lose float32's digits."""
+    dtype, count = dtypes.accumulator_of(x.dtype), math.prod(positions.shape[:-1])
+    most = _MOST_UPDATES if x.var.type.size > updates.var.type.size else _MOST_UPDATES_TO_A_SMALL_TABLE
+    return _WIDER.get(dtype, dtype) if count > most and not _sorts(x.builder) else dtype
 
 
 def _sorts(b: Builder) -> bool:

@@ -60,15 +60,25 @@ def _prod(b: Builder, x: Term, axes: Shape) -> Term:
 
 
 def repaired(plain: Term, doubtful: Term, repair: Callable[..., Term], *operands: Term) -> Term:
-    """`repair(plain, *operands)`, which changes only the `doubtful` results of a reduction of the last operand.
-    One CPU skips it if there are none. A GPU would wait for the host at a branch, and a mesh for every device."""
-    b = plain.builder
-    if b.backend != "cpu" or b.target.partitioned or operands[-1].var.type.size < _LARGE:
+    """`repair(plain, *operands)`, which changes only the `doubtful` results of a reduction of the last operand."""
+    if not branches_cheaply(plain.builder, operands[-1].var.type.size):
         return repair(plain, *operands)
-    types = [x.var.type for x in (plain, *operands)]
-    branches = (b.region(types, lambda result, *_: [result]), b.region(types, lambda *terms: [repair(*terms)]))
+    return unless_none(doubtful, [plain], lambda *terms: [repair(*terms)], *operands)[0]
+
+
+def branches_cheaply(b: Builder, work: int) -> bool:
+    """A GPU would wait for the host at a branch, and a mesh for every device."""
+    return b.backend == "cpu" and not b.target.partitioned and work >= _LARGE
+
+
+def unless_none(
+    doubtful: Term, plain: Sequence[Term], repair: Callable[..., list[Term]], *operands: Term
+) -> list[Term]:
+    """`repair(*plain, *operands)`, or just `plain` if nothing is `doubtful`."""
+    b, types = doubtful.builder, [x.var.type for x in (*plain, *operands)]
+    branches = (b.region(types, lambda *terms: terms[: len(plain)]), b.region(types, repair))
     choice = doubtful.reduce("or", False, range(len(doubtful.shape))).to(dtypes.int32)
-    return b.emit("case", [choice, plain, *operands], plain.shape, plain.dtype, graphs=branches)
+    return b.emit_many("case", [choice, *plain, *operands], types[: len(plain)], graphs=branches)
 
 
 def _extremum(x: Term, axes: Shape, largest: bool) -> Term:

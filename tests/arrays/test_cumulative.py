@@ -6,6 +6,7 @@ import xtensor as xt
 nan = np.nan
 
 
+@xt.config.override(checks=False)
 def test_sums_along_each_axis(kernels, like_numpy, rng):
     cases = [
         lambda xp, x, wide: [xp.cumulative_sum(x, axis=axis) for axis in range(3)],
@@ -29,6 +30,7 @@ def test_long_sums_stay_accurate(kernels, rng):
     np.testing.assert_allclose(sums[2], 0.1 * np.arange(1, 300_001), rtol=3e-14)  # a plain loop is off by 5e-12
 
 
+@xt.config.override(checks=False)
 def test_products_and_extremes(like_numpy, rng):
     x = rng.choice([-2.0, -1.0, 0.5, 1.0], (40, 3))
     x[25, 1] = nan

@@ -101,6 +101,7 @@ def test_writing(method, count, rng):
         assert_bits(found, x, note=(x.shape, index))
 
 
+@xt.config.override(checks=False)
 def test_tensor_masks_stay_on_the_device(rng, monkeypatch):
     x, mask = rng.normal(size=(3, 4, 5)), rng.random((4, 5)) < 0.5
     tensor, tensor_mask, values = xt.asarray(x), xt.asarray(mask), rng.normal(size=mask.sum())
@@ -135,6 +136,7 @@ def test_a_literal_index_out_of_range_raises(index, mode):
             mode(use)(xt.asarray([10, 20, 30]))
 
 
+@xt.config.override(checks=False)
 def test_a_tensor_index_out_of_range_reads_nan_writes_nothing_and_has_no_derivative(mode):
     def use(x, i):
         clipped = x.at[i].get(mode="clip")
@@ -146,6 +148,7 @@ def test_a_tensor_index_out_of_range_reads_nan_writes_nothing_and_has_no_derivat
         assert_bits(got, wanted)
 
 
+@xt.config.override(checks=False)
 def test_any_integer_dtype_can_index():
     indices = [np.array([127, xt.iinfo(dtype).max, xt.iinfo(dtype).min], dtype) for dtype in INTEGERS]
     results = xt.jit(lambda x, indices: [x[i] for i in indices])(np.arange(1, 301), indices)

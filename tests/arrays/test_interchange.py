@@ -174,6 +174,7 @@ def test_a_copy_survives_donation_and_can_be_traced(duplicate):
     assert xt.jit(xt.grad(lambda x: duplicate(x).sum()))(kept).tolist() == [1, 1]
 
 
+@xt.config.override(checks=False)
 def test_printing_a_large_tensor_fetches_only_its_corners(monkeypatch):
     array = np.arange(2 * 300 * 400).reshape(2, 300, 400)
     x, fetched, download = xt.asarray(array), [], _pjrt.download

@@ -4,6 +4,7 @@ import pytest
 from support import run_python
 
 import xtensor as xt
+from xtensor._settings import from_environment
 
 
 def test_override_is_scoped_nested_and_a_decorator():
@@ -73,3 +74,14 @@ def test_environment_variables_and_absl_flags():
     assert printed == "safe False None {'cpu': False, 'cuda': FastMath(tf32=True)}\n"
     assert run_python(script, "--xt_promotion=strict", **variables).stdout.startswith("strict True")
     assert "XT_X64 cannot be 'maybe'" in run_python(script, check=False, XT_X64="maybe").stderr
+
+
+def test_variables_are_read_as_they_are_meant(monkeypatch):
+    given = {"CACHE_DIR": "None", "DEVICE": "CPU", "PROMOTION": "Strict", "FAST_MATH": "on", "CHECKS": "Deferred"}
+    for name, text in given.items():
+        monkeypatch.setenv(f"XT_{name}", text)
+    found = from_environment()
+    assert [str(found[name.lower()]) for name in given] == ["None", "cpu:0", "strict", "True", "deferred"]
+    monkeypatch.setenv("XT_FASTMATH", "1")
+    with pytest.raises(xt.errors.ArgumentError, match="XT_FAST_MATH"):
+        from_environment()

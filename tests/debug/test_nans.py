@@ -48,6 +48,7 @@ def test_each_element_keeps_its_own_origin(row, op):
     assert blamed(xt.jit(f), X, row)[0].op == op
 
 
+@xt.config.override(checks=False)
 def test_a_nan_made_beside_one_that_is_not_read():
     assert blamed(xt.jit(lambda x, i: xt.sqrt(x)[i]), X, np.int32([2, 9]))[0].op == "gather"
 

@@ -101,6 +101,7 @@ def test_softmax_at_the_edges():
     assert_bits(nn.softmax(x, where=where)[2:4], np.zeros((2, 3), "f"))
 
 
+@xt.config.override(checks=False)
 def test_a_label_out_of_range_gives_nan():
     labels = np.array([0, -1, 2, 2**32, -100, 1])
     losses = nn.cross_entropy(xt.asarray([[0, -INF]] * 6), labels, ignore_index=-100, reduction="none")

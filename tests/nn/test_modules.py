@@ -146,6 +146,7 @@ def test_state_is_returned_and_never_changed_in_place():
     assert (layer.running_mean.value.item(), new.running_mean.value.item()) == (0, 2)
 
 
+@xt.config.override(checks=False)
 def test_embedding_reads_nan_out_of_range():
     layer = nn.Embedding(200, 1, key=KEY)
     layer.weight = xt.reshape(xt.arange(200.0), (200, 1))

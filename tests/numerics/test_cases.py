@@ -97,6 +97,7 @@ CLOSE_CASES = [
 
 
 @pytest.mark.parametrize(("function", "arguments", "expected"), [pytest.param(*c[1:], id=c[0]) for c in CASES])
+@xt.config.override(checks=False)
 def test_exact_case(function, arguments, expected, mode):
     assert_bits(mode(function)(*map(xt.asarray, arguments)), expected)
 
@@ -174,6 +175,7 @@ def test_a_zero_that_the_compiler_can_work_out_is_still_added():
     assert_bits(xt.jit(sums)(np.full(8, -0.0, np.float32), i32(range(8))), np.zeros((7, 8), np.float32))
 
 
+@xt.config.override(checks=False)
 def test_a_division_by_zero_that_the_compiler_can_foresee():
     def divisions(i):
         zero, lowest = i ^ i, (i ^ i) + INT32.min

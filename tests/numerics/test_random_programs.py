@@ -13,6 +13,7 @@ TOGETHER = 10
 
 
 @pytest.mark.parametrize("first", range(0, COUNT, TOGETHER))
+@xt.config.override(checks=False)
 def test_jit_equals_numpy(first):
     assert_equal_to_numpy(xt.jit, first)
 
@@ -36,12 +37,14 @@ def assert_equal_to_numpy(jit, first):
 
 
 @pytest.mark.parametrize("seed", range(COUNT // 10))
+@xt.config.override(checks=False)
 def test_eager_equals_numpy(seed):
     program = generate(seed)
     for n, value in enumerate(program.run(*map(xt.asarray, program.inputs))):
         assert_bits(value, program.expected[n], note=f"value {n}")
 
 
+@xt.config.override(checks=False)
 def test_the_generator_notices_fast_math():
     def differs(program):
         try:

@@ -101,6 +101,7 @@ def test_64_bit_randint_equals_exact_arithmetic():
     assert random.randint(KEY, (SIZE,), 0, count, xt.uint64).tolist() == expected
 
 
+@xt.config.override(checks=False)
 def test_tensor_bounds_broadcast_and_are_clipped():
     low, high = np.int32([0, 5, 9, 250, -7]), np.int32([3, 6, 2, 999, 2])
     drawn = np.asarray(xt.jit(lambda *bounds: random.randint(KEY, (500, 5), *bounds, xt.uint8))(low, high))

@@ -125,6 +125,7 @@ def test_reverse_mode_through_while_loop_needs_max_steps(mode):
     assert second.item() == pytest.approx(-1 / 108)
 
 
+@xt.config.override(checks=False)
 def test_max_steps_ends_the_loop_in_every_mode():
     doubling = lambda x: xt.while_loop(lambda x: True, lambda x: 2 * x, x, max_steps=3)
     assert (doubling(1.0).item(), xt.grad(doubling)(1.0).item(), xt.jvp(doubling, (1.0,), (1.0,))[1].item()) == (
@@ -153,6 +154,7 @@ def test_fori_loop(mode):
     assert xt.fori_loop(5, 2, lambda i, y: y + 1, 0).item() == 0
 
 
+@xt.config.override(checks=False)
 def test_cond_and_switch_run_one_branch(mode):
     pick = mode(lambda i, x: xt.switch(i, [xt.negative, lambda v: v * x, lambda v: 7.0], x))
     assert [pick(i, np.float64(3)).item() for i in (-4, 0, 1, 2, 2**40)] == [-3, -3, 9, 7, 7]

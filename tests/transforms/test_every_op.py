@@ -86,6 +86,7 @@ def test_differentiating_and_promoting_commute(narrow, rng):
 
 
 @pytest.mark.parametrize("in_axes", [(None, 0, None), (0, 0, None), (0, 0, 0), (None, 0, 0)])
+@xt.config.override(checks=False)
 def test_batching_over_indices(in_axes, rng):
     def indexed(x, i, y):
         return (

@@ -4,7 +4,6 @@ from xtensor._checkpoints.trees import load, load_metadata, save
 from xtensor._loop.memory import memory_stats
 from xtensor._loop.prefetch import prefetch
 from xtensor._loop.profile import profile
-from xtensor._pjrt import interrupts  # noqa: F401  registers its exit hook
 from xtensor.errors import CheckpointError
 
 __all__ = ["CheckpointError", "load", "load_metadata", "memory_stats", "prefetch", "profile", "save"]

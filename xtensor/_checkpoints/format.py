@@ -2,7 +2,8 @@
 
 The manifest is `{"version": 1, "metadata": {...}, "leaves": {name: entry}}`. An array's entry has its `dtype`,
 `shape`, `weak` and the `crc32` of its bytes. A complex array is stored with a last axis for its two parts, and a
-float0 one not at all. A Python scalar or string is in its entry alone, as `python` (its type) and `value`.
+float0 one not at all. A Python scalar or string is in its entry alone, as `python` (its type) and `value`. The
+metadata key "xtensor_crc32", which the first release did not write, has the manifest's own checksum.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from xtensor.errors import CheckpointError
 
 VERSION = 1
 PYTHON_TYPES = (bool, int, float, complex, str)
-_MANIFEST = "xtensor"
+_MANIFEST, _MANIFEST_CHECKSUM = "xtensor", "xtensor_crc32"
 _LONGEST_HEADER = 100_000_000  # the limit of safetensors
 _STORED_DTYPES = {
     {"bool": "BOOL", "bfloat16": "BF16"}.get(dtype.name, f"{dtype.kind.upper()}{8 * dtype.itemsize}"): dtype
@@ -66,8 +67,9 @@ def write(path: Path, leaves: dict[str, Any], metadata: dict[str, Any]) -> None:
             arrays[name] = data[..., None].view(dtypes.real_of(dtype).dtype) if dtype.kind == "c" else data
             entries[name]["crc32"] = _checksum(data)
     manifest = json.dumps({"version": VERSION, "metadata": metadata, "leaves": entries})
+    header = {_MANIFEST: manifest, _MANIFEST_CHECKSUM: str(zlib.crc32(manifest.encode()))}
     try:
-        save_file(arrays, path, {_MANIFEST: manifest, "format": "pt"})  # transformers 4 refuses a file without it
+        save_file(arrays, path, header | {"format": "pt"})  # transformers 4 refuses a file without it
     except SafetensorError as error:
         raise OSError(str(error)) from None
 
@@ -79,6 +81,9 @@ class Reader:
         self._caller, self._path, self._file = caller, path, file
         self.metadata: dict[str, Any] = file.metadata() or {}
         self._entries: dict[str, Any] | None = None
+        checksum = self.metadata.get(_MANIFEST_CHECKSUM)
+        if checksum not in (None, str(zlib.crc32(self.metadata.get(_MANIFEST, "").encode()))):
+            raise self.error("is damaged: its manifest is not what was saved. Use another copy.")
         if _MANIFEST in self.metadata:
             with self._reading("its manifest"):
                 manifest = json.loads(self.metadata[_MANIFEST])
@@ -100,7 +105,7 @@ class Reader:
             yield
         except CheckpointError:
             raise
-        except (SafetensorError, LookupError, TypeError, ValueError, RecursionError):
+        except (SafetensorError, AttributeError, LookupError, TypeError, ValueError, RecursionError):
             raise self.error(f"is damaged: {what} cannot be read. Use another copy.") from None
 
     def leaves(self) -> dict[str, Any]:
@@ -136,11 +141,43 @@ class Reader:
             return data.view(type_.dtype.dtype).reshape(type_.shape)
 
 
+class _Shards(Reader):
+    """The files that an index in Hugging Face's layout names, as one."""
+
+    def __init__(self, caller: str, path: Path, files: contextlib.ExitStack) -> None:
+        self._caller, self._path = caller, path
+        with self._reading("its weight_map"):
+            index = json.loads(path.read_bytes())
+            self.metadata, homes = dict(index.get("metadata") or {}), dict(index["weight_map"])
+            names = list(dict.fromkeys(homes.values()))
+            if strays := [name for name in names if Path(name).name != name or name.endswith(".json")]:
+                raise self.error(f"names {strays[0]!r}, but a shard is a safetensors file beside the index.")
+        shards = {name: files.enter_context(reading(caller, path.with_name(name))) for name in names}
+        held = {name: shard.leaves() for name, shard in shards.items()}
+        for leaf, name in homes.items():
+            if leaf not in held[name]:
+                raise self.error(f"puts {leaf!r} in {name}, which does not hold it. Download both again.")
+        self._leaves = {leaf: (held[name][leaf], shards[name]) for leaf, name in homes.items()}
+
+    def leaves(self) -> dict[str, Any]:
+        return {name: stored for name, (stored, _) in self._leaves.items()}
+
+    def read(self, name: str, type_: TensorType) -> np.ndarray:
+        return self._leaves[name][1].read(name, type_)
+
+
 @contextlib.contextmanager
 def reading(caller: str, path: Path) -> Iterator[Reader]:
     from safetensors import SafetensorError, safe_open
 
-    path.open("rb").close()  # for Python's own errors, which name the file
+    with path.open("rb") as raw:  # for Python's own errors, which name the file
+        start = raw.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        raise CheckpointError(f"[{caller}] {path} is a Git LFS pointer, and not the file itself. Run `git lfs pull`.")
+    if path.name.endswith(".index.json"):
+        with contextlib.ExitStack() as files:
+            yield _Shards(caller, path, files)
+        return
     try:
         file = safe_open(path, framework="numpy")
     except (SafetensorError, OSError) as error:

@@ -19,6 +19,7 @@ from xtensor._core.operands import from_numpy
 from xtensor._core.placement import Placement, requested_placement
 from xtensor._core.tensor import Tensor, read, wrap
 from xtensor._core.values import Buffer, innermost
+from xtensor._files import replacing, user_path
 from xtensor._ops.primitives import cast
 from xtensor._pjrt import Mesh, Sharding
 from xtensor._state import local
@@ -33,7 +34,7 @@ _NAMES_SHOWN = 5
 def _to_path(caller: str, path: Any) -> Path:
     if not isinstance(path, str | bytes | os.PathLike):
         raise ArgumentError(f"[{caller}] The first argument is the file's path, but it is a {type(path).__name__}.")
-    return Path(os.fsdecode(path))
+    return user_path(path)
 
 
 def _to_json(value: Any) -> Any:
@@ -77,7 +78,6 @@ def save(path: Any, tree: Any, metadata: dict[str, Any] | None = None) -> None:
     If `tree` is on a mesh of several processes, each must call this, and the first writes.
     """
     from xtensor import distributed
-    from xtensor._checkpoints import atomic
 
     path = _to_path("save", path)
     if not isinstance(metadata, dict | None):
@@ -92,7 +92,7 @@ def save(path: Any, tree: Any, metadata: dict[str, Any] | None = None) -> None:
     problem = None
     if writes:
         try:
-            with atomic.replacing(path) as draft:
+            with replacing(path) as draft:
                 format.write(draft, leaves, metadata)
         except OSError as error:
             problem = str(error)
@@ -121,7 +121,7 @@ def load_metadata(path: Any) -> dict[str, Any]:
 
 
 def load(path: Any, like: Any = None, device: Any = None) -> Any:
-    """Reads a safetensors file, as a flat dict by name or with the structure of `like`.
+    """Reads a safetensors file, or the shards that an index names, as a flat dict or with the structure of `like`.
 
     The leaves of `like` (tensors, arrays, numbers or `ShapeDtypeStruct`s) must match the file in name, shape and
     dtype. Each result goes where that leaf lives, unless `device` says otherwise.

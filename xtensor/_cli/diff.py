@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import argparse
 import re
+import zipfile
 from xml.etree import ElementTree
 
 from xtensor._cli.outcomes import Diff, Status, diff_paths
 from xtensor._cli.page import page
 from xtensor._cli.table import table
+from xtensor._compare.archive import SUFFIX
+from xtensor._files import replacing, user_path
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -42,8 +45,10 @@ def run(options: argparse.Namespace) -> int:
         print(line)
     for path, render in ((options.junit, _junit), (options.html, page)):
         if path is not None:
-            if path.exists() and (path.samefile(options.a) or path.samefile(options.b)):
-                raise FileExistsError(f"{path} is one of the records. Write the report to another file.")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(_NOT_IN_XML.sub("\ufffd", render(diff)), encoding="utf-8")
+            if path.suffix == SUFFIX or zipfile.is_zipfile(user_path(path)):
+                raise FileExistsError(
+                    f"{path} is one of the records, or named like one. Write the report to another file."
+                )
+            with replacing(path) as draft:
+                draft.write_text(_NOT_IN_XML.sub("\ufffd", render(diff)), encoding="utf-8")
     return 1 if differences else 0

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import os
-import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from lowering import dtypes
+from xtensor._files import replacing, require_replaceable, user_path
 from xtensor.errors import RecordError
 
 VERSION = 1
 SUFFIX = ".xtr"
 _FORMAT = "xtensor record"
+_SMALL_MANIFEST, _BEST_COMPRESSION = 2**25, 50  # bytes; and how far a larger one may have been packed
 _Record = TypeVar("_Record")
 # What a broken archive raises, and what a reader raises for a manifest that lacks its fields.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError, RuntimeError)
@@ -27,41 +28,39 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, Val
 
 def require_writable(path: Any) -> None:
     """Refuses a path before a long run, rather than after it."""
-    folder = next(parent for parent in Path(path).absolute().parents if parent.exists())
-    if Path(path).is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise RecordError(f"[record] Cannot write {path}. Name a file in a folder that you can write to.")
+    path = user_path(path)
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    with _writing(path):
+        require_replaceable(path)
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise OSError("its folder cannot be written to")
+
+
+@contextlib.contextmanager
+def _writing(path: Any) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RecordError(f"[record] Cannot write {path}: {error.strerror or error}. Choose another path.") from None
 
 
 def write_record(path: Any, kind: str, fields: Mapping[str, Any], arrays: Sequence[np.ndarray]) -> None:
     """`path` holds the old record or the whole new one, whenever this is interrupted."""
-    path = Path(path)
     layout = [[x.dtype.name, x.shape] for x in arrays]
     manifest = {"format": _FORMAT, "version": VERSION, "kind": kind, **fields, "arrays": layout}
-    partial = path.parent / f".{uuid.uuid4().hex}.partial"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(partial, "xb") as file:
-                with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-                    with archive.open("record.json", "w") as member:
-                        member.write(json.dumps(manifest, separators=(",", ":")).encode())
-                    with archive.open("arrays.bin", "w", force_zip64=True) as member:
-                        for x in arrays:
-                            member.write(x.tobytes())
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise RecordError(f"[record] Cannot write {path}: {error.strerror}. Choose another path.") from None
+    with _writing(path), replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+        text = json.dumps(manifest, separators=(",", ":")).encode()
+        archive.writestr("record.json", text, zipfile.ZIP_STORED if len(text) > _SMALL_MANIFEST else None)
+        with archive.open("arrays.bin", "w", force_zip64=True) as member:
+            for x in arrays:
+                member.write(x.tobytes())
 
 
 def read_record(path: Any, readers: Mapping[str, Callable[[Any, list[np.ndarray]], _Record]]) -> _Record:
     """Gives the manifest and the arrays to the reader for the record's kind."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            manifest = json.loads(archive.read("record.json"))
+        with zipfile.ZipFile(user_path(path)) as archive:
+            manifest = _manifest(archive)
             if manifest["format"] != _FORMAT:
                 raise ValueError("another format")
             if manifest["version"] != VERSION:
@@ -85,10 +84,17 @@ def read_record(path: Any, readers: Mapping[str, Callable[[Any, list[np.ndarray]
         ) from None
 
 
+def _manifest(archive: zipfile.ZipFile) -> Any:
+    entry = archive.getinfo("record.json")
+    if entry.file_size > max(_SMALL_MANIFEST, _BEST_COMPRESSION * entry.compress_size):
+        raise ValueError(f"its manifest would unpack to {entry.file_size:,} bytes")
+    return json.loads(archive.read(entry))
+
+
 def _arrays(archive: zipfile.ZipFile, layout: Sequence[Any]) -> list[np.ndarray]:
     types = [(dtypes.BY_NAME[name].dtype, tuple(shape)) for name, shape in layout]
     sizes = [dtype.itemsize * math.prod(shape) for dtype, shape in types]
-    if sum(sizes) != archive.getinfo("arrays.bin").file_size:
+    if min(sizes, default=0) < 0 or sum(sizes) != archive.getinfo("arrays.bin").file_size:
         raise ValueError("the arrays do not have the listed size")
     with archive.open("arrays.bin") as member:  # reading to the end verifies the checksum
         return [np.frombuffer(member.read(size), dtype).reshape(shape) for (dtype, shape), size in zip(types, sizes)]

@@ -121,4 +121,5 @@ def _report_unread() -> None:
         _pjrt.native.fail_at_exit()
 
 
-os.register_at_fork(after_in_child=lambda: (_recent.clear(), _unreported.clear()))
+os.register_at_fork(after_in_child=_recent.clear)
+os.register_at_fork(after_in_child=_unreported.clear)

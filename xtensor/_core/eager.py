@@ -32,7 +32,5 @@ def run_eagerly(call: Call, operands: Sequence[Value]) -> Sequence[Value]:
             return [Buffer(moved.spec.placement.spec(call.results[0]), moved.live_array(call.op), moved.doubt)]
     inputs, outputs = [Var(value.type) for value in operands], [Var(result) for result in call.results]
     graph = Graph(inputs, [Node(call, inputs, outputs, None)], outputs)
-    program = call.programs[key] = build_program(
-        call.op, graph, operands, call.settings, device, is_op=call.op != "call"
-    )
-    return program.run(operands)
+    program = build_program(call.op, graph, operands, call.settings, device, is_op=call.op != "call")
+    return call.programs.store(key, program).run(operands)

@@ -55,7 +55,7 @@ class Call(Instruction):
         self.settings = settings
         self.differentiable = op.differentiable and any(t.dtype.kind in "fc" for t in typing.results)
         self.trap = None if settings.internal or len(operands) < 2 else _find_trap(self)
-        self.programs: dict[tuple[Any, ...], Any] = {}
+        self.programs: BoundedCache[tuple[Any, ...], Any] = BoundedCache(64, holds_programs=True)
 
 
 class Op:
@@ -75,7 +75,7 @@ class Op:
     def __init__(self, name: str) -> None:
         self.name = name
         self.calls: BoundedCache[tuple[Any, ...], Call] = BoundedCache(4096)
-        self.shortcuts = Shortcuts(4096)
+        self.shortcuts = Shortcuts(4096, holds_programs=True)
         OPS[name] = self
 
     def infer(self, promotion: Promotion, *operands: Any, **params: Any) -> Typing:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import os
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 from typing import Any, Protocol, cast
 
 from lowering import dtypes, scalars
@@ -19,6 +17,7 @@ from lowering.target import Target
 from xtensor import _pjrt
 from xtensor._core.cache import BoundedCache
 from xtensor._core.doubts import Doubt, Run, doubt_after
+from xtensor._core.executables import compile_lowering
 from xtensor._core.placement import Placement, common_placement, placement_on, to_device
 from xtensor._core.tensor import check_fits
 from xtensor._core.values import Buffer, Constant, Tracer, Value
@@ -32,7 +31,7 @@ class Holder(Protocol):
 
 
 # Whatever will read buffers later, such as the tape behind a `vjp` function. Donation spares those buffers.
-holders: weakref.WeakSet[Holder] = weakref.WeakSet()
+_holders: set[weakref.ref[Holder]] = set()
 # `xtensor._debug`, which is built on this module, puts here what replaces `build_program` under its settings.
 watched_builders: list[Callable[..., Any]] = []
 
@@ -41,9 +40,14 @@ _uploaded_constants: BoundedCache[tuple[Any, ...], Any] = BoundedCache(2048)
 RUNTIME_ONE = Constant(dtypes.tensor_type((), dtypes.float32.strong), 1.0)
 
 
+def hold(holder: Holder) -> None:
+    _holders.add(weakref.ref(holder, _holders.discard))
+
+
 def held_arrays() -> set[int]:
     """The `id` of each array that a holder still needs."""
-    return {id(v.array) for holder in list(holders) for v in holder.held_values() if isinstance(v, Buffer)}
+    alive = filter(None, [reference() for reference in _holders.copy()])  # a copy, since other threads add to it
+    return {id(v.array) for holder in alive for v in holder.held_values() if isinstance(v, Buffer)}
 
 
 def open_doubts(values: Sequence[Value]) -> list[Doubt]:
@@ -128,24 +132,6 @@ def program_on(
     return Program(name, lowering, arguments, placement, settings, donated)
 
 
-@functools.lru_cache(maxsize=2048)
-def _shared_executable(
-    text: str,
-    options: tuple[tuple[str, object], ...],
-    device: _pjrt.Device | _pjrt.Mesh,
-    results: Any,
-    cache_dir: Path | None,
-) -> _pjrt.Executable:
-    return _pjrt.compile_program(text, dict(options), device, results, cache_dir=cache_dir)
-
-
-def compile_lowering(lowering: Lowering, device: _pjrt.Device | _pjrt.Mesh, settings: Settings) -> _pjrt.Executable:
-    results = tuple((t.shape, t.dtype.dtype) for t in lowering.results if t.dtype is not dtypes.float0)
-    if lowering.callbacks:
-        return _pjrt.compile_program(lowering.text, lowering.options, device, results, callbacks=lowering.callbacks)
-    return _shared_executable(lowering.text, tuple(lowering.options.items()), device, results, settings.cache_dir)
-
-
 def upload_constant(constant: Constant, device: _pjrt.Device | _pjrt.Sharding) -> Any:
     number = constant.number
     key = (number if number and type(number) is not complex else repr(number), constant.type, device)
@@ -214,6 +200,7 @@ class Program:
         return lambda constant: upload_constant(constant, device)
 
     def run(self, values: Sequence[Any]) -> list[Value]:
+        _pjrt.require_threads()
         doubts = open_doubts(values)
         try:
             if self.scalar_checks:

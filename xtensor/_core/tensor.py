@@ -17,6 +17,8 @@ from xtensor.errors import ArgumentError, ConcretizationError, DTypeError, Scala
 _Operator = Callable[["Tensor", Any], "Tensor"]
 _Unary = Callable[["Tensor"], "Tensor"]
 
+ROW = object()  # owns the tensors that iteration gives, which NumPy would make views
+
 
 class Tensor:
     """An n-dimensional array on a device, or a stand-in for one while a function is traced.
@@ -26,7 +28,7 @@ class Tensor:
 
     # `_owner` marks the transform inside which this handle was made, and so may be assigned into.
     __slots__ = ("__weakref__", "_owner", "_value")
-    __array_priority__ = 100  # makes NumPy's operators defer to ours
+    __array_priority__ = 100  # makes the operators of SciPy's matrices, and others, defer to ours
     __hash__ = None  # type: ignore[assignment]
 
     _owner: object
@@ -177,7 +179,12 @@ class Tensor:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[n] for n in range(len(self)))
+        return map(self._row, range(len(self)))
+
+    def _row(self, n: int) -> Tensor:
+        row = self[n]
+        row._owner = ROW
+        return row
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)

@@ -95,9 +95,10 @@ class NumpyScalar(Constant):
 class Tracer(Value):
     """A stand-in that belongs to one transform's context."""
 
-    __slots__ = ("context",)
+    __slots__ = ("cone", "context")
 
     context: Context
+    cone: Any  # set on a norm; see `_ops/cones.py`
 
     def underlying(self) -> Value | None:
         """The value that this one wraps element for element, if any."""

@@ -16,7 +16,7 @@ from xtensor import tree
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Buffer, Value, innermost
 from xtensor._debug.origins import INFINITY, NAN, Blame, Hazard
-from xtensor._source import _LIBRARY_FOLDERS, _WRAPPER_FILES
+from xtensor._source import is_library_file
 from xtensor._transforms.batch import Batched
 from xtensor.errors import NonFiniteError, XtensorError
 
@@ -56,8 +56,7 @@ def hold(hazard: Hazard, value: Buffer, blame: Blame) -> bool:
 
 
 def _is_ours(frame: FrameType) -> bool:
-    filename = frame.f_code.co_filename
-    return filename.startswith(_LIBRARY_FOLDERS) or filename.endswith(_WRAPPER_FILES)
+    return is_library_file(frame.f_code.co_filename)
 
 
 def _on_event(frame: FrameType, event: str, result: Any) -> None:

@@ -11,7 +11,7 @@ from xtensor._ops.base import broadcast_shapes_of
 from xtensor._ops.comparison import isfinite, isnan
 from xtensor._ops.creation import asarray
 from xtensor._ops.primitives import cast, where_op
-from xtensor._ops.promote import joined
+from xtensor._ops.promote import comparable, joined
 from xtensor._transforms.jit import fused
 
 
@@ -21,7 +21,8 @@ def _close(name: str, a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool) -> 
     element = joined(name, a, b)
     if {a.dtype.kind, b.dtype.kind} <= set("biu"):
         return _integers_close(a, b, rtol, atol)
-    a, b = (cast(x, element.dtype.strong) for x in (a, b))  # two Python scalars keep their 64 bits
+    scalars = element.scalar  # which keep their 64 bits
+    a, b = [cast(x, element.dtype.strong) for x in (a, b)] if scalars else comparable(name, a, b)
     return _floats_close(a, b, rtol, atol, equal_nan=bool(equal_nan))
 
 

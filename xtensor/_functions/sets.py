@@ -13,7 +13,7 @@ from xtensor._ops.comparison import isnan
 from xtensor._ops.cumulative import cumsum
 from xtensor._ops.masks import flat_positions, require_known
 from xtensor._ops.primitives import filled, reshaped, zeros_for
-from xtensor._ops.promote import joined, promoted
+from xtensor._ops.promote import comparable, joined
 from xtensor._ops.shapes import concat, ravel
 from xtensor._ops.sorting import argsort, searchsorted, sort
 from xtensor._transforms.jit import fused
@@ -113,7 +113,7 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Tensor:
     if not x1.ndim or not x2.ndim:  # a Python scalar is compared as `==` compares it
         found = (x1 == x2).any() if x2.ndim else x1 == x2
     else:
-        found = _isin(x1, x2) if {x1.dtype.kind, x2.dtype.kind} <= set("iu") else _isin(*promoted("isin", x1, x2))
+        found = _isin(x1, x2) if {x1.dtype.kind, x2.dtype.kind} <= set("iu") else _isin(*comparable("isin", x1, x2))
     return ~found if invert else found
 
 

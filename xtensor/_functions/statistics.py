@@ -12,10 +12,17 @@ from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import real
 from xtensor._ops.averages import mean_op, mean_square_op
 from xtensor._ops.comparison import isfinite, isnan
-from xtensor._ops.elementary import exp, log
+from xtensor._ops.elementary import exp, log1p
 from xtensor._ops.primitives import as_firm_as, cast, max_op, reshaped, sum_op, transposed, where_op, with_unit_axes
 from xtensor._ops.promote import promoted
-from xtensor._ops.reductions import for_averaging, keeping_axes, min_op, one_correction, reduced_axes
+from xtensor._ops.reductions import (
+    exactly_as_floats,
+    for_deviations,
+    keeping_axes,
+    min_op,
+    one_correction,
+    reduced_axes,
+)
 from xtensor._ops.shapes import operand
 from xtensor._ops.sorting import sort
 from xtensor._transforms.autodiff import stop_gradient
@@ -35,8 +42,10 @@ def _logsumexp(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
     wide = cast(x, dtypes.accumulator_of(x.dtype).strong)
     largest = stop_gradient(max_op(real(wide), axes=axes) if x.size else sum_op(real(wide), axes=axes))
     shift = where_op(isfinite(largest), largest, 0)
-    total = sum_op(exp(wide - with_unit_axes(shift, x.shape, axes)), axes=axes)
-    result = where_op(total == 0, -math.inf, log(total) + shift)
+    shifted = wide - with_unit_axes(shift, x.shape, axes)
+    ones = cast(shifted == 0, wide.dtype.strong)  # counted apart, so that a total just over 1 keeps its digits
+    excess = sum_op(exp(shifted) - ones, axes=axes) + (sum_op(ones, axes=axes) - 1)
+    result = where_op(excess == -1, -math.inf, log1p(excess) + shift)
     return keeping_axes(cast(result, x._value.type.element), x, axes, keepdims)
 
 
@@ -76,7 +85,7 @@ def nanmin(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 
 
 def _nan_variance(name: str, x: Any, axis: Any, correction: float, keepdims: bool) -> Tensor:
-    x, axes, element = for_averaging(name, x, axis)
+    x, axes, element = for_deviations(name, x, axis)
     result = _variance_of_numbers(x, correction, axes=axes, root=name == "nanstd")
     return keeping_axes(cast(result, as_firm_as(element, dtypes.real_of(element.dtype))), x, axes, keepdims)
 
@@ -85,8 +94,10 @@ def _nan_variance(name: str, x: Any, axis: Any, correction: float, keepdims: boo
 def _variance_of_numbers(x: Tensor, correction: Any, axes: Shape, root: bool) -> Tensor:
     missing = isnan(x)
     count = cast(sum_op(~missing, axes=axes), dtypes.real_of(x.dtype).strong)
-    average = mean_op(where_op(missing, 0, x), count, axes=axes)
-    deviations = where_op(missing, 0, x - with_unit_axes(average, x.shape, axes))
+    deviations = where_op(missing, 0, x)
+    for _ in range(2):  # the second pass removes the rounding of the first mean
+        average = with_unit_axes(mean_op(deviations, count, axes=axes), x.shape, axes)
+        deviations = where_op(missing, 0, deviations - average)
     freedom = where_op(count > correction, count - correction, math.nan)
     return mean_square_op(deviations, freedom, axes=axes, root=root)
 
@@ -103,9 +114,9 @@ def nanstd(x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bo
 
 def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """The middle element in sorted order, or the mean of the middle two. NaN propagates."""
-    (x,) = promoted("median", x, accepts="biuf", lift="f")
+    x, element = exactly_as_floats("median", promoted("median", x, accepts="biuf")[0])
     axes = reduced_axes("median", x, axis)
-    return keeping_axes(_median(x, axes=axes), x, axes, keepdims)
+    return keeping_axes(cast(_median(x, axes=axes), element), x, axes, keepdims)
 
 
 @fused("axes")

@@ -6,11 +6,13 @@ import contextlib
 import datetime
 import json
 import os
+import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from xtensor._files import replacing, user_path
 from xtensor._pjrt import profiler
 from xtensor._state import local
 from xtensor.errors import ArgumentError
@@ -35,9 +37,7 @@ def profile(dir: Any, *, python: bool = False) -> Iterator[Profile]:
 
     `python=True` also records each Python call, which slows the block down.
     """
-    import tempfile
-
-    folder = Path(dir).absolute()
+    folder = user_path(dir).absolute()
     folder.mkdir(parents=True, exist_ok=True)
     stem = f"{datetime.datetime.now():%Y%m%d-%H%M%S-%f}-{os.getpid()}"
     recording = Profile(folder / f"{stem}.trace.json.gz")
@@ -65,4 +65,5 @@ def _copy_events(source: Path, target: Path) -> None:
 
     with gzip.open(source) as file:
         events = [event for event in json.load(file)["traceEvents"] if event]
-    target.write_bytes(gzip.compress(json.dumps({"displayTimeUnit": "ns", "traceEvents": events}).encode(), 1))
+    with replacing(target) as draft:
+        draft.write_bytes(gzip.compress(json.dumps({"displayTimeUnit": "ns", "traceEvents": events}).encode(), 1))

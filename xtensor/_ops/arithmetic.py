@@ -14,12 +14,13 @@ from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Constant
 from xtensor._ops.base import broadcast_shapes_of
+from xtensor._ops.cones import KeepsCones
 from xtensor._ops.primitives import Additive, Elementwise, add_op, cast, unchanged, where_op, zeros_for
 from xtensor._ops.promote import binary, joined
 from xtensor.errors import DTypeError
 
 
-class _Scaling(Elementwise):
+class _Scaling(KeepsCones):
     """An op under which float0 stays float0, if it is among the first `scaled` operands."""
 
     def __init__(self, name: str, *derivatives: Any, scaled: int, **options: Any) -> None:
@@ -88,7 +89,7 @@ add = binary(add_op, "The sum of each pair of elements. Integers wrap, and bools
 subtract = binary(subtract_op, "The difference of each pair of elements.")
 multiply = binary(multiply_op, "The product of each pair of elements.")
 divide = binary(divide_op, "True division, correctly rounded. Integers give the default float.")
-floor_divide = binary(floor_divide_op, "Division rounded toward minus infinity. An integer over zero gives 0.")
+floor_divide = binary(floor_divide_op, "Division rounded toward minus infinity. An integer over zero raises.")
 remainder = binary(remainder_op, "The remainder with the divisor's sign. An integer modulo zero gives 0.")
 maximum = binary(maximum_op, "The larger of each pair. NaN propagates, and +0 is above -0.")
 minimum = binary(minimum_op, "The smaller of each pair. NaN propagates, and -0 is below +0.")

@@ -19,13 +19,14 @@ from xtensor._ops.promote import binary, joined, settled
 
 
 class _Comparison(Elementwise):
-    """Integers, and a scalar beside a tensor, are left unconverted for the lowering to compare exactly."""
+    """Integers, floats beside those, and a scalar beside a tensor, are left for the lowering to compare exactly."""
 
     def infer(self, promotion: Promotion, *operands: TensorType, **params: Any) -> Typing:
         element = promoted_element(self.name, promotion, operands, self.accepts)
         shape = broadcast_shapes_of(self.name, [x.shape for x in operands])
         integers = all(x.dtype.kind in "biu" for x in operands)
-        promoted = tuple(not integers and (element.scalar or not x.scalar) for x in operands)
+        counts = any(x.dtype.kind in "iu" and not x.scalar for x in operands) and element.dtype.kind == "f"
+        promoted = tuple(not integers and not counts and (element.scalar or not x.scalar) for x in operands)
         return Typing([tensor_type(shape, as_firm_as(element, dtypes.bool_))], element.dtype, promoted)
 
 

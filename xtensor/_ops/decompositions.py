@@ -27,7 +27,7 @@ from xtensor._ops.matrices import (
     hermitian_from_lower,
     offsets,
 )
-from xtensor._ops.primitives import cast, max_op, sum_op, where_op
+from xtensor._ops.primitives import Elementwise, cast, max_op, sum_op, where_op
 from xtensor._ops.ranges import iota
 from xtensor._ops.reductions import argmax
 from xtensor._ops.shapes import concat
@@ -52,10 +52,16 @@ def _column_sums(x: Tensor) -> Tensor:
     return as_row(sum_op(x, axes=(x.ndim - 2,)))
 
 
+# `x / y`, or 0 where `x` is. Vectors that a result does not use then add no NaN, though their values are repeated.
+ratio_op: Elementwise = Elementwise(
+    "ratio", lambda t, out, x, y: ratio_op(t, y), lambda t, out, x, y: ratio_op(-t * out, y), accepts="fc"
+)
+
+
 def _over_gaps(x: Tensor, w: Tensor) -> Tensor:
     """`x[i, j] / (w[j] - w[i])`, and zero on the diagonal."""
     on_diagonal = offsets(x) == 0
-    return where_op(on_diagonal, 0, x / where_op(on_diagonal, 1, as_row(w) - as_column(w)))
+    return where_op(on_diagonal, 0, ratio_op(x, where_op(on_diagonal, 1, as_row(w) - as_column(w))))
 
 
 def _anchoring_turn(v: Tensor, dv: Tensor) -> Tensor:
@@ -172,12 +178,14 @@ class _SVD(MatrixOp):
         inner = adjoint(u) @ moved
         sums = as_row(s) + as_column(s)
         shared = _over_gaps(inner + adjoint(inner), s) * 0.5
-        opposed = (inner - adjoint(inner)) * 0.5 / (sums if is_complex else where_op(offsets(inner) == 0, 1, sums))
+        opposed = ratio_op(
+            (inner - adjoint(inner)) * 0.5, sums if is_complex else where_op(offsets(inner) == 0, 1, sums)
+        )
         du, dv = u @ (shared + opposed), v @ (shared - opposed)
         if m > n:
-            du += (moved - u @ inner) / as_row(s)
+            du += ratio_op(moved - u @ inner, as_row(s))
         if n > m:
-            dv += (adjoint(da) @ u - v @ adjoint(inner)) / as_row(s)
+            dv += ratio_op(adjoint(da) @ u - v @ adjoint(inner), as_row(s))
         if is_complex:
             turn = _anchoring_turn(u, du)
             du, dv = du + u * turn, dv + v * turn

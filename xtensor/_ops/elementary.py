@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from lowering import dtypes
-from xtensor._core.operands import as_tensor
-from xtensor._core.tensor import Tensor
+from xtensor._core.operands import as_tensor, to_value
+from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Constant
-from xtensor._ops.arithmetic import complex_op, conj, imag_op, real_op
-from xtensor._ops.primitives import Elementwise, cast, where_op, zeros_for
+from xtensor._ops.arithmetic import complex_op, conj, imag_op, real, real_op
+from xtensor._ops.cones import KeepsCones, as_cone
+from xtensor._ops.primitives import Elementwise, cast, sum_of, where_op, zeros_for
 from xtensor._ops.promote import binary
+from xtensor._state import local
 from xtensor.errors import ArgumentError
 
 # Eager calls compile a program of their own for each of these exponents. Under `jit`, every literal is seen.
@@ -43,6 +45,22 @@ class _Direction(Elementwise):
 
     def jvp(self, tangents: Sequence[Any], out: Tensor, *primals: Tensor, **params: Any) -> Tensor:
         return _turned(imag_op(tangents[0] * conj(out)), out, *primals)
+
+
+class _Length(Elementwise):
+    """The root of the sum of its operands' squared magnitudes."""
+
+    def __call__(self, *operands: Any, **params: Any) -> Any:
+        result = super().__call__(*operands)
+        if local.state.context is None:
+            return result
+        parts, element = [to_value(x, self.name) for x in operands], result._value.type.element
+
+        def squared() -> Any:
+            given = [x if x.dtype.kind == "c" else cast(x, element) for x in map(wrap, parts)]
+            return sum_of([real(x * conj(x)) for x in given])
+
+        return as_cone(result, squared)
 
 
 def _turned(amount: Tensor, direction: Tensor, z: Tensor) -> Tensor:
@@ -76,15 +94,15 @@ log2_op = Elementwise("log2", lambda t, out, x: t * (math.log2(math.e) / x), lif
 log10_op = Elementwise("log10", lambda t, out, x: t * (math.log10(math.e) / x), lift="f")
 sign_op = Elementwise("sign", accepts="iuf")
 direction_op = _Direction("direction", lambda t, out, z: _turned(imag_op(t * out), conj(out), z), accepts="c")
-abs_op = Elementwise("abs", lambda t, out, x: t * conj(sign(x)), result=dtypes.real_of)
-hypot_op = Elementwise(
+abs_op = _Length("abs", lambda t, out, x: t * conj(sign(x)), result=dtypes.real_of)
+hypot_op = _Length(
     "hypot",
     lambda t, out, x, y: t * real_op(direction_op(as_complex(x, y))),
     lambda t, out, x, y: t * imag_op(direction_op(as_complex(x, y))),
     accepts="f",
     lift="f",
 )
-pow_op = Elementwise("pow", _base_derivative, lambda t, out, x, y, **_: _exponent_derivative(t, out, x), lift="i")
+pow_op = KeepsCones("pow", _base_derivative, lambda t, out, x, y, **_: _exponent_derivative(t, out, x), lift="i")
 # `factor * x ** (y - lowered_by)`, or 0 where the factor is 0. Every derivative of a power in its base is one.
 power_term_op: Elementwise = Elementwise(
     "power_term",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable
 from types import NoneType
 from typing import Any
@@ -13,7 +14,7 @@ from lowering import dtypes
 from lowering.dtypes import Shape, tensor_type
 from xtensor._core.context import as_library
 from xtensor._core.operands import as_tensor
-from xtensor._core.tensor import Tensor, float0_error, wrap
+from xtensor._core.tensor import ROW, Tensor, float0_error, wrap
 from xtensor._ops.arithmetic import maximum_op, minimum_op, multiply_op
 from xtensor._ops.base import to_axis
 from xtensor._ops.checks import unchecked
@@ -173,7 +174,27 @@ def updated(x: Tensor, index: Any, value: Any, combine: str = "set", mode: str |
         return wrap(x._value) if x.dtype is dtypes.float0 else _with_view(x, plan, view)
 
 
+class _Probe:
+    """Finds how many references the target of an assignment has if nothing else holds it."""
+
+    references = 0
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _Probe.references = sys.getrefcount(self)
+
+
+_Probe()[0] = 0
+
+
 def setitem(x: Tensor, index: Any, value: Any) -> None:
+    # From Python 3.14 a local variable's own reference is not counted here.
+    unnamed = sys.getrefcount(x) <= _Probe.references and id(x) not in map(id, sys._getframe(1).f_locals.values())
+    if unnamed or x._owner is ROW:
+        what = "copy of a row" if x._owner is ROW else "temporary copy"
+        raise ArgumentError(
+            f"[setitem] This assigns into a {what}, so the tensor that it came from would not change. "
+            "Index that one in a single step, as in x[i, j] = v, or give a .copy() a name and assign into that."
+        )
     context = local.state.context
     if context is not None and x._owner is not context.token:
         raise ArgumentError(

@@ -32,7 +32,7 @@ class _SharedMemory:
 
     def __init__(self) -> None:
         self._arrays: weakref.WeakValueDictionary[tuple[int, placement.Spec], Any] = weakref.WeakValueDictionary()
-        program.holders.add(self)
+        program.hold(self)
 
     def add(self, buffer: Buffer) -> Buffer:
         self._arrays[id(buffer.array), buffer.spec] = buffer.array

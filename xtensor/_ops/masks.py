@@ -60,7 +60,7 @@ def flat_positions(name: str, mask: Tensor, fix: str) -> Tensor:
 def coordinates(positions: Tensor, shape: Shape) -> tuple[Tensor, ...]:
     """Turns positions in a flattened tensor into an index for each axis."""
     found = []
-    for length in shape[:0:-1]:  # a division by zero gives 0, and then there are no positions anyway
-        positions, index = positions // length, positions % length
+    for length in shape[:0:-1]:
+        positions, index = positions // (length or 1), positions % (length or 1)
         found.append(index)
     return (positions, *found[::-1])

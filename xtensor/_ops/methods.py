@@ -5,10 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from lowering import dtypes
 from lowering.dtypes import DType
 from xtensor._core import printing
+from xtensor._core.context import as_library
 from xtensor._core.operands import OPERAND_TYPES
 from xtensor._core.tensor import Tensor
+from xtensor._core.values import Tracer, innermost
 from xtensor._ops import (
     arithmetic,
     comparison,
@@ -25,6 +30,7 @@ from xtensor._ops import (
     shapes,
     sorting,
 )
+from xtensor._ops.primitives import cast
 from xtensor.errors import ArgumentError
 
 _Binary = Callable[[Any, Any], Tensor]
@@ -52,16 +58,69 @@ _COMPARISONS: dict[str, _Binary] = {
     "gt": comparison.greater,
     "ge": comparison.greater_equal,
 }
+_UFUNCS: dict[Any, str] = {
+    **{np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "truediv", np.floor_divide: "floordiv"},
+    **{np.remainder: "mod", np.divmod: "divmod", np.power: "pow", np.matmul: "matmul"},
+    **{
+        np.bitwise_and: "and",
+        np.bitwise_or: "or",
+        np.bitwise_xor: "xor",
+        np.left_shift: "lshift",
+        np.right_shift: "rshift",
+    },
+    **{
+        np.equal: "eq",
+        np.not_equal: "ne",
+        np.less: "lt",
+        np.less_equal: "le",
+        np.greater: "gt",
+        np.greater_equal: "ge",
+    },
+}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 # A list gets the function's own error: to Python, NotImplemented would make `x == [1, 2]` a silent False.
 _HANDLED = (*OPERAND_TYPES, list, tuple)
 
 
-def _operator(function: _Binary) -> _Binary:
-    return lambda x, other: function(x, other) if isinstance(other, _HANDLED) else NotImplemented
+def _operator(name: str, function: _Binary) -> _Binary:
+    reflected = f"__{_MIRRORED.get(name, 'r' + name)}__"
+
+    def method(x: Tensor, other: Any) -> Any:
+        if type(other) is Tensor or isinstance(other, OPERAND_TYPES):
+            return function(x, other)
+        # Of lists and tuples, a subclass with an operator of its own gets its turn.
+        inherited = any(
+            getattr(type(other), reflected, None) is getattr(base, reflected, None) for base in (list, tuple)
+        )
+        return function(x, other) if inherited and isinstance(other, list | tuple) else NotImplemented
+
+    return method
 
 
 def _reflected(function: _Binary) -> _Binary:
     return lambda x, other: function(other, x) if isinstance(other, _HANDLED) else NotImplemented
+
+
+def _array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    """`array + tensor` is our op. Everything else, such as `array += tensor`, is NumPy's on a copy of the data."""
+    if method == "__call__" and not options and ufunc in _UFUNCS and isinstance(inputs[0], np.ndarray | np.generic):
+        return (_ARITHMETIC | _COMPARISONS)[_UFUNCS[ufunc]](*inputs)
+    if Tensor in map(type, (*options.get("out", ()), *inputs[: method == "at"])):
+        raise ArgumentError(f"[np.{ufunc.__name__}] NumPy cannot write into a tensor. Use the result, or x.at[i].")
+    options = {name: np.asarray(y) if type(y) is Tensor else y for name, y in options.items()}
+    return getattr(ufunc, method)(*[np.asarray(y) if type(y) is Tensor else y for y in inputs], **options)
+
+
+def _round(x: Tensor, ndigits: int | None = None) -> Any:
+    """A Python number where there is one to read. As in Python, the result is an integer unless `ndigits` is given."""
+    if not x.ndim and not isinstance(innermost(x._value), Tracer):
+        return round(x.item(), ndigits)
+    if ndigits is None:
+        return x if x.dtype.kind in "iu" else arithmetic.round(x).astype(int)
+    with as_library():
+        wide, scale = cast(x, dtypes.float64.strong), 10.0 ** abs(ndigits)
+        rounded = arithmetic.round(wide * scale) / scale if ndigits >= 0 else arithmetic.round(wide / scale) * scale
+        return x if x.dtype.kind in "iu" and ndigits >= 0 else cast(rounded, x._value.type.element)
 
 
 def _reshape(x: Tensor, *shape: Any) -> Tensor:
@@ -86,7 +145,7 @@ def numpy_method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _MEMBERS: dict[str, Any] = {
-    **{f"__{name}__": _operator(function) for name, function in (_ARITHMETIC | _COMPARISONS).items()},
+    **{f"__{name}__": _operator(name, function) for name, function in (_ARITHMETIC | _COMPARISONS).items()},
     **{f"__r{name}__": _reflected(function) for name, function in _ARITHMETIC.items()},
     **{
         name: numpy_method(getattr(reductions, name))
@@ -101,7 +160,8 @@ _MEMBERS: dict[str, Any] = {
     "__repr__": printing.represent,
     "__str__": printing.describe,
     "__contains__": lambda x, value: bool(reductions.any(comparison.equal(x, value))),
-    "__round__": lambda x, ndigits=None: round(x.item(), ndigits),
+    "__round__": _round,
+    "__array_ufunc__": _array_ufunc,
     "__array_namespace__": inspection.array_namespace,
     "__dlpack__": interchange.to_dlpack,
     "__dlpack_device__": interchange.dlpack_device,

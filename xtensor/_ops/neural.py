@@ -18,6 +18,7 @@ from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import clip
 from xtensor._ops.base import moved, shifted
+from xtensor._ops.elementary import expm1_op
 from xtensor._ops.primitives import (
     Elementwise,
     Reduction,
@@ -57,10 +58,13 @@ class _Softmax(_AlongAxis):
 
 class _LogSoftmax(_AlongAxis):
     def jvp(self, tangents: Sequence[Any], out: Tensor, x: Tensor, axis: int) -> Tensor:
-        return tangents[0] - _total(softmax_op(x, axis=axis, masked=False) * tangents[0], (axis,))
+        weighted = softmax_op(x, axis=axis, masked=False) * tangents[0]
+        return (weighted - _total(weighted, (axis,))) - tangents[0] * expm1_op(out)
 
     def vjp(self, cotangent: Tensor, wanted: Any, out: Tensor, x: Tensor, axis: int) -> Any:
-        return [cotangent - softmax_op(x, axis=axis, masked=False) * _total(cotangent, (axis,))]
+        """An element's own share is apart, since `1 - softmax` would cancel where that is near 1."""
+        others = _total(cotangent, (axis,)) - cotangent
+        return [-(cotangent * expm1_op(out)) - softmax_op(x, axis=axis, masked=False) * others]
 
 
 class _CrossEntropy(Op):
@@ -69,18 +73,20 @@ class _CrossEntropy(Op):
     def infer(self, promotion: Promotion, logits: TensorType, labels: TensorType) -> Typing:
         return moved(promotion, logits, labels.shape, 1)
 
-    def _scaled_slope(self, factor: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
+    def _scaled_slope(self, factor: Tensor, loss: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
         axis = labels.ndim
         labels = reshaped(labels, (*labels.shape, 1))
         chances = softmax_op(logits, axis=axis, masked=False)
-        slope = where_op(labels == iota(logits.shape, labels.dtype, axis), chances - 1, chances)
+        slope = where_op(
+            labels == iota(logits.shape, labels.dtype, axis), expm1_op(-reshaped(loss, labels.shape)), chances
+        )
         return where_op(labels < 0, 0, slope * factor)
 
     def jvp(self, tangents: Sequence[Any], out: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
-        return sum_op(self._scaled_slope(tangents[0], logits, labels), axes=(labels.ndim,))
+        return sum_op(self._scaled_slope(tangents[0], out, logits, labels), axes=(labels.ndim,))
 
     def vjp(self, cotangent: Tensor, wanted: Any, out: Tensor, logits: Tensor, labels: Tensor) -> Any:
-        return [self._scaled_slope(reshaped(cotangent, (*labels.shape, 1)), logits, labels)]
+        return [self._scaled_slope(reshaped(cotangent, (*labels.shape, 1)), out, logits, labels)]
 
     def batch(self, batched: Sequence[bool], *operands: Tensor) -> Tensor:
         return self(*batch_all(batched, operands))

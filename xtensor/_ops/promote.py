@@ -31,6 +31,14 @@ def promoted(name: str, *operands: Any, accepts: str = "biufc", lift: str = "") 
     return [cast(x, element) for x in tensors]
 
 
+def comparable(name: str, *operands: Tensor) -> list[Tensor]:
+    """`promoted`, except that integers beside floats are not squeezed into a narrower float than float64."""
+    found = promoted(name, *operands)
+    if found[0].dtype.kind == "f" and any(x.dtype.kind in "iu" and not x._value.type.scalar for x in operands):
+        return [cast(x, dtypes.float64.strong) for x in operands]
+    return found
+
+
 def settled(x: Tensor) -> Tensor:
     """Turns a Python scalar, or a value computed from such alone, into a weak tensor of the default width."""
     type_ = x._value.type

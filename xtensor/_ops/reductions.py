@@ -19,6 +19,7 @@ from xtensor._ops.averages import mean_op, mean_square_op
 from xtensor._ops.base import promoted_element, to_axes, to_axis
 from xtensor._ops.checks import unchecked
 from xtensor._ops.comparison import isnan, truth
+from xtensor._ops.cones import as_cone
 from xtensor._ops.dtype_functions import cast_as_asked
 from xtensor._ops.primitives import (
     Extremum,
@@ -34,10 +35,11 @@ from xtensor._ops.primitives import (
     where_op,
     with_unit_axes,
 )
-from xtensor._ops.promote import promoted, settled
+from xtensor._ops.promote import joined, settled
 from xtensor._ops.ranges import index_dtype
 from xtensor._ops.shapes import concat, ravel
-from xtensor.errors import ArgumentError, ShapeError
+from xtensor._state import local
+from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
 
 class _Prod(Reduction):
@@ -162,16 +164,29 @@ def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Ten
     return _position(argmin_op, x, axis, keepdims)
 
 
-def _inexact(name: str, x: Tensor, dtype: Any) -> Tensor:
-    return promoted(name, x if dtype is None else cast_as_asked(name, x, dtype), lift="f")[0]
+def exactly_as_floats(name: str, x: Any, dtype: Any = None) -> tuple[Tensor, Element]:
+    """`x` for a statistic, and the result's element type. Integers are computed in float64, which 64-bit ones keep."""
+    x = as_tensor(x, name)
+    if dtype is not None and (x := cast_as_asked(name, x, dtype)).dtype.kind not in "fc":
+        raise DTypeError(f"[{name}] The result is no {x.dtype}. Pass a float dtype, or round it with xt.astype.")
+    x, promotion = settled(x), local.state.settings.promotion
+    element = promotion.settled(joined(name, x, lift="f"))
+    if x.dtype.kind in "iu" and x.dtype.bits >= 32:
+        wide = as_firm_as(element, promotion.canonical(dtypes.float64))
+        return cast(x, dtypes.float64.strong), wide if x.dtype.bits == 64 else element
+    return cast(x, element), element
 
 
-def for_averaging(name: str, x: Any, axis: Any) -> tuple[Tensor, Shape, Element]:
-    """`x` in the dtype that its sums run in, the axes, and the element type of the result."""
-    (x,) = promoted(name, x, lift="f")
-    element = x._value.type.element
-    wide = dtypes.accumulator_of(x.dtype)
-    return x if wide is x.dtype else cast(x, wide.strong), reduced_axes(name, x, axis), element
+def for_deviations(name: str, x: Any, axis: Any) -> tuple[Tensor, Shape, Element]:
+    """`x` less some constant, in the dtype that its sums run in; the axes; and the element type of the result."""
+    x = settled(as_tensor(x, name))
+    axes, (floats, element) = reduced_axes(name, x, axis), exactly_as_floats(name, x)
+    if x.dtype.kind in "iu" and x.dtype.bits == 64 and x.size:  # float64 cannot tell large neighbours apart
+        with as_library():
+            above = x - with_unit_axes(min_op(x, axes=axes), x.shape, axes)
+            floats = cast(cast(above, dtypes.uint64.strong), floats.dtype.strong)
+    wide = dtypes.accumulator_of(floats.dtype)
+    return floats if wide is floats.dtype else cast(floats, wide.strong), axes, element
 
 
 def squared_magnitude(x: Tensor) -> Tensor:
@@ -179,21 +194,22 @@ def squared_magnitude(x: Tensor) -> Tensor:
 
 
 def mean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    """The arithmetic mean, even where the sum would overflow. Integers give the default float."""
+    """The arithmetic mean, even where the sum would overflow. Of integers, 64-bit ones give float64."""
     x = as_tensor(x, "mean")
     if x.dtype is dtypes.float0:
         return sum(x, axis, keepdims=keepdims)
-    x, axes = _inexact("mean", x, dtype), reduced_axes("mean", x, axis)
-    return keeping_axes(mean_op(x, math.prod([x.shape[a] for a in axes]), axes=axes), x, axes, keepdims)
+    (x, element), axes = exactly_as_floats("mean", x, dtype), reduced_axes("mean", x, axis)
+    return keeping_axes(cast(mean_op(x, math.prod([x.shape[a] for a in axes]), axes=axes), element), x, axes, keepdims)
 
 
 def nanmean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The mean of the elements that are not NaN; NaN if there are none."""
-    x = _inexact("nanmean", as_tensor(x, "nanmean"), dtype)
+    x, element = exactly_as_floats("nanmean", x, dtype)
     axes = reduced_axes("nanmean", x, axis)
     with as_library():
         missing = isnan(x)
-        return keeping_axes(mean_op(where_op(missing, 0, x), sum_op(~missing, axes=axes), axes=axes), x, axes, keepdims)
+        result = mean_op(where_op(missing, 0, x), sum_op(~missing, axes=axes), axes=axes)
+        return keeping_axes(cast(result, element), x, axes, keepdims)
 
 
 def one_correction(name: str, correction: Any, ddof: Any) -> float:
@@ -203,13 +219,19 @@ def one_correction(name: str, correction: Any, ddof: Any) -> float:
 
 
 def _variance(name: str, x: Any, axis: Any, correction: float, keepdims: bool) -> Tensor:
-    x, axes, element = for_averaging(name, x, axis)
+    x, axes, element = for_deviations(name, x, axis)
     count = math.prod(x.shape[a] for a in axes)
     with as_library():
-        deviations = x - with_unit_axes(mean_op(x, count, axes=axes), x.shape, axes)
+        deviations = x
+        for _ in range(2):  # the second pass removes the rounding of the first mean
+            deviations = deviations - with_unit_axes(mean_op(deviations, count, axes=axes), x.shape, axes)
         freedom = count - correction if count > correction else math.nan
         result = mean_square_op(deviations, freedom, axes=axes, root=name == "std")
-        return keeping_axes(cast(result, as_firm_as(element, dtypes.real_of(element.dtype))), x, axes, keepdims)
+        result = keeping_axes(cast(result, as_firm_as(element, dtypes.real_of(element.dtype))), x, axes, keepdims)
+    if name == "std":
+        shape = result.shape
+        return as_cone(result, lambda: reshaped(mean_square_op(deviations, freedom, axes=axes, root=False), shape))
+    return result
 
 
 def var(x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0) -> Tensor:

@@ -18,7 +18,7 @@ from xtensor._ops.base import promoted_element, to_axis, to_integer
 from xtensor._ops.comparison import isnan
 from xtensor._ops.indexing import take, take_along_axis
 from xtensor._ops.primitives import batch_all, cast, reshaped, where_op
-from xtensor._ops.promote import joined, promoted
+from xtensor._ops.promote import comparable, joined
 from xtensor._ops.ranges import index_dtype
 from xtensor._ops.shapes import along_axis
 from xtensor._ops.windows import slice_along
@@ -127,7 +127,7 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
         x1 = take(x1, sorter)
     joined("searchsorted", x1, x2, accepts="biuf")
     if x1.dtype.kind not in "iu" or x2.dtype.kind not in "iu":
-        x1, x2 = promoted("searchsorted", x1, x2)
+        x1, x2 = comparable("searchsorted", x1, x2)
         return _search(x1, x2, side)
     with as_library():
         x2 = cast(x2, x2._value.type.dtype.strong)  # a scalar keeps its 64 bits

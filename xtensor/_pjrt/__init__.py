@@ -11,6 +11,7 @@ from xtensor._pjrt.inspection import Memory
 from xtensor._pjrt.kernels import matmul_kernels, native
 from xtensor._pjrt.mesh import Mesh, Sharding
 from xtensor._pjrt.offline import OfflineExecutable, compile_offline
+from xtensor._pjrt.process import require_threads, share_of_maps_in_use
 
 __all__ = [
     "JAXLIB_VERSION",
@@ -38,6 +39,8 @@ __all__ = [
     "explain",
     "matmul_kernels",
     "native",
+    "require_threads",
     "set_cpu_device_count",
+    "share_of_maps_in_use",
     "upload",
 ]

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from xtensor._pjrt import process
 from xtensor._pjrt.bindings import JAXLIB_SERIES, ArrayType, RawArray, ShardedType, xla
 from xtensor._pjrt.clients import devices
 from xtensor._pjrt.device import Device
 from xtensor._pjrt.mesh import Sharding
+from xtensor._pjrt.process import require_threads
 
 _device_put = xla.batched_device_put
 _COPY_DURING_CALL = xla.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
@@ -31,6 +33,7 @@ def _shards() -> Any:
 
 def upload(array: np.ndarray, device: Device | Sharding) -> RawArray:
     """A copy of `array` on `device`. The caller may change `array` as soon as this returns."""
+    require_threads()
     if isinstance(device, Sharding):
         return _shards().upload(array, device)
     dtype = array.dtype
@@ -44,6 +47,8 @@ def upload(array: np.ndarray, device: Device | Sharding) -> RawArray:
 
 def download(raw: RawArray) -> np.ndarray:
     """A writable copy of `raw` that holds no reference to it, so that it can still be donated."""
+    if process.lost_threads and not (raw.platform() == "cpu" and raw.is_ready()):
+        require_threads()
     # Raises XlaError if the program that makes `raw` failed; the calls below would garble that error.
     raw.block_until_ready()
     array_type = raw.aval
@@ -58,6 +63,7 @@ def download(raw: RawArray) -> np.ndarray:
 
 def copy_to(raw: RawArray, device: Device | Sharding) -> RawArray:
     """A new buffer on `device` with the contents of `raw`."""
+    require_threads()
     if isinstance(device, Sharding) or type(raw.aval) is ShardedType:
         return _shards().copy_to(raw, device)
     if raw._sharding._devices[0].client is device._client:

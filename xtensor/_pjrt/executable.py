@@ -84,7 +84,7 @@ def compile_program(
 ) -> Executable:
     """Compiles the module `text`, whose @main returns arrays of the shapes and dtypes in `results`.
 
-    `options` override XLA's flags, XLA_FLAGS included; see options.py for one that is our own.
+    `options` override XLA's flags, XLA_FLAGS included; see options.py for those that are our own.
     A callback borrows its arguments for the call only, and must return exactly the shapes and dtypes
     that its custom call declares.
     """

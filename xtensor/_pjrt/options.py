@@ -1,9 +1,11 @@
 """Builds XLA's compile options from flag overrides, whose names differ between jaxlib versions.
 
-One option is our own: `keep_nan_in_reductions` keeps CPU max and min reductions away from kernels that lose NaN.
+Two options are our own. `keep_nan_in_reductions` keeps CPU max and min reductions away from kernels that lose NaN, and
+`keep_bfloat16_subnormals` keeps LLVM away from x86's conversion to bfloat16, which always flushes.
 """
 
 import functools
+import platform
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -53,6 +55,8 @@ def compile_with_options(
 def _flags(options: Mapping[str, object], kind: str) -> dict[str, object]:
     flags = {**_PINNED_FLAGS[kind], **options}
     keep_nan = flags.pop("keep_nan_in_reductions", False)
+    if flags.pop("keep_bfloat16_subnormals", False) and platform.machine() == "x86_64":
+        flags["xla_cpu_max_isa"] = "AVX512_VNNI"
     if kind == "cpu" and JAXLIB_SERIES < (0, 12):
         # Here YNNPACK's max and min lose NaN, and its convolutions take twice as long as Eigen's.
         kinds = ["INDIVIDUAL_DOT"] if keep_nan else ["INDIVIDUAL_DOT", "REDUCE"]

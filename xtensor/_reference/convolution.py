@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -39,7 +38,9 @@ def _forward(x: np.ndarray, w: np.ndarray, g: Any) -> np.ndarray:
 def _input_gradient(w: np.ndarray, y: np.ndarray, g: Any) -> np.ndarray:
     x, w, y = _padded(np.zeros((len(y), *g.lengths, w.shape[-2] * g.groups)), g), _grouped(w, g), _grouped(y, g)
     for tap, met in _taps(g):
-        x[met] += np.einsum("...go,igo->...gi", y, w[tap])
+        spread = np.zeros(x.shape[:-1] + y.shape[-1:])  # the zeros around and between the outputs are multiplied too
+        spread[met] = y
+        x += np.einsum("...go,igo->...gi", spread, w[tap])
     return _ungrouped(x[(slice(None), *[slice(low, low + n) for (low, _), n in zip(g.padding, g.lengths)])])
 
 
@@ -49,10 +50,8 @@ def _kernel_gradient(x: np.ndarray, y: np.ndarray, g: Any) -> np.ndarray:
     return _ungrouped(taps.reshape(*g.window, *taps.shape[1:]))
 
 
-def _register(op: str, evaluate: Callable[..., np.ndarray], meets_padding: int) -> None:
+def _register(op: str, evaluate: Callable[..., np.ndarray]) -> None:
     def tolerance(expected: np.ndarray, *operands: np.ndarray, geometry: Any) -> Any:
-        if not np.isfinite(operands[meets_padding]).all():  # a backend may skip the padding, or multiply by it
-            return np.full(expected.shape, math.inf)
         count = evaluate(*[np.ones(x.shape) for x in operands], geometry)
         tiny = float(np.finfo(np.float64 if expected.itemsize == 8 else np.float32).smallest_subnormal)
         return sum_bound(expected, count, evaluate(*map(term_sizes, operands), geometry)) + count * tiny
@@ -60,6 +59,6 @@ def _register(op: str, evaluate: Callable[..., np.ndarray], meets_padding: int) 
     reference(op, tolerance)(lambda first, second, geometry: evaluate(first, second, geometry))
 
 
-_register("conv", _forward, 1)
-_register("conv_input_gradient", _input_gradient, 0)
-_register("conv_kernel_gradient", _kernel_gradient, 1)
+_register("conv", _forward)
+_register("conv_input_gradient", _input_gradient)
+_register("conv_kernel_gradient", _kernel_gradient)

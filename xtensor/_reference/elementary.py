@@ -140,6 +140,11 @@ def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.where(y.imag == 0, complex_from(x.real / y.real, x.imag / y.real), x / y)
 
 
+@reference("ratio", _quotient_tolerance)
+def _ratio(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.where(x == 0, x, _divide(x, y))
+
+
 def _power_tolerance(expected: np.ndarray, x: np.ndarray, y: np.ndarray, **_: Any) -> Any:
     if expected.dtype.kind != "c":
         return within_bound(expected)

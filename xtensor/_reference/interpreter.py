@@ -12,7 +12,7 @@ from lowering.ir import Graph, Node
 from xtensor._core.op import OPS
 from xtensor._reference import references
 from xtensor._reference.casts import cast
-from xtensor._reference.registry import Reference
+from xtensor._reference.registry import Reference, widened
 from xtensor._reference.walk import CONTROL_OPS, Path, Walker
 
 Arrays = Sequence[np.ndarray]
@@ -47,6 +47,8 @@ def promoted(node: Node, operands: Arrays) -> list[np.ndarray]:
         found = (
             [cast(x, compute) if on else x for x, on in zip(operands, instruction.promoted)] if compute else operands
         )
+        if compute and compute.kind == "f" and instruction.elementwise and not any(instruction.promoted):
+            found = [widened(x).astype(np.longdouble) for x in found]  # floats are compared with integers, exactly
     shape = node.outputs[0].type.shape if instruction.elementwise else None
     return [x if shape in (None, x.shape) else np.broadcast_to(x, shape) for x in found]
 

@@ -22,6 +22,11 @@ def _bound(expected: np.ndarray, roundings: Any, underflows: Any = 1) -> np.ndar
     return np.where(np.isfinite(bound), bound, 0)
 
 
+def _two_steps(expected: np.ndarray) -> float:
+    """Between subnormals, as a share of the smallest normal number."""
+    return 2 * float(np.finfo(expected.dtype).eps)
+
+
 def _gate_parts(x: np.ndarray, linear: float, cubic: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The sigmoid, one less it, and `x` times the slope of its argument."""
     x = np.clip(widened(x), -1e4, 1e4)
@@ -31,7 +36,7 @@ def _gate_parts(x: np.ndarray, linear: float, cubic: float) -> tuple[np.ndarray,
 
 def _gate_tolerance(expected: np.ndarray, x: np.ndarray, **shape: float) -> np.ndarray:
     _, closed, steepness = _gate_parts(x, **shape)
-    return _bound(expected, np.abs(widened(expected)) * (6 + 3 * np.abs(steepness) * closed), 1e3)
+    return _bound(expected, np.abs(widened(expected)) * (6 + 3 * np.abs(steepness) * closed), _two_steps(expected))
 
 
 @reference("gate", _gate_tolerance)
@@ -42,7 +47,7 @@ def _gate(x: np.ndarray, **shape: float) -> np.ndarray:
 def _gate_slope_tolerance(expected: np.ndarray, x: np.ndarray, **shape: float) -> np.ndarray:
     opened, closed, steepness = _gate_parts(x, **shape)
     steepness = np.minimum(np.abs(steepness), 3e3)
-    return _bound(expected, opened * (1 + steepness) * (8 + 3 * steepness * closed), 3e3)
+    return _bound(expected, opened * (1 + steepness) * (8 + 3 * steepness * closed), _two_steps(expected))
 
 
 @reference("gate_slope", _gate_slope_tolerance)
@@ -67,7 +72,8 @@ def _softmax(x: np.ndarray, axis: int, masked: bool) -> np.ndarray:
 @reference("log_softmax", lambda expected, x, axis: _bound(expected, x.shape[axis] + 8 + 4 * np.abs(widened(expected))))
 def _log_softmax(x: np.ndarray, axis: int) -> np.ndarray:
     shifted = _shifted(x, axis)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    ones = shifted == 0
+    return shifted - np.log1p((np.exp(shifted) - ones).sum(axis, keepdims=True) + (ones.sum(axis, keepdims=True) - 1))
 
 
 @reference("cross_entropy", lambda expected, x, labels: _bound(expected, x.shape[-1] + 8 + 4 * widened(expected)))
@@ -82,15 +88,17 @@ def _standardize_tolerance(expected: Any, x: np.ndarray, axes: Shape, eps: float
     size = np.abs(widened(x)).sum(axes, keepdims=True)
     shift = center * (size * float(info.eps) + float(info.smallest_subnormal)) * gain  # the error of the mean
     relative = (count + 6) * float(info.eps) + shift * shift + float(info.smallest_subnormal) * gain * gain
-    may_overflow = np.isfinite(x).all(axes, keepdims=True) & (size > math.sqrt(float(info.max)) / 2)
-    bounds = y * relative + shift + float(info.smallest_subnormal), gain * relative
-    return [np.where(may_overflow, np.inf, np.nan_to_num(bound, posinf=np.inf)) for bound in bounds]
+    bounds = y * relative + shift + float(info.smallest_subnormal), gain * relative + float(info.smallest_subnormal)
+    return [np.nan_to_num(bound, posinf=np.inf) for bound in bounds]
 
 
 @reference("standardize", _standardize_tolerance)
 def _standardize(x: np.ndarray, axes: Shape, eps: float, center: bool) -> list[np.ndarray]:
     count = math.prod(x.shape[axis] for axis in axes)
-    deviations = widened(x) - (widened(x).sum(axes, keepdims=True) / count if center else 0)
-    variance = np.square(deviations).sum(axes, keepdims=True) / count
-    gain = np.where(np.isinf(variance), np.nan, 1 / np.sqrt(variance + eps))
-    return [deviations * gain, gain]
+    deviations = x.astype(np.longdouble)
+    for _ in range(2 * center):
+        deviations = deviations - deviations.sum(axes, keepdims=True) / count
+    size = np.abs(deviations).max(axes, keepdims=True, initial=0)
+    ratios = deviations / np.where(size == 0, 1, size)
+    gain = 1 / np.hypot(size * np.sqrt(np.square(ratios).sum(axes, keepdims=True) / count), math.sqrt(eps))
+    return [(deviations * gain).astype(np.float64), gain.astype(np.float64)]

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 import xtensor as xt
-from xtensor._samples.sample import Sample
+from xtensor._ops.decompositions import ratio_op
+from xtensor._samples.sample import Sample, elementwise
 
 
 def _separated(x: xt.Tensor) -> xt.Tensor:
@@ -28,6 +29,7 @@ def _floating(name: str, function: Callable[..., Any], *shapes: tuple[int, ...])
 
 
 SAMPLES = [
+    elementwise(lambda x, y: ratio_op(x, y), 2, "f", name="ratio", domain=(0.5, 2.0)),
     _matrix("solve", (3, 3), (3, 2)),
     _matrix("solve_triangular", (3, 3), (3, 2)),
     _matrix("det", (3, 3)),

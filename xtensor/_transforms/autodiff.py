@@ -6,22 +6,18 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lowering import dtypes
 from lowering.dtypes import TensorType
 from lowering.promotion import Promotion
-from xtensor import tree
 from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
-from xtensor._core.operands import OPERAND_TYPES, to_value
-from xtensor._core.program import holders
-from xtensor._core.tensor import Tensor, read, wrap
-from xtensor._core.values import Tracer, Value, innermost
-from xtensor._ops.primitives import cast, filled
+from xtensor._core.program import hold
+from xtensor._core.tensor import Tensor, wrap
+from xtensor._core.values import Tracer, Value
+from xtensor._ops.primitives import filled
 from xtensor._pjrt import PyTreeDef
 from xtensor._transforms.flat import (
     FlatFunction,
     flatten_values,
-    leaf_path,
     name_of,
     positions,
     require_callable,
@@ -30,51 +26,10 @@ from xtensor._transforms.flat import (
     types_of,
     with_others_fixed,
 )
-from xtensor._transforms.forward import Tangents, is_inexact, push, tangent_type
+from xtensor._transforms.forward import Tangents, push, tangent_type
+from xtensor._transforms.linear_maps import LinearMap, Signature, read_tangents
 from xtensor._transforms.tape import Recording, plain, record, unmasked
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
-
-
-def read_tangents(name: str, what: str, given: Any, treedef: PyTreeDef, types: Sequence[TensorType]) -> Tangents:
-    """Checks a pytree of tangents or cotangents against the primals' types. None marks one that is absent."""
-    try:
-        leaves = treedef.flatten_up_to(given)
-    except ValueError:
-        raise ArgumentError(
-            f"[{name}] The {what}s must have the structure {treedef}, but have {tree.structure(given)}."
-        ) from None
-    return [
-        _read_tangent(name, leaf, type_, lambda n=n: f"[{name}] The {what}{leaf_path(treedef, n)}")  # type: ignore[misc]
-        for n, (leaf, type_) in enumerate(zip(leaves, types))
-    ]
-
-
-def _read_tangent(name: str, leaf: Any, primal: TensorType, subject: Callable[[], str]) -> Value | None:
-    if leaf is None:
-        return None
-    if not isinstance(leaf, OPERAND_TYPES):
-        raise ArgumentError(f"{subject()} is a {type(leaf).__name__}. It must be a tensor or a number.")
-    value = to_value(leaf, name)
-    type_ = value.type
-    if type_.shape != primal.shape and (is_inexact(primal) or not type_.scalar):
-        raise ShapeError(f"{subject()} has shape {type_.shape}, but must have its primal's, {primal.shape}.")
-    if not is_inexact(primal):
-        known = innermost(value)
-        if type_.dtype is not dtypes.float0 and (
-            is_inexact(type_) if isinstance(known, Tracer) else read(name, known).any()
-        ):
-            raise DTypeError(
-                f"{subject()} is not zero, but its primal is {settled_type(primal).dtype}, which has no derivative. "
-                "Pass None, or cast the primal to a float."
-            )
-        return None
-    adapts = (type_.weak or primal.weak) and (type_.dtype.kind != "c" or primal.dtype.kind == "c")
-    if type_.dtype is dtypes.float0 or (type_.dtype is not primal.dtype and not adapts):
-        raise DTypeError(
-            f"{subject()} is {settled_type(type_).dtype}, but must have its primal's dtype. "
-            f"Cast it with xt.astype(t, xt.{settled_type(primal).dtype})."
-        )
-    return cast(wrap(value), primal.element)._value
 
 
 def materialized(tangents: Tangents, primals: Sequence[Value]) -> list[Value]:
@@ -110,15 +65,11 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     values, in_tree = flatten_values("vjp", "primals", primals)
     flat = FlatFunction("vjp", fun, in_tree, has_aux)
     results, recording = record(flat, values, description=f"vjp({name_of(fun)})")
-    holders.add(recording)
+    hold(recording)
     out_tree = flat.out_tree
     outputs = results[: out_tree.num_leaves]
-    out_types = types_of(outputs)
-
-    def pullback(cotangent: Any) -> Any:
-        given = read_tangents("vjp", "cotangent", cotangent, out_tree, out_types)
-        return to_tree(in_tree, pull(recording, given, values))
-
+    signature = Signature("vjp", out_tree, tuple(types_of(outputs)), in_tree)
+    pullback = LinearMap(signature, lambda cotangents: pull(recording, cotangents, values))
     pair = to_tree(out_tree, outputs), pullback
     return (*pair, flat.aux(results)) if has_aux else pair
 

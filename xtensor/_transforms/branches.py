@@ -33,7 +33,7 @@ from xtensor._transforms.flat import (
     to_tree,
     types_of,
 )
-from xtensor._transforms.forward import Tangents, is_inexact, or_zeros
+from xtensor._transforms.forward import Tangents, is_inexact
 from xtensor._transforms.graphs import (
     Flags,
     cast_to,
@@ -47,8 +47,8 @@ from xtensor._transforms.graphs import (
     with_batch,
     with_tangents,
 )
-from xtensor._transforms.split import Form, forms_of, pack, split
-from xtensor._transforms.tape import Cotangents, Step, plain
+from xtensor._transforms.split import forms_of, pack, pack_as, split, unpack, widest
+from xtensor._transforms.tape import Cotangents, Step
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
 _RANK_OF_KIND = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3, "V": -1}
@@ -110,9 +110,8 @@ class _Switch(GraphOp):
         results, residuals = divide(self.bind(primals, graphs=tuple(forwards)), count)
 
         def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
-            found = [parts.backward(forms_of(cotangents), (False,) * len(operands)) for parts in splits]
-            reached = [tuple([form is not Form.ABSENT for form in forms]) for _, forms in found]
-            wanted = either(*reached)
+            found = [parts.backward(forms_of(cotangents), tuple(wants_mask[1:])) for parts in splits]
+            wanted = widest(*[forms for _, forms in found])
             given = [*operands, *residuals, *pack(cotangents)]
 
             def backward(branch: int) -> Graph:
@@ -120,26 +119,34 @@ class _Switch(GraphOp):
                     inputs, slots, packed = divide(values, len(operands), len(saved))
                     parts = splits[branch]
                     own = chosen(inputs, parts.kept_inputs) + chosen(slots, [owner is parts for owner, _ in saved])
-                    leaving = scattered(replay(found[branch][0], own + packed), reached[branch])
-                    return [or_zeros(c, x.type) for c, x in chosen(zip(leaving, inputs), wanted)]
+                    graph, forms = found[branch]
+                    return pack_as(wanted, unpack(forms, replay(graph, own + packed)), types_of(inputs))
 
                 return trace_closed(pulled, types_of(given))
 
             graphs = tuple(map(backward, range(len(splits))))
-            return [None, *plain(scattered(self.bind([index, *given], graphs=graphs), wanted))]
+            return [None, *unpack(wanted, self.bind([index, *given], graphs=graphs))]
 
         return results, either(*[parts.active_outputs for parts in splits]), pullback
 
     def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
         size, given = batch_size(values, batched), tuple(batched[1:])
         if batched[0]:
-            return _select_lanes(call.subgraphs, wrap(values[0]), values[1:], given), [True] * len(call.results)
+            selected = _select_lanes(call.subgraphs, wrap(values[0]), values[1:], given)
+            shared = [_shared_result(call.subgraphs, n, values[1:], given) for n in range(len(selected))]
+            return [same or own for same, own in zip(shared, selected)], [same is None for same in shared]
         have_axis = either(*[with_batch(graph, given, size)[1] for graph in call.subgraphs])
         graphs = tuple([with_batch(graph, given, size, have_axis)[0] for graph in call.subgraphs])
         return self.bind(values, graphs=graphs), have_axis
 
 
 switch_op = _Switch("switch")
+
+
+def _shared_result(graphs: Sequence[Graph], n: int, operands: Sequence[Value], batched: Flags) -> Value | None:
+    """The operand that all lanes share, if every branch passes it through as result `n`."""
+    passed = [dict(zip(graph.inputs, zip(operands, batched))).get(graph.outputs[n]) for graph in graphs]
+    return passed[0][0] if passed[0] and not passed[0][1] and len(set(passed)) == 1 else None
 
 
 def _select_lanes(graphs: Sequence[Graph], index: Tensor, operands: Sequence[Value], batched: Flags) -> list[Value]:

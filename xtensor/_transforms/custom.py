@@ -15,7 +15,7 @@ from xtensor._core.values import Value
 from xtensor._ops.primitives import sum_of
 from xtensor._pjrt import PyTreeDef
 from xtensor._state import local
-from xtensor._transforms.autodiff import materialized, read_tangents
+from xtensor._transforms.autodiff import materialized
 from xtensor._transforms.closures import rebound, traced_handles
 from xtensor._transforms.flat import (
     as_tuple,
@@ -31,6 +31,7 @@ from xtensor._transforms.flat import (
 )
 from xtensor._transforms.forward import Tangents, or_zeros
 from xtensor._transforms.graphs import divide
+from xtensor._transforms.linear_maps import read_tangents
 from xtensor._transforms.rules import Backward, Rule, apply_rule
 from xtensor.errors import ArgumentError
 

@@ -14,10 +14,12 @@ from xtensor import tree
 from xtensor._config import config
 from xtensor._core.cache import BoundedCache
 from xtensor._core.context import Scope, as_library
+from xtensor._core.executables import forget
 from xtensor._core.operands import OPERAND_TYPES, to_value
 from xtensor._core.placement import device_name, to_device
 from xtensor._core.program import Program, build_program, choose_placement
 from xtensor._core.shortcuts import Repeater, Shortcuts, add_shortcut, run_shortcut
+from xtensor._core.signals import uninterrupted
 from xtensor._core.stage import trace
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Tracer, Value
@@ -25,6 +27,7 @@ from xtensor._pjrt import PyTreeDef
 from xtensor._settings import Settings, parse_setting
 from xtensor._state import local
 from xtensor._transforms.calls import call_op
+from xtensor._transforms.captures import Captures
 from xtensor._transforms.flat import (
     ShapeDtypeStruct,
     call_user,
@@ -36,7 +39,7 @@ from xtensor._transforms.flat import (
     types_of,
 )
 from xtensor._transforms.graphs import without_sources
-from xtensor._transforms.recompiles import TraceKey, warn_of_recompiles
+from xtensor._transforms.recompiles import TraceKey, warn_of_changed_captures, warn_of_recompiles
 from xtensor._transforms.sharding import placeholder
 from xtensor._transforms.signature import Selection, Signature, Statics
 from xtensor._transforms.stages import Lowered
@@ -46,7 +49,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _CACHE_SIZE = 512
 _TRACES_BEFORE_WARNING = 8
 _NO_STATICS: dict[int | str, Any] = {}
-_flatten = tree._registry.flatten
+_flatten = tree._ordered_registry.flatten
 
 
 class Traced(NamedTuple):
@@ -95,17 +98,22 @@ class Jitted(Repeater):
         self._is_op = is_op  # a library function, which its user sees as one eager op
         self._warns = not is_op
         self._traces: BoundedCache[TraceKey, Traced] = BoundedCache(_CACHE_SIZE)
-        self._programs: BoundedCache[tuple[Any, ...], tuple[Program, Traced]] = BoundedCache(_CACHE_SIZE)
-        self._shortcuts = Shortcuts(_CACHE_SIZE)
+        self._programs: BoundedCache[tuple[Any, ...], tuple[Program, Traced]] = BoundedCache(_CACHE_SIZE, True)
+        self._shortcuts = Shortcuts(_CACHE_SIZE, holds_programs=True)
+        self._captures: Captures | None = None  # as they were when the traces were made
+        self._changes = 0
+        self._run: Callable[..., Any] = uninterrupted if self._donate else operator.call
         self._lock = threading.RLock()
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._captures is not None and not self._captures.unchanged():
+            self._forget_stale_traces()
         if self._static is None:
             traced_part, statics, static_key = (args, kwargs), _NO_STATICS, cast(Statics, ())
         else:
             traced_part, statics, static_key = self._signature.without_statics(self._static, args, kwargs)
         leaves, in_tree = _flatten(traced_part)
-        if (result := run_shortcut(self._shortcuts, (in_tree, static_key), leaves)) is not None:
+        if (result := self._run(run_shortcut, self._shortcuts, (in_tree, static_key), leaves)) is not None:
             return result
         values = [x._value if type(x) is Tensor else self._to_value(x, leaves, in_tree) for x in leaves]
         state = local.state
@@ -119,12 +127,32 @@ class Jitted(Repeater):
             found = self._compile(key, Arguments(values, in_tree, statics, static_key), state.settings)
         program, (_, captured, out_tree) = found
         operands = captured + values if captured else values
-        results = program.run(operands)
-        # A call of tensors and numbers alone is repeated without flattening.
+        # A call of tensors and numbers alone, with nothing else to watch, is repeated without coming here.
         flat = not kwargs and not statics and len(args) == len(leaves) and all(map(operator.is_, args, leaves))
+        prefix = None if flat and self._captures is None and not self._donate else (in_tree, static_key)
         unflatten = None if out_tree.num_nodes == 1 else out_tree.unflatten
-        add_shortcut(self._shortcuts, None if flat else (in_tree, static_key), leaves, program, operands, unflatten)
-        return to_arguments(out_tree, results)
+
+        def run() -> Any:
+            results = program.run(operands)
+            add_shortcut(self._shortcuts, prefix, leaves, program, operands, unflatten)
+            return to_arguments(out_tree, results)
+
+        return self._run(run)
+
+    def _closes_over(self) -> list[Any]:
+        return [self._fun]
+
+    def _forget_stale_traces(self) -> None:
+        self._changes += 1
+        if self._changes == _TRACES_BEFORE_WARNING:
+            warn_of_changed_captures(self._signature, self._changes + 1)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._traces.clear()
+        self._programs.clear()
+        self._shortcuts.clear()
+        self._captures = None
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _BoundJitted(self, instance)
@@ -164,10 +192,10 @@ class Jitted(Repeater):
         return Lowered(graph, backend, place, donated, call, operands, device)
 
     def clear_cache(self) -> None:
-        """Forgets every trace, so that the next call reads captured values again."""
-        self._traces.clear()
-        self._programs.clear()
-        self._shortcuts.clear()
+        """Forgets every trace, and frees the programs."""
+        programs = [getattr(program, "program", program) for program, _ in list(self._programs.values())]
+        forget({program.executable for program in programs})
+        self._forget()
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """Like a call's arguments, but a `ShapeDtypeStruct` may stand for a tensor."""
@@ -195,6 +223,8 @@ class Jitted(Repeater):
         )
 
     def _trace(self, arguments: Arguments) -> Traced:
+        if self._captures is not None and not self._captures.unchanged():
+            self._forget_stale_traces()
         key = self._key(arguments)
         traced = self._traces.get(key)
         if traced is None:
@@ -204,6 +234,10 @@ class Jitted(Repeater):
                     self._warns = False
                     warn_of_recompiles(self._signature, list(self._traces), key)
                 traced = self._traces.store(key, traced)
+                if not self._is_op and (captures := Captures(self._fun)):
+                    if self._captures is None:
+                        self._shortcuts.clear()  # those so far would pass the watch by
+                    self._captures = captures
         return traced
 
     def _trace_anew(self, arguments: Arguments) -> Traced:
@@ -269,7 +303,7 @@ def jit(
 
     A static argument is any hashable object, and reaches `fun` as it is. A donated tensor gives its memory to the
     result, and cannot be used again. `device` copies arguments and captured tensors there. `fast_math` replaces
-    the setting inside `fun`. Captured tensors are read when `fun` is traced.
+    the setting inside `fun`. A change to something that `fun` has captured traces it again.
     """
     options = (static_argnums, static_argnames, donate_argnums, donate_argnames, device, fast_math)
     return (lambda function: Jitted(function, *options)) if fun is None else Jitted(fun, *options)

@@ -7,7 +7,7 @@ from typing import Any
 
 from xtensor._core.stage import Stage, Staged, replay
 from xtensor._core.values import Value
-from xtensor._transforms.autodiff import materialized, read_tangents
+from xtensor._transforms.autodiff import materialized
 from xtensor._transforms.flat import (
     FlatFunction,
     flatten_values,
@@ -18,6 +18,7 @@ from xtensor._transforms.flat import (
 )
 from xtensor._transforms.forward import or_zeros, push
 from xtensor._transforms.graphs import computing
+from xtensor._transforms.linear_maps import LinearMap, Signature
 
 
 class _Shadowed(Staged):
@@ -70,10 +71,7 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
         whole, captured = stage.finish(materialized(found, results[: out_tree.num_leaves]))
     graph = computing(whole, whole.outputs)
     results, in_types = stage.computed(results), types_of(values)
-
-    def pushforward(*tangents: Any) -> Any:
-        given = read_tangents("linearize", "tangent", tangents, in_tree, in_types)
-        return to_tree(out_tree, replay(graph, captured + list(map(or_zeros, given, in_types))))
-
+    signature = Signature("linearize", in_tree, tuple(in_types), out_tree)
+    pushforward = LinearMap(signature, lambda given: replay(graph, captured + list(map(or_zeros, given, in_types))))
     pair = to_tree(out_tree, results[: out_tree.num_leaves]), pushforward
     return (*pair, flat.aux(results)) if has_aux else pair

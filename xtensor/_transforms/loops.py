@@ -107,7 +107,8 @@ class _While(GraphOp):
         wide = fixpoint(carry, lambda flags: with_batch(body, (*before, *flags), size)[1])
         test, (lanes_differ,) = with_batch(condition, (*before, *wide), size)
         if lanes_differ:  # run until every lane has finished, and hold those that have
-            wide, body = (True,) * len(wide), _guarded_step(body, condition, fixed)
+            body = _guarded_step(body, condition, fixed)
+            wide = fixpoint(wide, lambda flags: with_batch(body, (*before, *flags), size)[1])
             test = _any_lane(with_batch(condition, (*before, *wide), size)[0])
         graphs = test, with_batch(body, (*before, *wide), size, wide)[0]
         groups = [values[:fixed], stack_if(wide, values[fixed:], carry, size)]

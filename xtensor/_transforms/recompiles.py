@@ -28,6 +28,14 @@ def warn_of_recompiles(signature: Signature, earlier: Sequence[TraceKey], new: T
     )
 
 
+def warn_of_changed_captures(signature: Signature, count: int) -> None:
+    _warn_once(
+        f"[jit] {signature.name} is tracing for the {count}th time, because something that it captured has changed. "
+        "Pass what changes as an argument.",
+        RecompileWarning,
+    )
+
+
 def _changes(signature: Signature, old: TraceKey, new: TraceKey) -> Iterator[str]:
     before = dict(old.statics)
     for slot, key in new.statics:
@@ -50,4 +58,4 @@ def _changes(signature: Signature, old: TraceKey, new: TraceKey) -> Iterator[str
 def _structures(in_tree: PyTreeDef) -> dict[Any, PyTreeDef]:
     args, kwargs = in_tree.children()
     names: Any = kwargs.node_data()
-    return dict(enumerate(args.children())) | dict(zip(names[1], kwargs.children()))
+    return dict(enumerate(args.children())) | dict(zip(sorted(names[1]), kwargs.children()))

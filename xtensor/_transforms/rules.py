@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from lowering.dtypes import TensorType
@@ -45,6 +46,7 @@ class Rule:
     name: str
     closed: int
     is_reverse: bool
+    function: Callable[..., Any]
 
     def primal(self, *values: Value) -> Sequence[Value]:
         raise NotImplementedError
@@ -81,8 +83,18 @@ def push_rule(rule: Rule, primals: Sequence[Value], tangents: Tangents) -> tuple
     return results, _added(found, push(rule.primal, primals, through_closure)[1]) if any(closed) else found
 
 
+_transposing: ContextVar[tuple[Any, ...]] = ContextVar("transposing", default=())
+
+
+def _identity(rule: Rule) -> Any:
+    """The same for a function that is defined anew at each call."""
+    return getattr(rule.function, "__code__", rule.function)
+
+
 def record_rule(rule: Rule, primals: Sequence[Value], active: Sequence[bool]) -> Step:
     closed, given = divide(active, rule.closed)
+    if not rule.is_reverse and _identity(rule) in _transposing.get():  # its own rule applies it to a tangent
+        closed, given = list(active), []
     if not any(closed):
         return _record_explicit(rule, primals, active)
     results: Sequence[Value]
@@ -104,7 +116,11 @@ def _record_explicit(rule: Rule, primals: Sequence[Value], active: Sequence[bool
         return results, inexact, lambda cotangents, _: plain(backward(residuals, unmasked(cotangents)))
 
     def linear(*seeds: Value) -> list[Value]:
-        results, tangents = rule.jvp(primals, scattered(seeds, active))
+        outer = _transposing.set((*_transposing.get(), _identity(rule)))
+        try:
+            results, tangents = rule.jvp(primals, scattered(seeds, active))
+        finally:
+            _transposing.reset(outer)
         return [*results, *[tangent or result for tangent, result in zip(tangents, results)]]
 
     # The tangents are linear in the seeds, so a tape of them at zero is the transpose.
@@ -142,7 +158,7 @@ class _Traced(Rule):
     """A node's rule. Its function is the node's graph, whose captured values come before the rule's operands."""
 
     def __init__(self, graph: Graph, rule: Rule, captured: int) -> None:
-        self.graph, self.rule, self.captured = graph, rule, captured
+        self.graph, self.rule, self.captured, self.function = graph, rule, captured, rule.function
         self.name, self.is_reverse, self.closed = rule.name, rule.is_reverse, captured + rule.closed
 
     def primal(self, *values: Value) -> Sequence[Value]:
@@ -178,7 +194,7 @@ class _Batched(Rule):
     """A rule mapped over the operands that have a batch axis. Every result has one."""
 
     def __init__(self, rule: Rule, batched: Flags, size: int) -> None:
-        self.rule, self.batched, self.size = rule, batched, size
+        self.rule, self.batched, self.size, self.function = rule, batched, size, rule.function
         self.name, self.is_reverse, self.closed = rule.name, rule.is_reverse, rule.closed
 
     def _map(self, function: Callable[..., Tangents], values: Tangents, batched: Sequence[bool]) -> list[Any]:

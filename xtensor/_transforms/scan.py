@@ -8,12 +8,12 @@ from typing import Any
 from lowering.dtypes import TensorType
 from lowering.ir import Graph
 from lowering.promotion import Promotion
-from xtensor._core.op import Call, Typing
+from xtensor._core.op import Call, Cotangent, Typing
 from xtensor._core.stage import replay
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
 from xtensor._ops.base import to_shape
-from xtensor._ops.primitives import filled, with_axis_moved
+from xtensor._ops.primitives import with_axis_moved
 from xtensor._transforms.batch import batch_size, stack_if, stacked_type
 from xtensor._transforms.calls import GraphOp
 from xtensor._transforms.carries import check_structure, trace_body
@@ -35,9 +35,9 @@ from xtensor._transforms.graphs import (
     with_batch,
     with_tangents,
 )
-from xtensor._transforms.split import forms_of, pack
+from xtensor._transforms.split import forms_of, pack, pack_as, unpack
 from xtensor._transforms.split_loop import accumulator, split_loop
-from xtensor._transforms.tape import Cotangents, Step, plain, unmasked
+from xtensor._transforms.tape import Cotangents, Step
 from xtensor.errors import ArgumentError, ShapeError
 
 
@@ -92,15 +92,15 @@ class _Scan(GraphOp):
 
         def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
             last, rows = divide(cotangents, carried)
-            body, reached, products = loop.backward(present(last), forms_of(rows))
-            summed, live, _ = divide(reached, fixed, carried)
-            sums = [filled(accumulator(x.type), 0)._value for x in chosen(constants, summed)]
-            seeds = [or_zeros(c, type_) for c, type_ in chosen(zip(unmasked(last), call.results), live)]
+            body, forms, products = loop.backward(forms_of(last), forms_of(rows), tuple(wants_mask))
+            first = [accumulator(x.type) for x in constants] + list(call.results[:carried])
+            start = pack_as(forms[: fixed + carried], [*[None] * fixed, *last], first)
             sliced = chosen(xs, loop.kept_slices) + stacks + pack(rows)
-            found = scattered(self.run(body, [invariants, sums + seeds, sliced], length, not reverse), reached)
+            found = unpack(forms, self.run(body, [invariants, start, sliced], length, not reverse))
+            filled = [cotangent and cotangent.value._value for cotangent in found[fixed + carried :]]
             for n, product in products.items():
-                found[n] = product.over_all_steps([*sliced, *found[fixed + carried :]])
-            return plain(found)
+                found[n] = Cotangent(wrap(product.over_all_steps([*sliced, *filled])))
+            return found
 
         return results, loop.active_outputs, pullback
 

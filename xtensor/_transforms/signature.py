@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from lowering import scalars
 from xtensor import tree
 from xtensor._pjrt import PyTreeDef
+from xtensor._transforms.captures import static_key
 from xtensor._transforms.flat import as_tuple, name_of
 from xtensor.errors import ArgumentError
 
 _Parameter = inspect.Parameter
 Statics = tuple[tuple[int | str, Hashable], ...]
-
-
-def static_key(value: Any) -> Hashable:
-    """Tells apart what Python calls equal but traces differently: 1, 1.0 and True, or 0.0 and -0.0."""
-    kind: Any = type(value)
-    if isinstance(value, float | complex):
-        return kind, scalars.identity(float(value) if isinstance(value, float) else complex(value))
-    if isinstance(value, tuple):
-        return kind, tuple([static_key(item) for item in value])
-    if hasattr(kind, "__dataclass_params__") and kind.__dataclass_params__.eq:
-        compared = [getattr(value, field.name) for field in dataclasses.fields(kind) if field.compare]
-        return value, tuple([static_key(item) for item in compared if isinstance(item, Hashable)])
-    return kind, value
 
 
 class Selection:

@@ -15,6 +15,7 @@ from xtensor._core.stage import Stage, Staged
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
 from xtensor._ops.embedding import embed_captured
+from xtensor._ops.primitives import cast, filled
 from xtensor._transforms.graphs import Flags, chosen, derived, runner
 from xtensor._transforms.tape import Cotangents, active_outputs, cleared, record
 
@@ -63,6 +64,31 @@ def unpack(forms: Forms, values: Iterable[Value]) -> list[Cotangent | None]:
 
     rest = iter(values)
     return [None if form is Form.ABSENT else take(form, rest) for form in forms]
+
+
+def widest(*columns: Sequence[Form]) -> Forms:
+    """The forms that cotangents take where several paths meet. Any mask is kept, and the values are cleared."""
+
+    def meeting(*forms: Form) -> Form:
+        present = set(forms) - {Form.ABSENT}
+        return Form.ABSENT if not present else Form.PLAIN if present == {Form.PLAIN} else Form.MASKED_AND_CLEARED
+
+    return tuple(map(meeting, *columns))
+
+
+def pack_as(forms: Forms, cotangents: Cotangents, types: Sequence[TensorType]) -> list[Value]:
+    """For forms from `widest`. An absent cotangent is zeros that nothing selected."""
+    packed = []
+    for form, cotangent, type_ in zip(forms, cotangents, types, strict=True):
+        if form is not Form.ABSENT:
+            packed.append(cast(filled(type_, 0) if cotangent is None else cleared(cotangent), type_.element)._value)
+        if form is Form.MASKED_AND_CLEARED:
+            mask = cotangent and cotangent.mask
+            everywhere = type_.with_element(dtypes.bool_.strong)
+            packed.append(
+                (filled(everywhere, cotangent is not None) if mask is None else cast(mask, everywhere.element))._value
+            )
+    return packed
 
 
 class _BackwardStage(Stage):

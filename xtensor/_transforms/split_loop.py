@@ -15,19 +15,16 @@ from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
 from xtensor._ops import primitives
 from xtensor._ops.base import shifted
-from xtensor._transforms.forward import or_zeros
 from xtensor._transforms.graphs import (
     Flags,
-    cast_to,
     chosen,
     computing,
     derived,
     divide,
     fixpoint,
-    scattered,
     trace_closed,
 )
-from xtensor._transforms.split import Form, Forms, packed_types, plain_forms, split
+from xtensor._transforms.split import Form, Forms, pack_as, packed_types, split, unpack, widest
 
 _CHEAPER_THAN_MEMORY = frozenset({"add", "subtract", "multiply", "negative"})
 
@@ -58,7 +55,7 @@ class StackedProduct(NamedTuple):
 
 class BackwardLoop(NamedTuple):
     body: Graph  # it carries the constants' sums
-    reached: Flags  # the operands whose cotangents it gives
+    forms: Forms  # of the operands' cotangents that it gives
     products: dict[int, StackedProduct]  # for the constants whose cotangents it leaves out
 
 
@@ -88,49 +85,60 @@ class SplitLoop:
         self._sliced: list[Var] = chosen(slices, self.kept_slices) + stacked
         self.hoisted = computing(whole, [var for var in saved if var in invariant], constants)
         self.forward = Graph(whole.inputs, whole.nodes, outputs + stacked)
-        self._backward: dict[tuple[Flags, Forms], BackwardLoop] = {}
+        self._backward: dict[tuple[Forms, Forms, Flags], BackwardLoop] = {}
 
-    def backward(self, last: Flags, rows: Forms) -> BackwardLoop:
-        if (last, rows) not in self._backward:
-            self._backward[last, rows] = self._trace_backward(last, rows)
-        return self._backward[last, rows]
+    def backward(self, last: Forms, rows: Forms, wants_mask: Flags) -> BackwardLoop:
+        key = last, rows, wants_mask
+        if key not in self._backward:
+            self._backward[key] = self._trace_backward(*key)
+        return self._backward[key]
 
-    def _trace_backward(self, last: Flags, rows: Forms) -> BackwardLoop:
+    def _trace_backward(self, last: Forms, rows: Forms, wants_mask: Flags) -> BackwardLoop:
         fixed, carried = self._groups
         types = self._body.input_types
-
-        def one_step(flags: Flags) -> tuple[Graph, Flags]:
-            graph, forms = self._parts.backward(plain_forms(flags) + rows, (False,) * len(types))
-            return graph, tuple([form is not Form.ABSENT for form in forms])
-
-        live = fixpoint(last, lambda flags: one_step(flags)[1][fixed : fixed + carried])
-        graph, found = one_step(live)
-        products = self._stacked_products(graph, found, sum(live))
-        summed = tuple([found[n] and n not in products for n in range(fixed)])
-        sum_types = [accumulator(type_) for type_ in chosen(types, summed)]
-        carry_types = chosen(types[fixed:], live)
+        wants_mask = (*wants_mask[:fixed], *[True] * carried, *wants_mask[fixed + carried :])
+        live = widest(last)
+        while True:
+            graph, found = self._parts.backward(live + rows, wants_mask)
+            if (grown := widest(live, found[fixed : fixed + carried])) == live:
+                break
+            live = grown
+        carry_types, filled_forms = types[fixed : fixed + carried], widest(found[fixed + carried :])
+        products = self._stacked_products(graph, found, len(packed_types(live, carry_types)))
+        summed = widest([Form.ABSENT if n in products else found[n] for n in range(fixed)])
+        sum_types = [accumulator(type_) for type_ in types[:fixed]]
         unchanging = self.hoisted.outputs
+        groups = [
+            [var.type for var in unchanging],
+            packed_types(summed, sum_types),
+            packed_types(live, carry_types),
+            [var.type for var in self._sliced],
+        ]
 
         def step(*values: Value) -> list[Value]:
-            invariants, sums, carry, sliced, packed = divide(
-                values, len(unchanging), len(sum_types), len(carry_types), len(self._sliced)
-            )
+            invariants, sums, carry, sliced, packed = divide(values, *map(len, groups))
             saved = dict(zip([*unchanging, *self._sliced], invariants + sliced))
             residuals = replay(self._restore, [saved[var] for var in self._restore.inputs])
-            terms, earlier, slices = divide(scattered(replay(graph, residuals + carry + packed), found), fixed, carried)
+            terms, earlier, slices = divide(unpack(found, replay(graph, residuals + carry + packed)), fixed, carried)
             added = [
-                primitives.add_op(wrap(total), primitives.cast(wrap(term), total.type.element))._value
-                for total, term in zip(sums, filter(None, chosen(terms, summed)))
+                (
+                    wrap(total) | wrap(term)
+                    if total.type.dtype.kind == "b"
+                    else primitives.add_op(wrap(total), wrap(term))
+                )._value
+                for total, term in zip(sums, pack_as(summed, terms, sum_types))
             ]
-            carry = cast_to(map(or_zeros, chosen(earlier, live), carry_types), carry_types)
-            return [*added, *carry, *filter(None, slices)]
+            return [
+                *added,
+                *pack_as(live, earlier, carry_types),
+                *pack_as(filled_forms, slices, types[fixed + carried :]),
+            ]
 
-        inputs = [var.type for var in unchanging] + sum_types + carry_types + [var.type for var in self._sliced]
-        inputs += packed_types(rows, self._body.output_types[carried:])
-        return BackwardLoop(trace_closed(step, inputs), (*summed, *live, *found[fixed + carried :]), products)
+        inputs = [type_ for group in groups for type_ in group] + packed_types(rows, self._body.output_types[carried:])
+        return BackwardLoop(trace_closed(step, inputs), summed + live + filled_forms, products)
 
-    def _stacked_products(self, graph: Graph, found: Flags, carries: int) -> dict[int, StackedProduct]:
-        """`graph` is one step backward, and `found` marks the operands whose cotangents it gives."""
+    def _stacked_products(self, graph: Graph, found: Forms, carries: int) -> dict[int, StackedProduct]:
+        """`graph` is one step backward, and gives the operands' cotangents in the forms `found`."""
         producers = graph.producers()
 
         def identity(var: Var | None) -> Hashable:
@@ -139,7 +147,12 @@ class SplitLoop:
             return (*node.inputs, node.outputs[0].type) if node and node.instruction.op == "convert" else var
 
         residuals, _, packed = divide(graph.inputs, len(self._restore.outputs), carries)
-        terms, _, filled = divide(scattered(graph.outputs, found), *self._groups)
+        outputs = iter(graph.outputs)
+        parts = [
+            [next(outputs) for _ in packed_types((form,), [var.type])] for form, var in zip(found, self._body.inputs)
+        ]
+        given = [None if form in (Form.ABSENT, Form.MASKED) else part[0] for form, part in zip(found, parts)]
+        terms, _, filled = divide(given, *self._groups)
         inner = dict(zip(self._restore.outputs, residuals))
         rows = {identity(var): n for n, var in enumerate([*map(inner.get, self._sliced), *packed, *filled])}
         products = {}

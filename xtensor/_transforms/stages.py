@@ -10,8 +10,9 @@ from lowering.ir import Graph
 from lowering.partition import requested_split
 from lowering.pipeline import Lowering
 from xtensor import _pjrt
+from xtensor._core.executables import compile_lowering
 from xtensor._core.placement import Placement
-from xtensor._core.program import choose_placement, compile_lowering, lower_for, partitioning_for
+from xtensor._core.program import choose_placement, lower_for, partitioning_for
 from xtensor._core.values import Buffer, Value
 from xtensor._state import local
 from xtensor.errors import ArgumentError, DeviceError

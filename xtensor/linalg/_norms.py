@@ -5,16 +5,17 @@ from __future__ import annotations
 import functools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import Shape
 from xtensor._core.context import library
-from xtensor._core.tensor import Tensor
+from xtensor._core.tensor import Tensor, wrap
 from xtensor._ops import reductions
 from xtensor._ops.arithmetic import clip, imag, maximum, real
 from xtensor._ops.base import to_axes
+from xtensor._ops.cones import as_cone
 from xtensor._ops.decompositions import svd_op
 from xtensor._ops.dtype_functions import bitcast_op
 from xtensor._ops.elementary import sqrt
@@ -32,7 +33,9 @@ _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)` over these axes, all by default. `ord=0` counts nonzero elements."""
     (x,) = promoted("vector_norm", x, lift="f")
-    return _vector_norm(x, to_axes("vector_norm", axis, x.ndim), bool(keepdims), _vector_order("vector_norm", ord))
+    return _smooth_when_squared(
+        _vector_norm, x, to_axes("vector_norm", axis, x.ndim), bool(keepdims), _vector_order("vector_norm", ord)
+    )
 
 
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
@@ -41,7 +44,9 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tenso
     A negative order takes the smallest column sum, singular value or row sum in place of the largest.
     """
     x = matrices("matrix_norm", x)
-    return _matrix_norm(x, (x.ndim - 2, x.ndim - 1), bool(keepdims), _matrix_order("matrix_norm", ord))
+    return _smooth_when_squared(
+        _matrix_norm, x, (x.ndim - 2, x.ndim - 1), bool(keepdims), _matrix_order("matrix_norm", ord)
+    )
 
 
 def norm(x: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
@@ -49,10 +54,14 @@ def norm(x: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     (x,) = promoted("norm", x, lift="f")
     axes = to_axes("norm", axis, x.ndim)
     if len(axes) == 1 or (ord is None and axis is None):
-        return _vector_norm(x, axes, bool(keepdims), 2.0 if ord is None else _vector_order("norm", ord))
+        return _smooth_when_squared(
+            _vector_norm, x, axes, bool(keepdims), 2.0 if ord is None else _vector_order("norm", ord)
+        )
     if len(axes) != 2:
         raise ShapeError(f"[norm] This takes one axis or two, but got {len(axes)}. Use vector_norm for more.")
-    return _matrix_norm(x, axes, bool(keepdims), "fro" if ord is None else _matrix_order("norm", ord))
+    return _smooth_when_squared(
+        _matrix_norm, x, axes, bool(keepdims), "fro" if ord is None else _matrix_order("norm", ord)
+    )
 
 
 def _vector_order(name: str, order: Any) -> float:
@@ -65,6 +74,13 @@ def _matrix_order(name: str, order: Any) -> Any:
     if not isinstance(order, str | numbers.Real) or order not in _MATRIX_ORDERS:
         raise ArgumentError(f"[{name}] The order of a matrix norm must be one of {_MATRIX_ORDERS}, not {order!r}.")
     return order if isinstance(order, str) else float(order)
+
+
+def _smooth_when_squared(norm: Callable[..., Tensor], x: Tensor, axes: Shape, keepdims: bool, order: Any) -> Tensor:
+    result, x = norm(x, axes, keepdims, order), wrap(x._value)
+    if order != (2 if norm is _vector_norm else "fro"):
+        return result
+    return as_cone(result, lambda: reductions.sum(reductions.squared_magnitude(x), axes, keepdims=keepdims))
 
 
 def _shaped(result: Tensor, x: Tensor, axes: Shape, keepdims: bool) -> Tensor:

@@ -116,7 +116,7 @@ def dropout(x: Any, rate: float, key: Any = None) -> Tensor:
     """Zeroes each element with probability `rate`, and scales the others by `1 / (1 - rate)`."""
     (x,) = floats("dropout", x)
     rate = dropout_rate("dropout", rate, key)
-    return dropped(x, key, rate=rate) if rate else x
+    return dropped(x, key, rate=rate) if rate else xt.positive(x)
 
 
 def dropout_rate(name: str, rate: Any, key: Any) -> float:

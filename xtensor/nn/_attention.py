@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import xtensor as xt
@@ -15,7 +16,7 @@ from xtensor._ops.fused_attention import forward_op, refused
 from xtensor._ops.neural import softmax_op
 from xtensor._ops.primitives import broadcast, reshaped, where_op
 from xtensor._ops.products import dot_op
-from xtensor._ops.ranges import iota
+from xtensor._ops.ranges import diagonal_offsets, iota
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 from xtensor.nn._activations import dropout_rate, dropped
@@ -32,7 +33,7 @@ def attention(
     k: Any,
     v: Any,
     mask: Any = None,
-    causal: bool = False,
+    causal: bool | str = False,
     bias: Any = None,
     scale: Any = None,
     dropout: float = 0.0,
@@ -41,9 +42,11 @@ def attention(
 ) -> Tensor:
     """`softmax(q @ k.mT * scale + bias) @ v` on tensors of shape `(batch, heads, length, width)`.
 
-    `mask` (boolean, True attends) and `bias` broadcast to `(batch, heads, queries, keys)`. `causal` lets query `i`
-    see keys 0 to `i`. A query that may see no key gives zeros. `scale` defaults to `1 / sqrt(width)`. `k` and `v` may
-    have fewer heads than `q`, each shared by a group. The softmax runs in at least float32.
+    `mask` (boolean, True attends) and `bias` broadcast to `(batch, heads, queries, keys)`. `causal` lets a
+    query see no later key. If their numbers differ, say whether the queries line up with the `"first"` keys or the
+    `"last"`. A hidden key or value may hold anything, and a query that sees none gives zeros. `scale` defaults to
+    `1 / sqrt(width)`. `k` and `v` may have fewer heads than `q`, each shared by a group. The softmax runs in at least
+    float32.
 
     `implementation="cudnn"` asks for cuDNN's fused kernel, and raises where that is unavailable.
     """
@@ -62,10 +65,13 @@ def attention(
     scale = float(scale) if isinstance(scale, numbers.Real) else scale  # a NumPy float64 would widen the scores
     if xt.ndim(scale):
         raise ShapeError(f"[{name}] scale is one number, but it has shape {xt.shape(scale)}.")
+    lead = _lead(causal, *shape[2:])
     if implementation == "cudnn":
+        if lead:  # the kernel's own causal mask starts at the first key
+            mask, lead = _with_causal(mask, shape[2:], lead), None
         _check_for_cudnn(q, v, mask is not None or bias is not None, scale, rate)
-        return _attend_by_cudnn(q, k, v, mask, bias, scale=float(scale), causal=bool(causal))
-    return _attend(q, k, v, mask, bias, scale, key if rate else None, causal=bool(causal), rate=rate)
+        return _attend_by_cudnn(q, k, v, mask, bias, scale=float(scale), lead=lead)
+    return _attend(q, k, v, mask, bias, scale, key if rate else None, lead=lead, rate=rate)
 
 
 def _scores_shape(q: Shape, k: Shape, v: Shape) -> Shape:
@@ -89,22 +95,65 @@ def _for_each_head(x: Tensor, heads: int) -> Tensor:
     return reshaped(broadcast(x[:, :, None], (batch, own, heads // own, *rest)), (batch, heads, *rest))
 
 
-def _with_causal(mask: Tensor | None, shape: Shape) -> Tensor:
-    earlier = iota(shape, dtypes.int32, 0) >= iota(shape, dtypes.int32, 1)
+def _lead(causal: Any, queries: int, keys: int) -> int | None:
+    """Query `i` sees the keys up to `i + lead`."""
+    if causal not in (False, True, None, "first", "last"):
+        raise ArgumentError(f'[attention] causal is True, False, "first" or "last", not {causal!r}.')
+    if causal and not isinstance(causal, str) and queries != keys:
+        raise ShapeError(
+            f"[attention] causal=True does not say how {queries} queries line up with {keys} keys. "
+            'Pass causal="last" if they follow a cache of earlier keys, or causal="first".'
+        )
+    return keys - queries if causal == "last" else 0 if causal else None
+
+
+def _with_causal(mask: Tensor | None, shape: Shape, lead: int | None) -> Any:
+    if lead is None:
+        return mask
+    earlier = diagonal_offsets(shape) <= lead
     return earlier if mask is None else mask & earlier
 
 
-@fused("causal", "rate")
-def _attend(
-    q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: Any, key: Any, causal: bool, rate: float
+def _hiding(
+    attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, lead: int | None
 ) -> Tensor:
-    k, v = _for_each_head(k, q.shape[1]), _for_each_head(v, q.shape[1])
+    """A weight of 0 times NaN is NaN. So `attend` gets only finite keys and values, and what the others would make of
+    the sum is added for the queries that see them."""
+    if (mask is None and lead is None) or not v.size:
+        return attend(q, k, v)
+    heads, keys = q.shape[1], k.shape[2]
+    sound_keys, sound_values = xt.isfinite(k), xt.isfinite(v)
+    spoiled = ~xt.all(sound_keys, axis=3, keepdims=True)
+    signs = _for_each_head(xt.concat([~(v < math.inf), ~(v > -math.inf)], axis=3) | spoiled, heads)  # NaN has both
+    if mask is not None:
+        mask = reshaped(mask, (1,) * (4 - mask.ndim) + mask.shape)
+        seen = broadcast(_with_causal(mask, (q.shape[2], keys), lead), (*mask.shape[:2], q.shape[2], keys))
+        q = where_op(xt.any(seen, axis=3, keepdims=True), q, 0)
+    if mask is not None and mask.shape[2] > 1:
+        met = like(seen, v) @ like(signs, v) > 0
+    else:
+        signs = signs if mask is None else signs & mask.mT
+        first = xt.min(where_op(signs, iota(signs.shape, dtypes.int32, 2), 2**31 - 1), axis=2, keepdims=True)
+        met = first <= (keys if lead is None else iota((q.shape[2], 1), dtypes.int32) + lead)
+    above, below = xt.split(met, 2, axis=3)
+    out = attend(q, where_op(sound_keys, k, 0), where_op(sound_values, v, 0))
+    return out + where_op(above, where_op(below, math.nan, math.inf), where_op(below, -math.inf, -0.0))
+
+
+@fused("lead", "rate")
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: Any, key: Any, lead: int | None, rate: float
+) -> Tensor:
+    visible = _with_causal(mask, (q.shape[2], k.shape[2]), lead)
+    return _hiding(lambda *qkv: _weighted_values(qkv, visible, bias, scale, key, rate), q, k, v, mask, lead)
+
+
+def _weighted_values(qkv: Sequence[Tensor], mask: Any, bias: Any, scale: Any, key: Any, rate: float) -> Tensor:
+    q, k, v = (_for_each_head(x, qkv[0].shape[1]) for x in qkv)
     scores = dot_op(q, k, contract=((3,), (3,)), batch=_BATCH_AND_HEADS, preferred=dtypes.accumulator_of(q.dtype))
     scores = like(scores * scale, scores)
     if bias is not None:
         scores = scores + like(bias, scores)
-    if causal:
-        mask = _with_causal(mask, scores.shape[2:])
     weights = softmax_op(scores if mask is None else where_op(mask, scores, -math.inf), axis=3, masked=True)
     return like(dropped(weights, key, rate=rate) if rate else weights, v) @ v
 
@@ -123,8 +172,12 @@ def _check_for_cudnn(q: Tensor, v: Tensor, has_bias: bool, scale: Any, rate: flo
         raise ArgumentError(refused("needs scale as a finite Python number"))
 
 
-@fused("scale", "causal")
-def _attend_by_cudnn(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: float, causal: bool) -> Tensor:
+@fused("scale", "lead")
+def _attend_by_cudnn(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: float, lead: int | None) -> Tensor:
+    return _hiding(lambda q, k, v: _call_cudnn(q, k, v, mask, bias, scale, lead is not None), q, k, v, mask, lead)
+
+
+def _call_cudnn(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: float, causal: bool) -> Tensor:
     if mask is None and bias is None:
         return forward_op(q, k, v, scale=scale, causal=causal)[0]
     # The kernel takes a mask as a bias, and a finite one, since it would subtract one infinity from another.
@@ -134,7 +187,7 @@ def _attend_by_cudnn(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scal
     bias = like(where_op(seen & ~(bias < lowest), bias, lowest), q)
     shape = (*(1, 1, 1, 1, *bias.shape)[-4:-2], *lengths)
     out = forward_op(q, k, v, broadcast(bias, shape), scale=scale, causal=causal)[0]
-    seen = broadcast(_with_causal(seen, lengths) if causal else seen, shape)
+    seen = broadcast(_with_causal(seen, lengths, 0) if causal else seen, shape)
     return where_op(xt.any(seen, axis=3, keepdims=True), out, 0)
 
 
@@ -174,7 +227,14 @@ class MultiHeadAttention(Module):
         self.training = True
 
     def __call__(
-        self, x: Any, context: Any = None, *, mask: Any = None, causal: bool = False, bias: Any = None, key: Any = None
+        self,
+        x: Any,
+        context: Any = None,
+        *,
+        mask: Any = None,
+        causal: bool | str = False,
+        bias: Any = None,
+        key: Any = None,
     ) -> Tensor:
         context = x if context is None else context
         q, k, v = map(self._split_heads, (self.query(x), self.key(context), self.value(context)))

@@ -12,13 +12,13 @@ from typing import Any
 import xtensor as xt
 from lowering.dtypes import Shape
 from lowering.expand.convolution import Geometry, Padding
-from lowering.expand.reduction import extreme
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import to_integers, to_shape
 from xtensor._ops.convolution import conv_op
 from xtensor._ops.neural import first_max_op
 from xtensor._ops.primitives import reshaped, sum_op, where_op
 from xtensor._ops.promote import promoted
+from xtensor._ops.windows import slice_along
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, ShapeError
 from xtensor.nn._checks import floats, like, per_axis, positive, wide
@@ -135,7 +135,7 @@ def _pool_geometry(name: str, x: Tensor, window: Any, stride: Any, padding: Any)
         raise ShapeError(f"[{name}] The input is (batch, *spatial, channels), but has shape {x.shape}. Add the axes.")
     window = per_axis(name, "window", window, x.ndim - 2)
     geometry = _geometry(name, x.shape, window, window if stride is None else stride, padding, 1, 1)
-    if any(max(pair) >= n for pair, n in zip(geometry.padding, window)):
+    if any(max(pair) >= n for pair, n in zip(geometry.padding, window)) or 0 in geometry.lengths:
         raise ArgumentError(f"[{name}] Padding {geometry.padding} would fill a whole window of {window}. Pad less.")
     return geometry
 
@@ -157,17 +157,19 @@ def avg_pool(x: Any, window: Any, stride: Any = None, padding: Any = "valid") ->
 
 @fused("geometry")
 def _max_pool(x: Tensor, geometry: Geometry) -> Tensor:
-    return _pooled(x, geometry, extreme(x.dtype, False), first_max_op, lambda a, b: where_op((a >= b) | (a != a), a, b))
+    for axis, (low, high) in enumerate(geometry.padding, 1):  # a copy of the edge wins nothing that the edge would not
+        ends = [slice_along(x, axis, n, n + 1) for n in (0, x.shape[axis] - 1)] if low or high else None
+        x = xt.concat([*ends[:1] * low, x, *ends[1:] * high], axis) if ends else x
+    return _pooled(x, geometry, first_max_op, lambda a, b: where_op((a >= b) | (a != a), a, b))
 
 
 @fused("geometry")
 def _avg_pool(x: Tensor, geometry: Geometry) -> Tensor:
-    return like(_pooled(wide(x), geometry, 0, sum_op, operator.add) / math.prod(geometry.window), x)
+    padded = xt.pad(wide(x), ((0, 0), *geometry.padding, (0, 0))) if any(map(any, geometry.padding)) else wide(x)
+    return like(_pooled(padded, geometry, sum_op, operator.add) / math.prod(geometry.window), x)
 
 
-def _pooled(x: Tensor, g: Geometry, fill: Any, reduce: Callable[..., Tensor], combine: Callable[..., Tensor]) -> Tensor:
-    if any(map(any, g.padding)):
-        x = xt.pad(x, ((0, 0), *g.padding, (0, 0)), constant_values=fill)
+def _pooled(x: Tensor, g: Geometry, reduce: Callable[..., Tensor], combine: Callable[..., Tensor]) -> Tensor:
     counts = g.output_lengths
     if all(step == n or count == 1 for step, n, count in zip(g.stride, g.window, counts)):  # the windows tile
         x = x[(slice(None), *[slice(count * n) for count, n in zip(counts, g.window)])]

@@ -92,7 +92,9 @@ def _binary_cross_entropy(logits: Tensor, targets: Tensor, reduction: str) -> Te
     z, p = wide(logits), wide(targets)
     positive = z > 0  # each side of zero has its own form, in which nothing cancels
     folded = where_op(positive, -z, z)
-    return _REDUCTIONS[reduction](xt.log1p(xt.exp(folded)) - folded * where_op(positive, 1 - p, p))
+    wrong = where_op(positive, 1 - p, p)
+    certain = xt.isinf(folded) & (wrong == 0)
+    return _REDUCTIONS[reduction](xt.log1p(xt.exp(folded)) - where_op(certain, 0, folded) * wrong)
 
 
 def mean_squared_error(predictions: Any, targets: Any, reduction: str = "mean") -> Tensor:

@@ -6,8 +6,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -17,8 +16,9 @@ from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.primitives import cast
 from xtensor._transforms.autodiff import stop_gradient
+from xtensor._transforms.captures import Captures, may_change, static_key
 from xtensor._transforms.flat import ShapeDtypeStruct
-from xtensor.errors import ArgumentError, ShapeError, _warn_once
+from xtensor.errors import ArgumentError, ShapeError
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -27,18 +27,21 @@ class _Layout:
     tensors are mapped to anything else: bools for a mask, say."""
 
     children: tuple[str, ...]
-    static: tuple[tuple[str, type, Any], ...]  # with the type, since 1 == 1.0 == True
+    static: tuple[tuple[str, Hashable, Any], ...]  # a name, a `static_key` and the value
     # By position among the children: containers with static items, and which those are.
     mixed: tuple[tuple[int, tuple[bool, ...]], ...] = dataclasses.field(default=(), compare=False)
     # The lengths of the other lists and dicts, which may grow in place.
     lengths: tuple[tuple[int, int], ...] = dataclasses.field(default=(), compare=False)
+    # The entries of `static` that may change in place. Pickles hold the fields by position, so new ones go last.
+    mutable: tuple[tuple[str, Hashable, Any], ...] = dataclasses.field(default=(), compare=False)
+    order: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
 class _Static:
     """An item of a container that is part of the structure, such as a function in a list of layers."""
 
-    kind: type
+    key: Hashable
     value: Any
 
 
@@ -67,10 +70,13 @@ class Buffer:
         if self._writable:
             self.value = cast(stop_gradient(new), old._value.type.element)
         else:
-            _warn_once(
-                "[Buffer.update] A layer's new state, such as BatchNorm's running statistics, is dropped. Keep it "
+            raise ArgumentError(
+                "[Buffer.update] A layer's new state, such as BatchNorm's running statistics, would be lost. Keep it "
                 "by wrapping the function in nn.stateful, or evaluate with nn.inference(model)."
             )
+
+    def _watched_attributes(self) -> Iterable[str]:
+        return ("value",)
 
     def __repr__(self) -> str:
         return f"Buffer({_shown(self.value)})"
@@ -115,6 +121,24 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         _set(self, name, value)
         _set(self, "_layout_is_current", False)
+        if value is None and name in self._layout.children:
+            _set(self, "_layout", _without_children(self._layout, {name}))
+
+    def __getstate__(self) -> Any:
+        """Of the layout, only which attributes are children. The rest is found again."""
+        layout = _Layout(self._layout.children, (), self._layout.mixed)
+        return vars(self), {"_layout": layout, "_layout_is_current": True}
+
+    def __setstate__(self, state: Any) -> None:
+        attributes, slots = state
+        vars(self).update(attributes or {})
+        # An earlier release left a child that was set to None in the layout, and marked that as stale.
+        cleared = () if slots["_layout_is_current"] else [name for name, x in vars(self).items() if x is None]
+        _set(self, "_layout", _without_children(slots["_layout"], cleared))
+        _set(self, "_layout_is_current", False)
+
+    def _watched_attributes(self) -> Iterable[str]:
+        return vars(self)
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
@@ -122,6 +146,11 @@ class Module:
 
     def __repr__(self) -> str:
         return _bracketed(f"{type(self).__name__}(", [f"{name}={_shown(x)}" for name, x in vars(self).items()], ")")
+
+
+def _without_children(layout: _Layout, names: Collection[str]) -> _Layout:
+    """Such an attribute is static from now on, as in a module that never had the child."""
+    return _Layout(tuple(["" if name in names else name for name in layout.children]), (), layout.mixed)
 
 
 def is_buffer(node: Any) -> bool:
@@ -152,20 +181,21 @@ def _find_layout(module: Module) -> _Layout:
         if name in earlier.children:  # a child stays one whatever its leaves were mapped to
             is_container = not structure.num_nodes == structure.num_leaves == 1
             before = earlier_flags[name] if name in earlier_flags and is_container else (False,) * len(items)
-            if len(before) == len(items) and value is not None:
+            if len(before) == len(items):
                 flags = tuple([now and (was or callable(item)) for now, was, item in zip(flags, before, items)])
         for item, is_static in zip(items, flags):
             if is_static:
                 _check_static(f"{type(module).__name__}.{name}", item)
         if all(flags) and _is_hashable(value):
-            static.append((name, type(value), value))
+            static.append((name, static_key(value), value))
             continue
         if any(flags) or not structure.num_leaves:
             mixed.append((len(children), flags))
         elif isinstance(value, list | dict):
             lengths.append((len(children), len(value)))
         children.append(name)
-    layout = _Layout(tuple(children), tuple(static), tuple(mixed), tuple(lengths))
+    mutable = tuple([entry for entry in static if may_change(entry[2])])
+    layout = _Layout(tuple(children), tuple(static), tuple(mixed), tuple(lengths), mutable, tuple(vars(module)))
     _set(module, "_layout", layout)
     _set(module, "_layout_is_current", True)
     return layout
@@ -187,19 +217,12 @@ def _check_static(where: str, item: Any) -> None:
             f"[nn.Module] {where} holds a {type(item).__name__}, which is neither a tensor nor hashable. Use a tuple "
             "or a frozen dataclass, or make its class an nn.Module."
         )
-    if callable(item) and any(isinstance(held, Module) for held in _held_by(item)):
+    if type(item) not in (int, float, bool, str, type(None)) and Captures(item, follow_globals=False).has_state:
+        what = "a function that has captured" if callable(item) else f"a {type(item).__name__} with"
         raise ArgumentError(
-            f"[nn.Module] {where} holds a function that has captured a module. It would go on using that module's "
-            "first tensors, and none would train. Write a method, or store the module itself."
+            f"[nn.Module] {where} holds {what} a module or a tensor, which would be neither "
+            "trained nor saved. Store that in the module itself and write a method, or make the class an nn.Module."
         )
-
-
-def _held_by(function: Any) -> list[Any]:
-    if isinstance(function, functools.partial):
-        return [function.func, *function.args, *function.keywords.values()]
-    if inspect.ismethod(function):
-        return [function.__self__]
-    return list(inspect.getclosurevars(function).nonlocals.values()) if inspect.isfunction(function) else []
 
 
 def _is_hashable(value: Any) -> bool:
@@ -213,6 +236,9 @@ def _flatten(module: Module) -> tuple[list[Any], _Layout]:
     layout = module._layout if module._layout_is_current else _find_layout(module)
     attributes = module.__dict__
     children = [attributes[name] for name in layout.children]
+    for _, key, value in layout.mutable:
+        if static_key(value) != key:
+            return _flatten_anew(module)
     for position, length in layout.lengths:
         if not isinstance(children[position], list | dict) or len(children[position]) != length:
             return _flatten_anew(module)
@@ -220,7 +246,9 @@ def _flatten(module: Module) -> tuple[list[Any], _Layout]:
         items, structure = tree.flatten(children[position], _is_item)
         if len(items) != len(flags) or any(flag and _is_data(item) for flag, item in zip(flags, items)):
             return _flatten_anew(module)
-        children[position] = structure.unflatten([_Static(type(x), x) if flag else x for flag, x in zip(flags, items)])
+        children[position] = structure.unflatten(
+            [_Static(static_key(x), x) if flag else x for flag, x in zip(flags, items)]
+        )
     return children, layout
 
 
@@ -238,6 +266,7 @@ def _with_keys(module: Module) -> tuple[list[tuple[Any, Any]], _Layout]:
 def _unflatten(cls: type[Module], layout: _Layout, children: Iterable[Any]) -> Module:
     module = object.__new__(cls)
     attributes = module.__dict__
+    attributes.update(dict.fromkeys(layout.order))
     attributes.update(zip(layout.children, children))
     for name, _, value in layout.static:
         attributes[name] = value

@@ -128,7 +128,8 @@ def _adam(common: _Common, b1: Any, b2: Any, eps: Any, decoupled: bool) -> Optim
 
         def step(m: Tensor, v: Tensor) -> Tensor:
             size, unbias = corrections(m.dtype)
-            return size * m / (xt.sqrt(v) * unbias + eps)
+            root = xt.where(v == 0, 0, xt.sqrt(v))  # which has a finite derivative at 0
+            return size * m / (root * unbias + eps)
 
         gradients = common.gradients(leaves)
         if not decoupled:

@@ -1,4 +1,4 @@
-"""Replaces a file all at once, or not at all."""
+"""The writer of users' files, which replaces one all at once or not at all."""
 
 from __future__ import annotations
 
@@ -10,14 +10,26 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+
+def user_path(path: Any) -> Path:
+    return Path(os.fsdecode(path)).expanduser()
+
+
+def require_replaceable(path: Path) -> None:
+    """A rename would replace a file whatever its own permissions say."""
+    if path.exists() and not path.is_file():
+        raise OSError("it is not a regular file")
+    if path.exists() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise OSError("it is read-only")
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a draft to write, which becomes `path` if the block succeeds."""
-    path = Path(os.path.realpath(path))
-    if path.exists() and not path.is_file():
-        raise OSError("it is not a regular file")
+    path = Path(os.path.realpath(user_path(path)))
+    require_replaceable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     prefix = f".{path.name[:48]}.partial-"
     _remove_abandoned(path.parent, prefix)

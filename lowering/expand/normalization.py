@@ -1,0 +1,87 @@
+"""Normalization that is right on constant rows, far from zero, and where the squares leave the dtype's range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from lowering import dtypes
+from lowering.dtypes import Shape
+from lowering.expand.builder import Builder, Term, expansion
+from lowering.expand.neural import spread
+from lowering.expand.reduction import branches_cheaply, unless_none
+
+_FAR_FROM_ZERO = 64  # the squared mean over the variance, from where the mean's rounding shows in the result
+
+
+class _Rows:
+    """A row's statistics are a scale, the mean of the scaled row, the error of that, and a factor for the rest."""
+
+    def __init__(self, x: Term, axes: Shape, eps: float, center: bool) -> None:
+        self.b, self.axes, self.eps, self.center = x.builder, axes, eps, center
+        self.exponent = int(dtypes.finfo(x.dtype).maxexp)
+        self.underflow_shows = eps < 2.0 ** (-self.exponent // 2)
+
+    def _mean(self, x: Term) -> Term:
+        return x.reduce("add", 0, self.axes) / math.prod([x.shape[axis] for axis in self.axes])
+
+    def _less(self, x: Term, mean: Term) -> Term:
+        return x - spread(mean, x.shape, self.axes) if self.center else x
+
+    def _factor(self, variance: Term) -> Term:
+        # An infinite element would silently turn the rest of its row into zeros.
+        return self.b.select(variance.eq(math.inf), math.nan, 1 / self.b.map("sqrt", variance))
+
+    def plain(self, x: Term) -> tuple[list[Term], Term]:
+        """Also the rows for which these are not good enough."""
+        mean = self._mean(x)
+        variance = self._mean(self._less(x, mean) * self._less(x, mean))
+        doubtful = ~(variance < math.inf)
+        if self.center:
+            doubtful |= mean * mean > (variance + self.eps) * _FAR_FROM_ZERO
+        if self.underflow_shows:
+            doubtful |= variance < 2.0 ** (-self.exponent // 2)
+        return [
+            mean.like(1),
+            mean if self.center else mean.like(0),
+            mean.like(0),
+            self._factor(variance + self.eps),
+        ], doubtful
+
+    def careful(self, x: Term, stored: Callable[[Term], Term] = lambda term: term) -> list[Term]:
+        b = self.b
+        with b.permitting(no_nans=True):
+            size = stored(abs(x).reduce("maximum", -math.inf, self.axes))
+        scale = b.select(size > 2.0 ** (self.exponent * 3 // 8), size.like(2.0 ** -(self.exponent * 5 // 8)), 1)
+        if self.underflow_shows:
+            scale = b.select(size < 2.0 ** -(self.exponent * 9 // 32), 2.0 ** (self.exponent * 11 // 16), scale)
+        means = [scale.like(0)] * 2
+        x = x * spread(scale, x.shape, self.axes)
+        for n in range(2 * self.center):
+            means[n] = stored(self._mean(x))
+            x = self._less(x, means[n])
+        variance = self._mean(x * x)
+        scaled_eps = scale * self.eps * scale  # this can underflow, which shows only where the variance is 0
+        factor = self._factor(b.select(variance.eq(0), self.eps, variance + scaled_eps))
+        return [scale, *means, stored(factor), b.select(variance.eq(0), factor, factor * scale)]
+
+    def normalized(self, x: Term, scale: Term, mean: Term, error: Term, factor: Term) -> Term:
+        deviations = self._less(self._less(x * spread(scale, x.shape, self.axes), mean), error)
+        return deviations * spread(factor, x.shape, self.axes)
+
+
+@expansion("standardize")
+def _standardize(b: Builder, x: Term, axes: Shape, eps: float, center: bool, stores: bool = False) -> list[Term]:
+    """Unless it `stores` its statistics, XLA may compute them again for each kernel that reads the result."""
+    rows = _Rows(x, axes, eps, center)
+
+    def repair(*terms: Term) -> list[Term]:
+        *plain, doubtful, x = terms
+        return [b.select(doubtful, new, old) for new, old in zip(rows.careful(x), plain)]
+
+    if branches_cheaply(b, x.var.type.size):
+        plain, doubtful = rows.plain(x)
+        *statistics, gain = unless_none(doubtful, [*plain, plain[-1]], repair, doubtful, x)
+    else:
+        *statistics, gain = rows.careful(x, lambda term: b.map("optimization_barrier", term) if stores else term)
+    return [rows.normalized(x, *statistics), gain.reshape(b.results[1].shape)]

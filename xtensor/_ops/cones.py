@@ -1,0 +1,63 @@
+"""Keeps the second derivative of a squared norm at zero, where the norm has the tip of a cone and its square is smooth.
+
+A traced norm remembers its square, and so does a multiple of it. Where a product of two of those is zero, it
+takes its value, and so its derivatives, from that square.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from xtensor._core.context import as_library
+from xtensor._core.tensor import Tensor, wrap
+from xtensor._core.values import Tracer
+from xtensor._ops.primitives import Elementwise, cast, filled, where_op
+
+
+class Cone(NamedTuple):
+    squared: Callable[[], Tensor]
+    slope: Callable[[], Any]  # the factor that this value has over the norm
+
+
+def as_cone(norm: Tensor, squared: Callable[[], Tensor]) -> Tensor:
+    if isinstance(value := norm._value, Tracer) and norm.dtype.kind == "f":
+        one = value.type.with_shape(())
+        value.cone = Cone(squared, lambda: filled(one, 1))
+    return norm
+
+
+def _cone_of(x: Any) -> Cone | None:
+    return getattr(x._value, "cone", None) if type(x) is Tensor else None
+
+
+def _fixed(x: Any) -> Any:
+    """A handle that a later assignment does not change."""
+    return wrap(x._value) if type(x) is Tensor else x
+
+
+class KeepsCones(Elementwise):
+    """`multiply`, `divide`, `negative` and `pow`."""
+
+    def __call__(self, *operands: Any, **params: Any) -> Any:
+        result = super().__call__(*operands, **params)
+        if not isinstance(result._value, Tracer) or not any(cones := list(map(_cone_of, operands))):
+            return result
+        if result.dtype.kind != "f" or (self.name == "pow" and params.get("exponent") != 2):
+            return result
+        first, last = cones[0], cones[0 if self.name == "pow" else -1]
+        if first and last and first.squared is last.squared and self.name in ("multiply", "pow"):
+            with as_library():
+                smooth = cast(first.squared() * (first.slope() * last.slope()), result._value.type.element)
+                return where_op((result == 0) & (smooth == 0), smooth, result)
+        position = 0 if first else -1
+        if self.name == "multiply" or first:
+            cone, others = cones[position], list(map(_fixed, operands))
+            assert cone is not None
+
+            def slope() -> Any:
+                others[position] = cone.slope()
+                return self(*others)
+
+            result._value.cone = cone._replace(slope=slope)
+        return result

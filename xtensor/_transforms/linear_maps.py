@@ -1,0 +1,109 @@
+"""The functions that `vjp` and `linearize` return. They are pytrees of their residuals, so they can cross a `jit`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from lowering import dtypes
+from lowering.dtypes import TensorType
+from lowering.ir import Graph
+from xtensor import tree
+from xtensor._core.operands import OPERAND_TYPES, to_value
+from xtensor._core.stage import replay, trace
+from xtensor._core.tensor import read, wrap
+from xtensor._core.values import Tracer, Value, innermost
+from xtensor._ops.primitives import cast
+from xtensor._pjrt import PyTreeDef
+from xtensor._transforms.flat import leaf_path, settled_type, to_tree
+from xtensor._transforms.forward import Tangents, is_inexact, or_zeros, tangent_type
+from xtensor._transforms.graphs import computing
+from xtensor.errors import ArgumentError, DTypeError, ShapeError
+
+
+def read_tangents(name: str, what: str, given: Any, treedef: PyTreeDef, types: Sequence[TensorType]) -> Tangents:
+    """Checks a pytree of tangents or cotangents against the primals' types. None marks one that is absent."""
+    try:
+        leaves = treedef.flatten_up_to(given)
+    except ValueError:
+        raise ArgumentError(
+            f"[{name}] The {what}s must have the structure {treedef}, but have {tree.structure(given)}."
+        ) from None
+    return [
+        _read_tangent(name, leaf, type_, lambda n=n: f"[{name}] The {what}{leaf_path(treedef, n)}")  # type: ignore[misc]
+        for n, (leaf, type_) in enumerate(zip(leaves, types))
+    ]
+
+
+def _read_tangent(name: str, leaf: Any, primal: TensorType, subject: Callable[[], str]) -> Value | None:
+    if leaf is None:
+        return None
+    if not isinstance(leaf, OPERAND_TYPES):
+        raise ArgumentError(f"{subject()} is a {type(leaf).__name__}. It must be a tensor or a number.")
+    value = to_value(leaf, name)
+    type_ = value.type
+    if type_.shape != primal.shape and (is_inexact(primal) or not type_.scalar):
+        raise ShapeError(f"{subject()} has shape {type_.shape}, but must have its primal's, {primal.shape}.")
+    if not is_inexact(primal):
+        known = innermost(value)
+        if type_.dtype is not dtypes.float0 and (
+            is_inexact(type_) if isinstance(known, Tracer) else read(name, known).any()
+        ):
+            raise DTypeError(
+                f"{subject()} is not zero, but its primal is {settled_type(primal).dtype}, which has no derivative. "
+                "Pass None, or cast the primal to a float."
+            )
+        return None
+    adapts = (type_.weak or primal.weak) and (type_.dtype.kind != "c" or primal.dtype.kind == "c")
+    if type_.dtype is dtypes.float0 or (type_.dtype is not primal.dtype and not adapts):
+        raise DTypeError(
+            f"{subject()} is {settled_type(type_).dtype}, but must have its primal's dtype. "
+            f"Cast it with xt.astype(t, xt.{settled_type(primal).dtype})."
+        )
+    return cast(wrap(value), primal.element)._value
+
+
+class Signature(NamedTuple):
+    name: str
+    in_tree: PyTreeDef
+    primals: tuple[TensorType, ...]  # whose tangents or cotangents it takes
+    out_tree: PyTreeDef
+
+
+class LinearMap:
+    def __init__(self, signature: Signature, apply: Callable[[Tangents], Sequence[Value]]) -> None:
+        self._signature, self._apply = signature, apply
+
+    def __call__(self, *tangents: Any) -> Any:
+        name, in_tree, primals, out_tree = self._signature
+        what = "cotangent" if name == "vjp" else "tangent"
+        given = tangents[0] if name == "vjp" and len(tangents) == 1 else tangents
+        return to_tree(out_tree, self._apply(read_tangents(name, what, given, in_tree, primals)))
+
+    @functools.cached_property
+    def _parts(self) -> tuple[list[Any], tuple[Signature, Graph]]:
+        name, _, primals, _ = self._signature
+
+        def flat(*values: Value) -> Sequence[Value]:
+            return self._apply([x if x.type is primal else None for x, primal in zip(values, primals)])
+
+        graph, residuals = trace(name, flat, map(tangent_type, primals))
+        return list(map(wrap, residuals)), (self._signature, computing(graph, graph.outputs))
+
+
+def _from_parts(static: tuple[Signature, Graph], residuals: Sequence[Any]) -> LinearMap:
+    signature, graph = static
+
+    def apply(tangents: Tangents) -> Sequence[Value]:
+        saved = [to_value(x, signature.name) for x in residuals]
+        if [x.type.shape for x in saved] != [x.shape for x in graph.input_types[: len(saved)]]:
+            raise ShapeError(f"[{signature.name}] This function's residuals have a batch axis. Call it under vmap.")
+        return replay(graph, saved + list(map(or_zeros, tangents, signature.primals)))
+
+    result = LinearMap(signature, apply)
+    result._parts = list(residuals), static
+    return result
+
+
+tree.register_node(LinearMap, lambda function: function._parts, _from_parts)
