@@ -8,16 +8,12 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
-#include <memory>
 #include <vector>
+
+#include "owned.h"
 
 namespace xtensor {
 namespace {
-
-struct Release {
-  void operator()(PyObject* object) const { Py_DECREF(object); }
-};
-using Owned = std::unique_ptr<PyObject, Release>;
 
 enum PlanField { kExecute, kHandlers, kSources, kResultSpecs, kResultTypes, kUnflatten, kDonation, kChecks, kDoubt };
 enum DonationField { kDonatedLeaves, kHeldArrays, kUserSource, kExplain };

@@ -1,4 +1,4 @@
-// The Python module xtensor._pjrt._native, which hands the FFI handlers, the dispatch fast path and the PTX interpreter to Python.
+// The Python module xtensor._pjrt._native, which hands everything here to Python.
 #include <Python.h>
 
 #include <unistd.h>
@@ -8,6 +8,7 @@
 #include <exception>
 #include <thread>
 
+#include "dicts.h"
 #include "dispatch.h"
 #include "handler.h"
 #include "ptx.h"
@@ -57,6 +58,8 @@ PyMethodDef methods[] = {
     {"handlers", Handlers, METH_NOARGS, "The FFI handlers, as capsules by custom call target."},
     {"fail_at_exit", FailAtExit, METH_NOARGS, "Makes the process end with status 1."},
     {"park_ended_threads", ParkEndedThreads, METH_NOARGS, "Keeps daemon threads from aborting the exit."},
+    {"flatten_dict", xtensor::FlattenDict, METH_O, "The values sorted by key, and the keys in their own order."},
+    {"unflatten_dict", AsMethod(xtensor::UnflattenDict), METH_FASTCALL, "The dict of (keys, values)."},
     {"bind_dispatch", AsMethod(xtensor::BindDispatch), METH_FASTCALL, "Takes five classes and `local`; gives Repeater."},
     {"shortcut_key", AsMethod(xtensor::ShortcutKey), METH_FASTCALL, "The key of (prefix, leaves), or None."},
     {"run_shortcut", AsMethod(xtensor::RunShortcut), METH_FASTCALL, "The result of (table, prefix, leaves), or None."},

@@ -5,11 +5,10 @@ from __future__ import annotations
 import builtins
 import collections
 import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from xtensor._pjrt import PyTreeDef, PyTreeRegistry
+from xtensor._pjrt import PyTreeDef, PyTreeRegistry, native
 from xtensor.errors import ArgumentError
 
 __all__ = [
@@ -140,27 +139,7 @@ class _Keys(tuple[Any, ...]):
         return hash(frozenset(self))
 
 
-@functools.lru_cache(maxsize=4096)
-def _sorting(keys: tuple[Any, ...]) -> tuple[list[Any], list[int]]:
-    """The sorted keys, and where each of `keys` is among them."""
-    try:
-        ordered = sorted(keys)
-    except TypeError:
-        raise ArgumentError(f"[tree] The keys of a dict must sort, but {keys!r:.200} do not. Use one type.") from None
-    positions = {key: n for n, key in enumerate(ordered)}
-    return ordered, [positions[key] for key in keys]
-
-
-def _register_dict(registry: Any, cls: type, keys_of: Callable[[Any], Any]) -> None:
-    def flatten_dict(mapping: Any) -> tuple[Any, Any]:
-        children = [mapping[key] for key in _sorting(tuple(mapping))[0]] if mapping else ()
-        return children, keys_of(mapping) if cls is dict else (keys_of(mapping), mapping.default_factory)
-
-    def unflatten_dict(static: Any, children: Sequence[Any]) -> Any:
-        keys = tuple(static if cls is dict else static[0])
-        items = zip(keys, [children[n] for n in _sorting(keys)[1]])
-        return dict(items) if cls is dict else cls(static[1], items)
-
+def _register_dict(registry: Any, cls: type, flatten_dict: Any, unflatten_dict: Any) -> None:
     def with_keys(mapping: Any) -> tuple[Any, Any]:
         children, static = flatten_dict(mapping)
         return list(zip(builtins.map(_DictKey, sorted(mapping)), children)), static
@@ -168,9 +147,18 @@ def _register_dict(registry: Any, cls: type, keys_of: Callable[[Any], Any]) -> N
     registry.register_node(cls, flatten_dict, unflatten_dict, with_keys)
 
 
-for _cls in (dict, collections.defaultdict):
-    _register_dict(_registry, _cls, _Keys)
-    _register_dict(_ordered_registry, _cls, tuple)
+def _flatten_unordered(mapping: Any) -> tuple[Any, Any]:
+    return native.flatten_dict(mapping)[0], _Keys(mapping)
+
+
+for _each, _keys in ((_registry, _Keys), (_ordered_registry, tuple)):
+    _register_dict(_each, dict, native.flatten_dict if _keys is tuple else _flatten_unordered, native.unflatten_dict)
+    _register_dict(
+        _each,
+        collections.defaultdict,
+        lambda mapping, keys=_keys: (native.flatten_dict(mapping)[0], (keys(mapping), mapping.default_factory)),
+        lambda static, children: collections.defaultdict(static[1], native.unflatten_dict(static[0], children)),
+    )
 register_node(
     collections.OrderedDict,
     lambda mapping: (list(mapping.values()), tuple(mapping)),

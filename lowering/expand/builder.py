@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from lowering import dtypes, scalars
@@ -43,7 +43,7 @@ def _amended(policy: Policy, backend: str, *permissions: tuple[str, bool]) -> Po
 class Builder:
     """Appends StableHLO nodes that inherit the policy and source line of the node being expanded."""
 
-    def __init__(self, target: Target, expand: Callable[..., list[Term]] | None = None) -> None:
+    def __init__(self, target: Target, expander: Any = None) -> None:
         self.target = target
         self.backend = target.backend
         self.nodes: list[Node] = []
@@ -51,7 +51,7 @@ class Builder:
         self.policy = STRICT_POLICY
         self.allowed = STRICT
         self.numbers = itertools.count()
-        self._expand = expand
+        self._expander = expander
 
     def enter(self, node: Node) -> None:
         self.node = node
@@ -146,8 +146,12 @@ class Builder:
 
     def splice(self, graph: Graph, arguments: Sequence[Term]) -> list[Term]:
         """Expands a traced subgraph in place."""
-        assert self._expand is not None, "only the expand pass has subgraphs to splice"
-        return self._expand(self, graph, list(arguments))
+        assert self._expander is not None, "only the expand pass has subgraphs to splice"
+        return self._expander.splice(self, graph, list(arguments))
+
+    def shared(self, key: Hashable, function: Callable[[Term], Term], x: Term) -> Term:
+        """`function(x)`, written once for all calls that have this key and type."""
+        return self._expander.shared(self, key, function, x)
 
     def loop(
         self,

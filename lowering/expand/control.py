@@ -37,7 +37,9 @@ def _off_the_calling_thread(b: Builder, state: Sequence[Term]) -> Sequence[Term]
     branches = (b.region([one.var.type], lambda one: [one < 0]), b.region([one.var.type], costly))
     never = b.emit("case", [(one < 0).to(dtypes.int32), one], (), dtypes.bool_, graphs=branches)
     smallest = min(sizes, key=sizes.__getitem__)
-    return [b.select(never.broadcast(x.shape), 0, x) if n == smallest else x for n, x in enumerate(state)]
+    return [
+        b.select(never.broadcast(x.shape), int(x.literal == 0), x) if n == smallest else x for n, x in enumerate(state)
+    ]
 
 
 @expansion("while")

@@ -76,6 +76,11 @@ def _convolve(
 _Form = Callable[[Term, Term, Geometry, Shape, DType], Term]
 
 
+def _may_meet_infinity(b: Builder) -> bool:
+    """With `simplify`, XLA itself may remove a NaN."""
+    return not (b.allowed.simplify or (b.allowed.no_nans and b.allowed.no_infs))
+
+
 def _meets_padding(b: Builder, g: Geometry, backward: bool) -> Term:
     """Whether each tap meets a zero and no element, by (*positions, *window). `backward`, positions are the input's."""
     lengths, rank = g.lengths if backward else g.output_lengths, len(g.window)
@@ -92,7 +97,7 @@ def _with_padding_multiplied(result: Term, op: str, factor: Term, g: Geometry) -
     """A kernel may skip the zeros of padding. This puts NaN where they meet an infinity or NaN of `factor`."""
     b, rank, backward = result.builder, len(g.window), op == "conv_input_gradient"
     padded = any(map(any, g.padding)) or (backward and max(*g.window, *g.stride) > 1)
-    if not padded or (b.allowed.no_nans and b.allowed.no_infs):
+    if not padded or not _may_meet_infinity(b):
         return result
     bad, channels = ~(abs(factor) < math.inf), result.shape[-1]
     positions, taps = range(rank), range(rank, 2 * rank)
@@ -124,6 +129,10 @@ def _product(op: str) -> Callable[[_Form], _Form]:
             if not (first.var.type.size and second.var.type.size and result.size):
                 return b.constant(0, result.dtype, result.shape)
             fed, given = product_dtypes(b, result.dtype, result.dtype)
+            if b.backend == "cuda" and op != "conv_input_gradient" and _may_meet_infinity(b):
+                # The copy joins the kernel that makes the input, where the steps below would be kernels of their own.
+                first = _padded(first, ((0, 0), *geometry.padding, (0, 0)))
+                geometry = geometry._replace(lengths=first.shape[1:-1], padding=((0, 0),) * len(geometry.window))
             terms = second.var.type.size // second.shape[-1]
             if op != "conv_input_gradient" and terms > _MOST_TERMS:
                 fed = given = dtypes.float64
@@ -177,6 +186,8 @@ def _kernel_gradient_by_patches(x: Term, y: Term, g: Geometry, shape: Shape, dty
 
 def _padded(x: Term, padding: Sequence[tuple[int, int]]) -> Term:
     b, (low, high) = x.builder, zip(*padding)
+    if not any(low + high):
+        return x
     shape = tuple(map(sum, zip(low, x.shape, high)))
     return b.emit("pad", [x, b.constant(0, x.dtype)], shape, x.dtype, low=low, high=high, interior=(0,) * len(shape))
 

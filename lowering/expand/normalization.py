@@ -15,7 +15,7 @@ _FAR_FROM_ZERO = 64  # the squared mean over the variance, from where the mean's
 
 
 class _Rows:
-    """A row's statistics are a scale, the mean of the scaled row, the error of that, and a factor for the rest."""
+    """A row's statistics: a scale, the scaled row's mean, the error of that, a factor for the rest, and the gain."""
 
     def __init__(self, x: Term, axes: Shape, eps: float, center: bool) -> None:
         self.b, self.axes, self.eps, self.center = x.builder, axes, eps, center
@@ -35,18 +35,15 @@ class _Rows:
     def plain(self, x: Term) -> tuple[list[Term], Term]:
         """Also the rows for which these are not good enough."""
         mean = self._mean(x)
-        variance = self._mean(self._less(x, mean) * self._less(x, mean))
+        deviations = self._less(x, mean)
+        variance = self._mean(deviations * deviations)
         doubtful = ~(variance < math.inf)
         if self.center:
             doubtful |= mean * mean > (variance + self.eps) * _FAR_FROM_ZERO
         if self.underflow_shows:
             doubtful |= variance < 2.0 ** (-self.exponent // 2)
-        return [
-            mean.like(1),
-            mean if self.center else mean.like(0),
-            mean.like(0),
-            self._factor(variance + self.eps),
-        ], doubtful
+        factor = self._factor(variance + self.eps)
+        return [mean.like(1), mean if self.center else mean.like(0), mean.like(0), factor, factor], doubtful
 
     def careful(self, x: Term, stored: Callable[[Term], Term] = lambda term: term) -> list[Term]:
         b = self.b
@@ -75,13 +72,20 @@ def _standardize(b: Builder, x: Term, axes: Shape, eps: float, center: bool, sto
     """Unless it `stores` its statistics, XLA may compute them again for each kernel that reads the result."""
     rows = _Rows(x, axes, eps, center)
 
-    def repair(*terms: Term) -> list[Term]:
-        *plain, doubtful, x = terms
-        return [b.select(doubtful, new, old) for new, old in zip(rows.careful(x), plain)]
-
     if branches_cheaply(b, x.var.type.size):
         plain, doubtful = rows.plain(x)
-        *statistics, gain = unless_none(doubtful, [*plain, plain[-1]], repair, doubtful, x)
+        shape = (len(plain), *doubtful.shape)
+
+        def stacked(terms: list[Term]) -> Term:
+            return b.concat([term.reshape((1, *shape[1:])) for term in terms], 0)
+
+        def repair(plain: Term, doubtful: Term, x: Term) -> list[Term]:
+            careful = b.shared(("standardize", axes, eps, center), lambda x: stacked(rows.careful(x)), x)
+            return [b.select(doubtful.broadcast(shape), careful, plain)]
+
+        (found,) = unless_none(doubtful, [stacked(plain)], repair, doubtful, x)
+        origin = (0,) * len(doubtful.shape)
+        *statistics, gain = [found.slice((n, *origin), (n + 1, *shape[1:])).reshape(shape[1:]) for n in range(shape[0])]
     else:
         *statistics, gain = rows.careful(x, lambda term: b.map("optimization_barrier", term) if stores else term)
     return [rows.normalized(x, *statistics), gain.reshape(b.results[1].shape)]

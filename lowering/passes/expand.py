@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from lowering.expand import expansion_of
 from lowering.expand.builder import Builder, Term
@@ -16,7 +16,7 @@ _WORTH_A_FUNCTION = 8  # StableHLO ops
 
 def expand(graph: Graph, target: Target) -> Graph:
     expander = _Expander()
-    builder = Builder(target, expander.splice)
+    builder = Builder(target, expander)
     outputs = expander.splice(builder, graph, [Term(builder, var) for var in graph.inputs])
     return Graph(graph.inputs, builder.nodes, [term.var for term in outputs])
 
@@ -66,7 +66,11 @@ class _Expander:
             result = in_place(x)
             self.lengths[key] = len(builder.nodes) - before
             return result
+        return self.shared(builder, key, in_place, x)
+
+    def shared(self, builder: Builder, key: Hashable, function: Callable[[Term], Term], x: Term) -> Term:
+        key = key, builder.policy, x.var.type.mlir
         if key not in self.functions:
-            body = builder.region([x.var.type], lambda operand: [in_place(operand)])
+            body = builder.region([x.var.type], lambda operand: [function(operand)])
             self.functions[key] = enforce_ieee(simplify(body, builder.backend), builder.backend)
-        return builder.emit_many("function", [x], builder.results, body=self.functions[key])[0]
+        return builder.emit_many("function", [x], self.functions[key].output_types, body=self.functions[key])[0]

@@ -86,7 +86,7 @@ def test_a_result_is_never_its_argument_s_handle():
             same += [(n, getattr(function, "__name__", ""))] * (function(x) is x)
         except (TypeError, ValueError):
             continue
-    assert {name for _, name in same} == {"asarray", "block_until_ready"}, same
+    assert [name for _, name in same] == ["block_until_ready"], same
 
 
 def test_numpy_s_operators():

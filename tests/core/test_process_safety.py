@@ -45,7 +45,7 @@ def test_ctrl_c_leaves_the_state_after_a_whole_step():
 
 @pytest.mark.parametrize(
     "loop",
-    ["xt.while_loop(lambda x: x > 0, lambda x: x * 1, 1.0)", "xt.fori_loop(0, 2**31 - 1, lambda i, x: xt.sin(x), 1.0)"],
+    ["xt.while_loop(lambda x: x > 0, lambda x: x + 1, 1.0)", "xt.fori_loop(0, 2**31 - 1, lambda i, x: xt.sin(x), 1.0)"],
 )
 def test_ctrl_c_ends_an_endless_loop(loop):
     script = f"""

@@ -17,6 +17,7 @@ from xtensor._ops.neural import softmax_op
 from xtensor._ops.primitives import broadcast, reshaped, where_op
 from xtensor._ops.products import dot_op
 from xtensor._ops.ranges import diagonal_offsets, iota
+from xtensor._ops.windows import slice_along
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 from xtensor.nn._activations import dropout_rate, dropped
@@ -135,7 +136,7 @@ def _hiding(
         signs = signs if mask is None else signs & mask.mT
         first = xt.min(where_op(signs, iota(signs.shape, dtypes.int32, 2), 2**31 - 1), axis=2, keepdims=True)
         met = first <= (keys if lead is None else iota((q.shape[2], 1), dtypes.int32) + lead)
-    above, below = xt.split(met, 2, axis=3)
+    above, below = (slice_along(met, 3, start, start + v.shape[3]) for start in (0, v.shape[3]))
     out = attend(q, where_op(sound_keys, k, 0), where_op(sound_values, v, 0))
     return out + where_op(above, where_op(below, math.nan, math.inf), where_op(below, -math.inf, -0.0))
 

@@ -87,7 +87,7 @@ class Sequential(Module):
                 x = layer(x, key=xt.random.fold_in(key, position))
             else:
                 x = layer(x)
-        return x
+        return xt.positive(x) if type(x) is Tensor else x  # a handle of its own, even if no layer made one
 
     def __getitem__(self, index: int | slice) -> Any:
         return Sequential(self.layers[index]) if isinstance(index, slice) else self.layers[index]

@@ -39,9 +39,8 @@ def _bernoulli(key: Tensor, p: Tensor, shape: Shape, fine: bool) -> Tensor:
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low") -> Tensor:
     """Bools that are True with probability `p`. `mode="high"` resolves a `p` below the dtype's epsilon."""
     name = "random.bernoulli"
-    if isinstance(p, int | float) and not 0 <= p <= 1:
-        raise ArgumentError(f"[{name}] p must be between 0 and 1, not {p}.")
-    p = _at_least_float32(to_real(name, "p", p))
+    rule = Rule(name, "ArgumentError", "p must be between 0 and 1, not {}", "Clip it with xt.clip.", ((0, 1),))
+    p = checked(_at_least_float32(to_real(name, "p", p)), rule)
     return _bernoulli(to_key(name, key), p, sample_shape(name, shape, p.shape), is_fine(name, mode))
 
 

@@ -1,0 +1,50 @@
+// A dict as a node of a pytree: its children are sorted by key, and its own order is restored. In Python these two would
+// double the time of a call that takes many dicts.
+#include "dicts.h"
+
+#include "owned.h"
+
+namespace xtensor {
+namespace {
+
+Owned Sorted(PyObject* keys) {
+  Owned sorted(PySequence_List(keys));
+  if (sorted && PyList_Sort(sorted.get()) == 0) return sorted;
+  if (PyErr_ExceptionMatches(PyExc_TypeError)) {
+    PyErr_Clear();
+    PyErr_Format(PyExc_ValueError, "[tree] The keys of a dict must sort, but %.200R do not. Use one type.", keys);
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+PyObject* FlattenDict(PyObject*, PyObject* dict) {
+  const Owned keys(PySequence_Tuple(dict));
+  const Owned children = keys ? Sorted(keys.get()) : nullptr;
+  if (!children) return nullptr;
+  for (Py_ssize_t n = 0, count = PyList_Size(children.get()); n < count; ++n) {
+    PyObject* child = PyObject_GetItem(dict, PyList_GetItem(children.get(), n));
+    if (child == nullptr) return nullptr;
+    PyList_SetItem(children.get(), n, child);
+  }
+  return PyTuple_Pack(2, children.get(), keys.get());
+}
+
+PyObject* UnflattenDict(PyObject*, PyObject* const* args, Py_ssize_t count) {
+  if (count != 2 || !PyTuple_Check(args[0])) return PyErr_Format(PyExc_TypeError, "expected keys and children");
+  const Owned sorted = Sorted(args[0]);
+  Owned dict(sorted ? PyDict_New() : nullptr);
+  if (!dict) return nullptr;
+  const Py_ssize_t length = PyTuple_Size(args[0]);
+  for (Py_ssize_t n = 0; n < length; ++n) {
+    if (PyDict_SetItem(dict.get(), PyTuple_GetItem(args[0], n), Py_None) < 0) return nullptr;
+  }
+  for (Py_ssize_t n = 0; n < length; ++n) {
+    const Owned child(PySequence_GetItem(args[1], n));
+    if (!child || PyDict_SetItem(dict.get(), PyList_GetItem(sorted.get(), n), child.get()) < 0) return nullptr;
+  }
+  return dict.release();
+}
+
+}  // namespace xtensor

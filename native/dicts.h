@@ -1,0 +1,10 @@
+#pragma once
+
+#include <Python.h>
+
+namespace xtensor {
+
+PyObject* FlattenDict(PyObject*, PyObject* dict);
+PyObject* UnflattenDict(PyObject*, PyObject* const* args, Py_ssize_t count);
+
+}  // namespace xtensor
