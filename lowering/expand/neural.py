@@ -36,6 +36,11 @@ def _relu(b: Builder, x: Term) -> Term:
     return b.select(x <= 0, 0, x)
 
 
+@expansion("finite_part")
+def _finite_part(b: Builder, x: Term) -> Term:
+    return b.select(abs(x) < math.inf, x, 0)
+
+
 def _opening(b: Builder, x: Term, linear: float, cubic: float) -> tuple[Term, Term]:
     """The sigmoid of `gate`, as two factors. Far to the left it underflows, though its product with `x` does not."""
     negated, shift = (x * (x * x * -cubic - linear) if cubic else x * -linear).isolated(), x.dtype.bits

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from lowering import dtypes
 from lowering.dtypes import Shape
@@ -20,10 +19,11 @@ class _Rows:
     def __init__(self, x: Term, axes: Shape, eps: float, center: bool) -> None:
         self.b, self.axes, self.eps, self.center = x.builder, axes, eps, center
         self.exponent = int(dtypes.finfo(x.dtype).maxexp)
+        self.count, self.shrinking = math.prod([x.shape[axis] for axis in axes]), 2.0 ** -(self.exponent * 5 // 8)
         self.underflow_shows = eps < 2.0 ** (-self.exponent // 2)
 
     def _mean(self, x: Term) -> Term:
-        return x.reduce("add", 0, self.axes) / math.prod([x.shape[axis] for axis in self.axes])
+        return x.reduce("add", 0, self.axes) / self.count
 
     def _less(self, x: Term, mean: Term) -> Term:
         return x - spread(mean, x.shape, self.axes) if self.center else x
@@ -45,26 +45,48 @@ class _Rows:
         factor = self._factor(variance + self.eps)
         return [mean.like(1), mean if self.center else mean.like(0), mean.like(0), factor, factor], doubtful
 
-    def careful(self, x: Term, stored: Callable[[Term], Term] = lambda term: term) -> list[Term]:
-        b = self.b
-        with b.permitting(no_nans=True):
-            size = stored(abs(x).reduce("maximum", -math.inf, self.axes))
-        scale = b.select(size > 2.0 ** (self.exponent * 3 // 8), size.like(2.0 ** -(self.exponent * 5 // 8)), 1)
-        if self.underflow_shows:
-            scale = b.select(size < 2.0 ** -(self.exponent * 9 // 32), 2.0 ** (self.exponent * 11 // 16), scale)
-        means = [scale.like(0)] * 2
-        x = x * spread(scale, x.shape, self.axes)
-        for n in range(2 * self.center):
-            means[n] = stored(self._mean(x))
-            x = self._less(x, means[n])
-        variance = self._mean(x * x)
+    def _scale(self, size: Term) -> Term:
+        scale = self.b.select(size > 2.0 ** (self.exponent * 3 // 8), size.like(self.shrinking), 1)
+        if not self.underflow_shows:
+            return scale
+        return self.b.select(size < 2.0 ** -(self.exponent * 9 // 32), 2.0 ** (self.exponent * 11 // 16), scale)
+
+    def _size(self, x: Term) -> Term:
+        with self.b.permitting(no_nans=True):  # a NaN reaches the sums in any case
+            return abs(x).reduce("maximum", -math.inf, self.axes)
+
+    def _factor_and_gain(self, variance: Term, scale: Term) -> list[Term]:
         scaled_eps = scale * self.eps * scale  # this can underflow, which shows only where the variance is 0
-        factor = self._factor(b.select(variance.eq(0), self.eps, variance + scaled_eps))
-        return [scale, *means, stored(factor), b.select(variance.eq(0), factor, factor * scale)]
+        factor = self._factor(self.b.select(variance.eq(0), self.eps, variance + scaled_eps))
+        return [factor, self.b.select(variance.eq(0), factor, factor * scale)]
+
+    def careful(self, x: Term) -> list[Term]:
+        """A chain of reductions, which a GPU makes one kernel of, together with the result."""
+        scale = self._scale(self._size(x))
+        x, means = x * spread(scale, x.shape, self.axes), [scale.like(0)] * 2
+        for n in range(2 * self.center):
+            means[n] = self._mean(x)
+            x = self._less(x, means[n])
+        return [scale, *means, *self._factor_and_gain(self._mean(x * x), scale)]
+
+    def stored(self, x: Term) -> list[Term]:
+        """Two kernels, each of reductions that do not wait for each other."""
+        sums = [terms.reduce("add", 0, self.axes) for terms in (x * self.shrinking, x) if self.center]
+        size, *sums = _behind_a_barrier(self._size(x), *sums)
+        scale = self._scale(size)
+        mean = self.b.select(scale < 1, sums[0], sums[1] * scale) / self.count if self.center else scale.like(0)
+        deviations = self._less(x * spread(scale, x.shape, self.axes), mean)
+        error = self._mean(deviations) if self.center else mean
+        variance = (self._mean(deviations * deviations) - error * error).maximum(0)
+        return [scale, mean, *_behind_a_barrier(error, *self._factor_and_gain(variance, scale))]
 
     def normalized(self, x: Term, scale: Term, mean: Term, error: Term, factor: Term) -> Term:
         deviations = self._less(self._less(x * spread(scale, x.shape, self.axes), mean), error)
         return deviations * spread(factor, x.shape, self.axes)
+
+
+def _behind_a_barrier(*terms: Term) -> list[Term]:
+    return terms[0].builder.emit_many("optimization_barrier", terms, [term.var.type for term in terms])
 
 
 @expansion("standardize")
@@ -87,5 +109,5 @@ def _standardize(b: Builder, x: Term, axes: Shape, eps: float, center: bool, sto
         origin = (0,) * len(doubtful.shape)
         *statistics, gain = [found.slice((n, *origin), (n + 1, *shape[1:])).reshape(shape[1:]) for n in range(shape[0])]
     else:
-        *statistics, gain = rows.careful(x, lambda term: b.map("optimization_barrier", term) if stores else term)
+        *statistics, gain = rows.stored(x) if stores else rows.careful(x)
     return [rows.normalized(x, *statistics), gain.reshape(b.results[1].shape)]

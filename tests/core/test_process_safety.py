@@ -15,9 +15,10 @@ def test_a_forked_child_names_spawn():
         x, double = xt.ones(2**20).block_until_ready(), xt.jit(lambda x: x * 2)
         for _ in range(2):
             double(x), x + x
+        jobs = [lambda: x + x, lambda: double(x), lambda: xt.asarray(np.ones(9)), lambda: np.asarray(x)]
         def work(n):
             try:
-                return float([lambda: x + x, lambda: double(x), lambda: xt.asarray(np.ones(9)), lambda: np.asarray(x)][n]()[0])
+                return float(jobs[n]()[0])
             except xt.DeviceError as error:
                 return "spawn" in str(error)
         with multiprocessing.get_context("fork").Pool(1) as pool:

@@ -1,5 +1,6 @@
 import codecs
 import json
+import shutil
 import signal
 
 import numpy as np
@@ -134,6 +135,15 @@ def test_text_files_as_people_save_them(tmp_path, newline):
     with pytest.raises(ValueError, match="--encoding"):
         finetune.read_text(path, None)
     assert finetune.read_text(path, "cp1252") == TEXT
+
+
+@pytest.mark.parametrize(("edit", "words"), [("fewer", "has no place"), ("broken", "config.json is not a JSON")])
+def test_a_config_that_does_not_fit_is_named(folder, tmp_path, edit, words):
+    config = shutil.copytree(folder, tmp_path / "copy") / "config.json"
+    given = json.loads(config.read_text())
+    config.write_text(json.dumps(given | {"n_layer": given["n_layer"] - 1})[: -1 if edit == "broken" else None])
+    with pytest.raises(SystemExit, match=words):
+        main(["generate", "--model", str(config.parent)])
 
 
 def test_mistakes_are_explained_and_overwrite_nothing(folder, tuned, tmp_path):

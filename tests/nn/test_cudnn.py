@@ -12,7 +12,13 @@ from xtensor._reference.interpreter import interpret
 
 SHAPES = (2, 4, 6, 16), (2, 2, 8, 16), (2, 2, 8, 16), (1, 4, 6, 8)
 MASK = (np.arange(6)[:, None] != 1) & (np.arange(8) > 0)  # with `causal`, the first query sees nothing either
-CASES = {"plain": {}, "causal": {"causal": True}, "masked": {"mask": MASK, "causal": True}, "biased": {}}
+CASES = {
+    "plain": {},
+    "causal": {"causal": "first"},
+    "masked": {"mask": MASK, "causal": "first"},
+    "biased": {},
+    "last": {"causal": "last"},
+}
 
 
 def with_gradients(implementation, **options):

@@ -141,7 +141,7 @@ def test_state_is_returned_and_never_changed_in_place():
     y, new = xt.jit(nn.stateful(lambda layer: nn.cast(layer, xt.bfloat16)(x)))(layer)
     assert_bits(y, [[-1], [1]], xt.bfloat16)
     assert (new.running_mean.value.item(), new.running_var.value.item(), new.scale.dtype) == (2, 4.5, xt.float32)
-    with pytest.warns(xt.errors.XtensorWarning, match="nn.stateful"):
+    with pytest.raises(xt.ArgumentError, match=r"nn\.stateful"):
         new(x)
     assert (layer.running_mean.value.item(), new.running_mean.value.item()) == (0, 2)
 
@@ -214,7 +214,7 @@ def test_multi_head_attention_matches_pytorch(rng):
         return torch.func.functional_call(module, weights, (x, x[:, 1:], x[:, 1:]), options)[0]
 
     layer = skeleton(lambda: nn.MultiHeadAttention(6, 2, key=KEY), rng)
-    assert_layer_matches(lambda m, x: m(x, x[:, 1:], causal=True), layer, theirs, rng.normal(size=(2, 4, 6)))
+    assert_layer_matches(lambda m, x: m(x, x[:, 1:], causal="first"), layer, theirs, rng.normal(size=(2, 4, 6)))
 
 
 @pytest.mark.torch

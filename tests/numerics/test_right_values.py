@@ -103,9 +103,13 @@ def test_norms_on_awkward_rows(width, mode, rng):
     assert xt.isfinite(xt.grad(lambda x: (nn.layer_norm(x) * x[3]).sum())(x)).all()
 
 
-def test_norms_on_awkward_rows_on_cuda(cuda_jit, rng):
+@pytest.mark.parametrize("stored_from", [0, 2**21])
+def test_norms_on_awkward_rows_on_cuda(cuda_jit, stored_from, rng, monkeypatch):
+    monkeypatch.setattr("lowering.passes.store_residuals._WORTH_A_KERNEL", stored_from)
     x = awkward_rows(rng, 768)
-    np.testing.assert_allclose(cuda_jit(nn.layer_norm)(x), normalized(x, 1e-5), rtol=2e-6, atol=2e-6)
+    np.testing.assert_allclose(
+        cuda_jit(lambda x: xt.jvp(nn.layer_norm, (x,), (x,)))(x)[0], normalized(x, 1e-5), rtol=2e-6, atol=2e-6
+    )
 
 
 def test_the_left_tails_of_activations(mode):

@@ -73,12 +73,12 @@ def test_methods():
     assert Scale.apply.__doc__ == "Scales."
 
 
-def test_captured_tensors_are_operands_and_are_read_when_traced():
+def test_captured_tensors_are_operands():
     weights = xt.asarray([123.0, 456.0])
     f = xt.jit(lambda x: x * weights)
     assert f(1.0).tolist() == [123, 456]
     weights[0] = 0
-    assert f(1.0).tolist() == [123, 456]
+    assert f(1.0).tolist() == [0, 456]
     assert xt.grad(lambda w: xt.jit(lambda x: x * w)(3.0))(2.0).item() == 3
 
 

@@ -72,6 +72,17 @@ def write(path: Path, leaves: dict[str, Any], metadata: dict[str, Any]) -> None:
         save_file(arrays, path, header | {"format": "pt"})  # transformers 4 refuses a file without it
     except SafetensorError as error:
         raise OSError(str(error)) from None
+    _sort_metadata(path)
+
+
+def _sort_metadata(path: Path) -> None:
+    """safetensors writes its keys in a random order, and equal checkpoints should be equal files."""
+    with path.open("r+b") as file:
+        header = file.read(int.from_bytes(file.read(8), "little")).decode()
+        start = header.index("{", 1)
+        metadata, stop = json.JSONDecoder().raw_decode(header, start)
+        file.seek(8 + start)
+        file.write(json.dumps(metadata, separators=(",", ":"), sort_keys=True).ljust(stop - start).encode())
 
 
 class Reader:

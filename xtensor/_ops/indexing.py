@@ -187,6 +187,12 @@ _Probe()[0] = 0
 
 
 def setitem(x: Tensor, index: Any, value: Any) -> None:
+    context = local.state.context
+    if context is not None and x._owner not in (context.token, ROW):
+        raise ArgumentError(
+            f"[setitem] This tensor is an argument of {context.description}, or was captured from outside it, and "
+            "the caller would not see the change. Use y = x.at[i].set(v), or assign into x.copy()."
+        )
     # From Python 3.14 a local variable's own reference is not counted here.
     unnamed = sys.getrefcount(x) <= _Probe.references and id(x) not in map(id, sys._getframe(1).f_locals.values())
     if unnamed or x._owner is ROW:
@@ -194,12 +200,6 @@ def setitem(x: Tensor, index: Any, value: Any) -> None:
         raise ArgumentError(
             f"[setitem] This assigns into a {what}, so the tensor that it came from would not change. "
             "Index that one in a single step, as in x[i, j] = v, or give a .copy() a name and assign into that."
-        )
-    context = local.state.context
-    if context is not None and x._owner is not context.token:
-        raise ArgumentError(
-            f"[setitem] This tensor is an argument of {context.description}, or was captured from outside it, and "
-            "the caller would not see the change. Use y = x.at[i].set(v), or assign into x.copy()."
         )
     x._value = updated(x, index, value)._value
 

@@ -140,6 +140,13 @@ class _FirstMax(Reduction):
         return [where_op(self._is_first(out, x, axes), with_unit_axes(cotangent, x.shape, axes), 0)]
 
 
+class _FinitePart(Elementwise):
+    """0 for NaN and infinity. Its cotangent goes back whole, so that the backward pass need not keep the operand."""
+
+    def pull_back(self, call: Any, cotangent: Any, *_: Any) -> list[Any]:
+        return [cotangent]
+
+
 def _count(x: Tensor, axes: Shape) -> int:
     return math.prod([x.shape[axis] for axis in axes])
 
@@ -161,3 +168,4 @@ softmax_op = _Softmax("softmax")
 log_softmax_op = _LogSoftmax("log_softmax")
 cross_entropy_op = _CrossEntropy("cross_entropy")
 standardize_op = _Standardize("standardize")
+finite_part_op = _FinitePart("finite_part", lambda t, out, x: where_op(out == x, t, 0), accepts="f")

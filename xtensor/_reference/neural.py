@@ -12,6 +12,7 @@ from xtensor._reference import sums
 from xtensor._reference.registry import reference, widened
 
 reference("relu")(lambda x: np.where(x <= 0, np.zeros_like(x), x))
+reference("finite_part")(lambda x: np.where(np.isfinite(x), x, np.zeros_like(x)))
 reference("first_max")(sums._max)
 
 
@@ -19,7 +20,7 @@ def _bound(expected: np.ndarray, roundings: Any, underflows: Any = 1) -> np.ndar
     """`roundings` errors of one eps, and `underflows` exponentials lost below the normal range."""
     info = np.finfo(expected.dtype)
     bound = roundings * float(info.eps) + underflows * float(info.smallest_normal)
-    return np.where(np.isfinite(bound), bound, 0)
+    return widened(np.where(np.isfinite(bound), bound, 0))
 
 
 def _two_steps(expected: np.ndarray) -> float:
@@ -29,7 +30,7 @@ def _two_steps(expected: np.ndarray) -> float:
 
 def _gate_parts(x: np.ndarray, linear: float, cubic: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The sigmoid, one less it, and `x` times the slope of its argument."""
-    x = np.clip(widened(x), -1e4, 1e4)
+    x = np.clip(widened(x), -1e4, 1e4).astype(np.longdouble)  # in which the sigmoid does not underflow first
     u = linear * x + cubic * x**3
     return np.exp(-np.logaddexp(0, -u)), np.exp(-np.logaddexp(0, u)), linear * x + 3 * cubic * x**3
 
@@ -41,7 +42,7 @@ def _gate_tolerance(expected: np.ndarray, x: np.ndarray, **shape: float) -> np.n
 
 @reference("gate", _gate_tolerance)
 def _gate(x: np.ndarray, **shape: float) -> np.ndarray:
-    return np.maximum(widened(x), -1e4) * _gate_parts(x, **shape)[0]
+    return widened(np.maximum(widened(x), -1e4) * _gate_parts(x, **shape)[0])
 
 
 def _gate_slope_tolerance(expected: np.ndarray, x: np.ndarray, **shape: float) -> np.ndarray:
@@ -53,7 +54,7 @@ def _gate_slope_tolerance(expected: np.ndarray, x: np.ndarray, **shape: float) -
 @reference("gate_slope", _gate_slope_tolerance)
 def _gate_slope(x: np.ndarray, **shape: float) -> np.ndarray:
     opened, closed, steepness = _gate_parts(x, **shape)
-    return opened * (1 + steepness * closed)
+    return widened(opened * (1 + steepness * closed))
 
 
 def _shifted(x: np.ndarray, axis: int) -> np.ndarray:

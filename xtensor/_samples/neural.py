@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import xtensor as xt
+from xtensor._ops.neural import finite_part_op
 from xtensor._samples.sample import Sample, elementwise
 
 _LABELS = np.array([2, -100, 0])
@@ -20,6 +21,7 @@ def _conv_and_transposes(x: Any, w: Any) -> Any:
 
 
 SAMPLES = [
+    elementwise(lambda x: finite_part_op(x), 1, "f", name="finite_part"),
     elementwise(xt.nn.relu, 1, "iuf"),
     elementwise(lambda x: xt.jvp(xt.nn.gelu, (x,), (xt.ones_like(x),)), 1, "f", name="gelu and its slope"),
     Sample("softmax", lambda x: (xt.nn.softmax(x, where=_MASK), xt.nn.log_softmax(x, 0)), _MATRIX, "f"),

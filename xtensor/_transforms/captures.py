@@ -92,7 +92,6 @@ def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[Any], fro
     return frozenset(read), frozenset(used), frozenset(assigned)
 
 
-@functools.lru_cache(maxsize=256)
 def _methods_of(kind: type) -> dict[str, Any]:
     members = {name: x for base in reversed(kind.__mro__[:-1]) for name, x in vars(base).items()}
     return {name: x.fget if isinstance(x, property) else x for name, x in members.items() if name != "__init__"}

@@ -13,7 +13,7 @@ from lowering.dtypes import Shape
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.fused_attention import forward_op, refused
-from xtensor._ops.neural import softmax_op
+from xtensor._ops.neural import finite_part_op, softmax_op
 from xtensor._ops.primitives import broadcast, reshaped, where_op
 from xtensor._ops.products import dot_op
 from xtensor._ops.ranges import diagonal_offsets, iota
@@ -123,8 +123,7 @@ def _hiding(
     if (mask is None and lead is None) or not v.size:
         return attend(q, k, v)
     heads, keys = q.shape[1], k.shape[2]
-    sound_keys, sound_values = xt.isfinite(k), xt.isfinite(v)
-    spoiled = ~xt.all(sound_keys, axis=3, keepdims=True)
+    spoiled = ~xt.all(xt.isfinite(k), axis=3, keepdims=True)
     signs = _for_each_head(xt.concat([~(v < math.inf), ~(v > -math.inf)], axis=3) | spoiled, heads)  # NaN has both
     if mask is not None:
         mask = reshaped(mask, (1,) * (4 - mask.ndim) + mask.shape)
@@ -137,7 +136,7 @@ def _hiding(
         first = xt.min(where_op(signs, iota(signs.shape, dtypes.int32, 2), 2**31 - 1), axis=2, keepdims=True)
         met = first <= (keys if lead is None else iota((q.shape[2], 1), dtypes.int32) + lead)
     above, below = (slice_along(met, 3, start, start + v.shape[3]) for start in (0, v.shape[3]))
-    out = attend(q, where_op(sound_keys, k, 0), where_op(sound_values, v, 0))
+    out = attend(q, finite_part_op(k), finite_part_op(v))
     return out + where_op(above, where_op(below, math.nan, math.inf), where_op(below, -math.inf, -0.0))
 
 
