@@ -51,34 +51,25 @@ class _Rows:
             return scale
         return self.b.select(size < 2.0 ** -(self.exponent * 9 // 32), 2.0 ** (self.exponent * 11 // 16), scale)
 
-    def _size(self, x: Term) -> Term:
-        with self.b.permitting(no_nans=True):  # a NaN reaches the sums in any case
-            return abs(x).reduce("maximum", -math.inf, self.axes)
-
-    def _factor_and_gain(self, variance: Term, scale: Term) -> list[Term]:
-        scaled_eps = scale * self.eps * scale  # this can underflow, which shows only where the variance is 0
-        factor = self._factor(self.b.select(variance.eq(0), self.eps, variance + scaled_eps))
-        return [factor, self.b.select(variance.eq(0), factor, factor * scale)]
-
-    def careful(self, x: Term) -> list[Term]:
-        """A chain of reductions, which a GPU makes one kernel of, together with the result."""
-        scale = self._scale(self._size(x))
-        x, means = x * spread(scale, x.shape, self.axes), [scale.like(0)] * 2
-        for n in range(2 * self.center):
-            means[n] = self._mean(x)
-            x = self._less(x, means[n])
-        return [scale, *means, *self._factor_and_gain(self._mean(x * x), scale)]
-
-    def stored(self, x: Term) -> list[Term]:
-        """Two kernels, each of reductions that do not wait for each other."""
-        sums = [terms.reduce("add", 0, self.axes) for terms in (x * self.shrinking, x) if self.center]
-        size, *sums = _behind_a_barrier(self._size(x), *sums)
+    def careful(self, x: Term, stores: bool = False) -> list[Term]:
+        """The first sums do not wait for the scale, so they can share its pass. But a GPU makes one kernel of a whole
+        chain of reductions, unless it `stores` them."""
+        b, kept = self.b, _behind_a_barrier if stores else lambda *terms: terms
+        with b.permitting(no_nans=True):  # a NaN reaches the sums in any case
+            size = abs(x).reduce("maximum", -math.inf, self.axes)
+        early = self.center and (stores or b.backend == "cpu")
+        sums = [terms.reduce("add", 0, self.axes) for terms in (x * self.shrinking, x)] if early else []
+        size, *sums = kept(size, *sums)
         scale = self._scale(size)
-        mean = self.b.select(scale < 1, sums[0], sums[1] * scale) / self.count if self.center else scale.like(0)
-        deviations = self._less(x * spread(scale, x.shape, self.axes), mean)
-        error = self._mean(deviations) if self.center else mean
-        variance = (self._mean(deviations * deviations) - error * error).maximum(0)
-        return [scale, mean, *_behind_a_barrier(error, *self._factor_and_gain(variance, scale))]
+        x, mean = x * spread(scale, x.shape, self.axes), scale.like(0)
+        if self.center:
+            mean = b.select(scale < 1, sums[0], sums[1] * scale) / self.count if early else self._mean(x)
+        x = self._less(x, mean)
+        error = self._mean(x) if self.center else mean
+        variance = (self._mean(x * x) - error * error).maximum(0)
+        scaled_eps = scale * self.eps * scale  # this can underflow, which shows only where the variance is 0
+        factor = self._factor(b.select(variance.eq(0), self.eps, variance + scaled_eps))
+        return [scale, mean, *kept(error, factor, b.select(variance.eq(0), factor, factor * scale))]
 
     def normalized(self, x: Term, scale: Term, mean: Term, error: Term, factor: Term) -> Term:
         deviations = self._less(self._less(x * spread(scale, x.shape, self.axes), mean), error)
@@ -109,5 +100,5 @@ def _standardize(b: Builder, x: Term, axes: Shape, eps: float, center: bool, sto
         origin = (0,) * len(doubtful.shape)
         *statistics, gain = [found.slice((n, *origin), (n + 1, *shape[1:])).reshape(shape[1:]) for n in range(shape[0])]
     else:
-        *statistics, gain = rows.stored(x) if stores else rows.careful(x)
+        *statistics, gain = rows.careful(x, stores)
     return [rows.normalized(x, *statistics), gain.reshape(b.results[1].shape)]

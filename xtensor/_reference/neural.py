@@ -86,11 +86,11 @@ def _cross_entropy(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _standardize_tolerance(expected: Any, x: np.ndarray, axes: Shape, eps: float, center: bool) -> list[np.ndarray]:
     y, gain = (np.abs(widened(result)) for result in expected)
     info, count = np.finfo(x.dtype), math.prod(x.shape[axis] for axis in axes)
-    size = np.abs(widened(x)).sum(axes, keepdims=True)
+    size, gain = np.abs(x.astype(np.longdouble)).sum(axes, keepdims=True), gain.astype(np.longdouble)
     shift = center * (size * float(info.eps) + float(info.smallest_subnormal)) * gain  # the error of the mean
     relative = (count + 6) * float(info.eps) + shift * shift + float(info.smallest_subnormal) * gain * gain
     bounds = y * relative + shift + float(info.smallest_subnormal), gain * relative + float(info.smallest_subnormal)
-    return [np.nan_to_num(bound, posinf=np.inf) for bound in bounds]
+    return [np.nan_to_num(widened(bound), posinf=np.inf) for bound in bounds]
 
 
 @reference("standardize", _standardize_tolerance)
