@@ -94,6 +94,7 @@ def lower(
     if target.backend == "cpu" and partitioning is None:
         graph = hoist_transposes(graph)
     graph = insert_converts(graph)
+    has_bfloat16 = any(var.type.dtype is bfloat16 for node in graph.walk() for var in (*node.inputs, *node.outputs))
     policies = frozenset(node.instruction.policy for node in graph.walk() if _computes_on_floats(node))
     allowed = fast_math.strictest(policies, target.backend)
     whole_program = allowed if policies else fast_math.STRICT
@@ -128,9 +129,9 @@ def lower(
         keep_subnormals = target.backend == "cpu"
     module = emit_module(graph, target.backend, aliases, keep_subnormals, partitioning)
     options = fast_math.compile_options(whole_program, target.backend)
-    if options.get("xla_gpu_ftz") and _has_bfloat16(graph):  # ptxas refuses what LLVM then makes of a comparison
+    if options.get("xla_gpu_ftz") and has_bfloat16:  # ptxas refuses what LLVM then makes of a comparison
         options["xla_gpu_ftz"] = False
-    if keep_subnormals and _has_bfloat16(graph):
+    if keep_subnormals and has_bfloat16:
         options["keep_bfloat16_subnormals"] = True
     if unsplit:
         disabled = f"{options['xla_disable_hlo_passes']},cpu-parallel-task-assigner"
@@ -146,10 +147,6 @@ def _computes_on_floats(node: Node) -> bool:
     if node.instruction.op in _MOVING_OPS:
         return node.instruction.op == "full" and node.inputs[0].type.dtype is not node.outputs[0].type.dtype
     return any(var.type.dtype.kind in "fc" for var in (*node.inputs, *node.outputs))
-
-
-def _has_bfloat16(graph: Graph) -> bool:
-    return any(var.type.dtype is bfloat16 for node in graph.walk() for var in (*node.inputs, *node.outputs))
 
 
 def _is_strict_extremum(node: Node) -> bool:

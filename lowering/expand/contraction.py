@@ -72,13 +72,13 @@ def _dot(b: Builder, x: Term, y: Term, contract: tuple[Shape, Shape], batch: tup
 
 
 def summed_products(x: Term, y: Term, contract: _Pairs, batch: _Pairs, shape: Shape, dtype: DType) -> Term:
-    vectors = [_has_vector(each.shape, contract[side], batch[side]) for side, each in enumerate((x, y))]
-    block = _TERMS_OF_A_LOOP if any(vectors) and x.builder.backend == "cpu" else _TERMS_OF_A_LIBRARY
+    vector = _has_vector(x.shape, contract[0], batch[0]) or _has_vector(y.shape, contract[1], batch[1])
+    block = _TERMS_OF_A_LOOP if vector and x.builder.backend == "cpu" else _TERMS_OF_A_LIBRARY
     if dtype.kind not in "fc" or math.prod([x.shape[axis] for axis in contract[0]]) <= 4 * block:
         product = _product(x, y, contract, batch, shape, dtype)
     else:
         product = _product_in_blocks(x, y, contract, batch, shape, dtypes.accumulator_of(dtype), block)
-    return product.plus_zero() if any(vectors) else product
+    return product.plus_zero() if vector else product
 
 
 def _product(x: Term, y: Term, contract: _Pairs, batch: _Pairs, shape: Shape, dtype: DType) -> Term:
@@ -119,6 +119,7 @@ def _product_in_blocks(
     return total + _product(rest[0], rest[1], contract, batch, shape, dtype)
 
 
+@functools.lru_cache(maxsize=1024)
 def _has_vector(shape: Shape, contract: Shape, batch: Shape) -> bool:
     """XLA's own loops, and not a library, may then compute the product."""
     free = [axis for axis in range(len(shape)) if axis not in contract + batch]

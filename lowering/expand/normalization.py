@@ -71,6 +71,18 @@ class _Rows:
         factor = self._factor(b.select(variance.eq(0), self.eps, variance + scaled_eps))
         return [scale, mean, *kept(error, factor, b.select(variance.eq(0), factor, factor * scale))]
 
+    def careful_where_needed(self, x: Term) -> Term:
+        """The statistics, stacked."""
+
+        def stacked(terms: list[Term]) -> Term:
+            return self.b.concat([term.reshape((1, *term.shape)) for term in terms], 0)
+
+        def repair(plain: Term, doubtful: Term, x: Term) -> list[Term]:
+            return [self.b.select(doubtful.broadcast(plain.shape), stacked(self.careful(x)), plain)]
+
+        plain, doubtful = self.plain(x)
+        return unless_none(doubtful, [stacked(plain)], repair, doubtful, x)[0]
+
     def normalized(self, x: Term, scale: Term, mean: Term, error: Term, factor: Term) -> Term:
         deviations = self._less(self._less(x * spread(scale, x.shape, self.axes), mean), error)
         return deviations * spread(factor, x.shape, self.axes)
@@ -86,19 +98,11 @@ def _standardize(b: Builder, x: Term, axes: Shape, eps: float, center: bool, sto
     rows = _Rows(x, axes, eps, center)
 
     if branches_cheaply(b, x.var.type.size):
-        plain, doubtful = rows.plain(x)
-        shape = (len(plain), *doubtful.shape)
-
-        def stacked(terms: list[Term]) -> Term:
-            return b.concat([term.reshape((1, *shape[1:])) for term in terms], 0)
-
-        def repair(plain: Term, doubtful: Term, x: Term) -> list[Term]:
-            careful = b.shared(("standardize", axes, eps, center), lambda x: stacked(rows.careful(x)), x)
-            return [b.select(doubtful.broadcast(shape), careful, plain)]
-
-        (found,) = unless_none(doubtful, [stacked(plain)], repair, doubtful, x)
-        origin = (0,) * len(doubtful.shape)
-        *statistics, gain = [found.slice((n, *origin), (n + 1, *shape[1:])).reshape(shape[1:]) for n in range(shape[0])]
+        stack = b.shared(("standardize", axes, eps, center), rows.careful_where_needed, x)
+        count, *shape = stack.shape
+        *statistics, gain = [
+            stack.slice((n, *[0] * len(shape)), (n + 1, *shape)).reshape(tuple(shape)) for n in range(count)
+        ]
     else:
         *statistics, gain = rows.careful(x, stores)
     return [rows.normalized(x, *statistics), gain.reshape(b.results[1].shape)]

@@ -22,6 +22,7 @@ _OUT_OF_RANGE_FIXES = {
     "gather": 'Correct the index, or say what it reads with x.at[i].get(mode="fill", fill_value=v) or mode="clip".',
     "scatter": 'Correct the index, or skip the write with mode="drop".',
 }
+_CHECKED_OPS = frozenset({"checked", "floor_divide", "remainder", *_OUT_OF_RANGE_FIXES, *_TOTALS})
 
 
 def insert_checks(graph: Graph) -> tuple[Graph, tuple[Check, ...]]:
@@ -32,6 +33,12 @@ def insert_checks(graph: Graph) -> tuple[Graph, tuple[Check, ...]]:
     if record is start:
         return graph, ()
     return inline(Graph(graph.inputs, nodes, [*graph.outputs, record])), tuple(checker.checks)
+
+
+def _takes_a_weak_value(node: Node) -> bool:
+    return any(var.type.weak and not (type(var) is Literal and var.type.scalar) for var in node.inputs) and bool(
+        node.outputs
+    )
 
 
 def _loop_depth(graph: Graph) -> int:
@@ -112,7 +119,7 @@ class _Checker:
                 record = through(nodes, node, record, bounds, turns, on_host)
                 continue
             nodes.append(node)
-            if not instruction.checked or not node.outputs:
+            if not instruction.checked or (instruction.op not in _CHECKED_OPS and not _takes_a_weak_value(node)):
                 continue
             for rule, operands in _operand_rules(node, on_host):
                 if operands[0].type.size and not any(holds(each, bounds.of(operands[0])) for each in rule.ranges):
