@@ -80,3 +80,8 @@ def test_the_package_allows_what_ci_runs():
         [jaxlib] = [Requirement(text) for text in requirements if text.startswith("jaxlib")]
         assert tuple(jaxlib.specifier.filter(released)) == TESTED_JAXLIBS
     assert set(re.findall(r"\b0\.\d+\.\d+", (ROOT / "ci" / "run.sh").read_text())) == set(TESTED_JAXLIBS)
+
+
+def test_a_first_program_that_flushes_subnormals_finds_its_kernels():
+    script = "import numpy as np, xtensor as xt; print(xt.sort(np.float32([2, 1]))[0].item())"
+    assert run_python(script, XT_FAST_MATH="true").stdout == "1.0\n"

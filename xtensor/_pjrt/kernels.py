@@ -27,6 +27,9 @@ func.func @main() {
 _lock = threading.RLock()
 _pool_is_prepared = False
 
+for _name, _handler in native.handlers().items():
+    xla.register_custom_call_target(_name, _handler, "cpu", 1)
+
 
 @functools.cache
 def matmul_kernels() -> tuple[str, ...]:
@@ -43,8 +46,6 @@ def prepare(text: str, load: Callable[[str, Mapping[str, object]], Any]) -> None
     with _lock:
         if _pool_is_prepared:
             return
-        for name, handler in native.handlers().items():
-            xla.register_custom_call_target(name, handler, "cpu", 1)
         # A program of its own, because any other may hand work to the pool before its first call runs.
         program = load(_PREPARE_POOL, {})
         program.execute_sharded([], with_tokens=True).consume_token().block_until_ready()
