@@ -7,9 +7,9 @@
 namespace xtensor {
 namespace {
 
-Owned Sorted(PyObject* keys) {
-  Owned sorted(PySequence_List(keys));
-  if (sorted && PyList_Sort(sorted.get()) == 0) return sorted;
+// `list` holds `keys`.
+Owned Sorted(Owned list, PyObject* keys) {
+  if (list && PyList_Sort(list.get()) == 0) return list;
   if (PyErr_ExceptionMatches(PyExc_TypeError)) {
     PyErr_Clear();
     PyErr_Format(PyExc_ValueError, "[tree] The keys of a dict must sort, but %.200R do not. Use one type.", keys);
@@ -20,8 +20,9 @@ Owned Sorted(PyObject* keys) {
 }  // namespace
 
 PyObject* FlattenDict(PyObject*, PyObject* dict) {
-  const Owned keys(PySequence_Tuple(dict));
-  const Owned children = keys ? Sorted(keys.get()) : nullptr;
+  Owned list(PyDict_Keys(dict));
+  const Owned keys(list ? PyList_AsTuple(list.get()) : nullptr);
+  const Owned children = keys ? Sorted(std::move(list), keys.get()) : nullptr;
   if (!children) return nullptr;
   for (Py_ssize_t n = 0, count = PyList_Size(children.get()); n < count; ++n) {
     PyObject* child = PyObject_GetItem(dict, PyList_GetItem(children.get(), n));
@@ -33,11 +34,11 @@ PyObject* FlattenDict(PyObject*, PyObject* dict) {
 
 PyObject* UnflattenDict(PyObject*, PyObject* const* args, Py_ssize_t count) {
   if (count != 2 || !PyTuple_Check(args[0])) return PyErr_Format(PyExc_TypeError, "expected keys and children");
-  const Owned sorted = Sorted(args[0]);
+  const Owned sorted = Sorted(Owned(PySequence_List(args[0])), args[0]);
   Owned dict(sorted ? PyDict_New() : nullptr);
   if (!dict) return nullptr;
   const Py_ssize_t length = PyTuple_Size(args[0]);
-  for (Py_ssize_t n = 0; n < length; ++n) {
+  for (Py_ssize_t n = 0; n + 1 < length; ++n) {  // the last key comes last in any case
     if (PyDict_SetItem(dict.get(), PyTuple_GetItem(args[0], n), Py_None) < 0) return nullptr;
   }
   for (Py_ssize_t n = 0; n < length; ++n) {

@@ -153,6 +153,20 @@ def test_a_global_is_watched_and_a_count_of_traces_is_not():
     assert scope["f"](1.0) == 0
 
 
+def test_a_list_is_watched_unless_the_function_or_its_callback_writes_it():
+    rates, log, calls = [0.5], [], {"n": 0}
+
+    def host(x):
+        calls["n"] += 1
+        return x
+
+    first, second = (xt.jit(lambda x: log.append(x.shape) or x * rates[0]) for _ in range(2))
+    third = xt.jit(lambda x: log.append(x.shape) or xt.pure_callback(host, x, x))
+    assert [f(2.0).item() for f in (first, second, third) * 3] == [1, 1, 2] * 3 and (len(log), calls["n"]) == (3, 3)
+    rates[0] = 2
+    assert first(2.0) == 4
+
+
 @dataclasses.dataclass(frozen=True)
 class Frozen:
     k: object

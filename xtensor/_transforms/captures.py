@@ -7,10 +7,11 @@ import dataclasses
 import dis
 import enum
 import functools
+import itertools
 import operator
 import sys
 import types
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ _NUMBERS = (int, float, complex, str, np.generic, type(None))
 _FOREIGN = frozenset({*sys.stdlib_module_names, "numpy", "scipy", "torch", "jax", "pytest", "_pytest"})
 _LARGEST_COMPARED = 2**16  # bytes of a captured NumPy array, which is compared at each call
 _LONGEST_FOLLOWED = 10_000  # items of a container
+_AN_ITEM = "[]"
 
 
 def is_plain_object(value: Any) -> bool:
@@ -75,16 +77,17 @@ def may_change(value: Any) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[Any], frozenset[str]]:
-    """The globals that it reads, the attributes and keys that it may read, and the names that it assigns."""
+    """The globals that it reads, the attributes and keys that it may read, and the names that it assigns or grows."""
     read, assigned = set(), set()
     used: set[Any] = {*code.co_names, *[x for x in code.co_consts if isinstance(x, str)]}
-    for step in dis.get_instructions(code):
+    for step, following in itertools.pairwise(dis.get_instructions(code)):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             read.add(step.argval)
-        elif step.opname in ("STORE_GLOBAL", "STORE_ATTR") or (
-            step.opname == "STORE_DEREF" and step.argval in code.co_freevars
-        ):
+        outside = step.opname.endswith(("_GLOBAL", "_ATTR")) or step.argval in code.co_freevars
+        if outside and (step.opname.startswith("STORE") or following.argval in ("append", "extend")):
             assigned.add(step.argval)
+        elif step.opname == "STORE_SUBSCR":
+            assigned.add(_AN_ITEM)
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
             for names, more in zip((read, used, assigned), _names_in(inner)):
@@ -92,25 +95,29 @@ def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[Any], fro
     return frozenset(read), frozenset(used), frozenset(assigned)
 
 
-def _methods_of(kind: type) -> dict[str, Any]:
+def _methods_of(kind: type) -> Mapping[str, Any]:
     members = {name: x for base in reversed(kind.__mro__[:-1]) for name, x in vars(base).items()}
-    return {name: x.fget if isinstance(x, property) else x for name, x in members.items() if name != "__init__"}
+    members.pop("__init__", None)  # whose assignments are over
+    return types.MappingProxyType({name: x.fget if isinstance(x, property) else x for name, x in members.items()})
 
 
 class Captures:
-    """What a function reaches through closures, globals, containers and attributes, as that is now."""
+    """What a function reaches through closures, globals, containers and attributes, as that is now.
 
-    def __init__(self, function: Any, follow_globals: bool = True) -> None:
+    What the function changes itself, such as a count of its traces, is not watched. Nor are containers and arrays if it
+    `calls_back`, since each run may then change them.
+    """
+
+    def __init__(self, function: Any, follow_globals: bool = True, calls_back: bool = False) -> None:
         self.has_state = False  # it reaches a tensor or a module
         self._follow_globals = follow_globals
-        self._entries: list[tuple[Any, Any, Any]] = []  # a dict or a list, a key, and the value there
-        self._attributes: list[tuple[Any, str, Any]] = []
-        self._sized: list[Any] = []
+        self._attributes: list[tuple[Any, str]] = []
+        self._containers: list[Any] = []
         self._arrays: list[np.ndarray] = []
+        self._variables: list[tuple[Any, str]] = []  # a cell, or a dict of globals, and a name
+        self._objects: list[Any] = []  # attributes and methods by name, which count only if some function names them
         self._used: set[Any] = {"__call__", "__getitem__"}
-        self._methods: list[dict[str, Any]] = []
         self._assigned: set[str] = set()
-        self._objects: list[Any] = []  # whose entries count only if some function names them
         seen, pending = {}, [function]
         while pending:
             item = pending.pop()
@@ -118,22 +125,40 @@ class Captures:
                 seen[id(item)] = item
                 pending += self._visit(item)
             if not pending:
-                pending = [
-                    x for holder in self._objects + self._methods for x in self._named_in(holder) if id(x) not in seen
-                ]
-        self._entries += [(holder, key, holder[key]) for holder in self._objects for key in self._keys_of(holder)]
+                named = [holder[name] for holder in self._objects for name in self._used & holder.keys()]
+                pending = [x for x in named if id(x) not in seen]
+        self._take_snapshot(calls_back)
+
+    def _take_snapshot(self, calls_back: bool) -> None:
+        entries, own = [], set()
+        for holder, name in self._variables + [(x, name) for x in self._objects for name in self._used & x.keys()]:
+            value = holder.cell_contents if type(holder) is types.CellType else holder[name]
+            if name in self._assigned:
+                own.add(id(value))
+            elif type(holder) is types.CellType:
+                self._attributes.append((holder, "cell_contents"))
+            elif type(holder) is dict:
+                entries.append((holder, name))
+        if calls_back:
+            self._containers, self._arrays = [], []
+        self._containers = [x for x in self._containers if id(x) not in own and not self._may_be_a_count(x)]
+        entries += [(x, key) for x in self._containers for key in (x if isinstance(x, dict) else range(len(x)))]
         self._groups: list[Any] = [
-            (read, *zip(*edges))
-            for read, edges in ((operator.getitem, self._entries), (getattr, self._attributes))
+            (read, *zip(*[(holder, key, read(holder, key)) for holder, key in edges]))
+            for read, edges in ((operator.getitem, entries), (getattr, self._attributes))
             if edges
         ]
         self._summary = self._summarize()
 
+    def _may_be_a_count(self, container: Any) -> bool:
+        values = container.values() if isinstance(container, dict) else container
+        return _AN_ITEM in self._assigned and all(type(value) is int for value in values)
+
     def __bool__(self) -> bool:
-        return bool(self._groups or self._sized or self._arrays)
+        return bool(self._groups or self._summary)
 
     def _summarize(self) -> list[Any]:
-        return [*map(len, self._sized), *map(np.ndarray.tobytes, self._arrays)]
+        return [*map(len, self._containers), *map(np.ndarray.tobytes, self._arrays)]
 
     def unchanged(self) -> bool:
         try:
@@ -145,17 +170,10 @@ class Captures:
             return False
         return not self._summary or self._summarize() == self._summary
 
-    def _keys_of(self, holder: dict[Any, Any]) -> list[Any]:
-        """A number that the function itself assigns, such as a count of its traces, is left out."""
-        return [key for key in self._used - self._assigned if key in holder]
-
-    def _named_in(self, holder: dict[Any, Any]) -> list[Any]:
-        return [holder[key] for key in self._used & holder.keys()]
-
     def _visit(self, item: Any) -> Iterator[Any]:
         if type(item) is Tensor:
             self.has_state = True
-            self._attributes.append((item, "_value", item._value))
+            self._attributes.append((item, "_value"))
         elif type(item) is np.ndarray:
             self._arrays += [item] * (item.nbytes <= _LARGEST_COMPARED)
         elif isinstance(item, types.FunctionType):
@@ -168,30 +186,19 @@ class Captures:
             yield from item._closes_over()
         elif isinstance(item, tuple):
             yield from item[:_LONGEST_FOLLOWED]
-        elif isinstance(item, dict | list):
-            yield from self._visit_container(item)
+        elif isinstance(item, dict | list) and len(item) <= _LONGEST_FOLLOWED:
+            self._containers.append(item)
+            yield from item.values() if isinstance(item, dict) else item
         elif hasattr(type(item), "_watched_attributes"):
             self.has_state = True
             for name in item._watched_attributes():
-                self._attributes.append((item, name, getattr(item, name)))
+                self._attributes.append((item, name))
                 yield getattr(item, name)
-            self._methods.append(_methods_of(type(item)))
+            self._objects.append(_methods_of(type(item)))
         elif is_plain_object(item):
             self._objects.append(vars(item))
-            self._methods.append(_methods_of(type(item)))
+            self._objects.append(_methods_of(type(item)))
             yield from vars(item).values() if not self._follow_globals else ()
-
-    def _visit_container(self, item: Any) -> Iterator[Any]:
-        """One that holds only numbers may be a log of the function's own, so only the keys that it names count."""
-        entries = (
-            list(item.items() if isinstance(item, dict) else enumerate(item)) if len(item) <= _LONGEST_FOLLOWED else []
-        )
-        if isinstance(item, dict):
-            self._objects.append(item)
-        if not all(isinstance(value, _NUMBERS) for _, value in entries):
-            self._sized.append(item)
-            self._entries += [(item, key, value) for key, value in entries]
-            yield from (value for _, value in entries)
 
     def _visit_function(self, function: types.FunctionType) -> Iterator[Any]:
         code, is_users = function.__code__, not is_library_file(function.__code__.co_filename)
@@ -202,12 +209,12 @@ class Captures:
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             with contextlib.suppress(ValueError):  # a variable that is not assigned yet
                 value = cell.cell_contents
-                self._attributes += [(cell, "cell_contents", value)] * (is_users and name not in assigned)
+                self._variables += [(cell, name)] * is_users
                 yield value
         for name in read & function.__globals__.keys() if self._follow_globals else ():
             value = function.__globals__[name]
             if not isinstance(value, types.ModuleType):
-                self._entries += [(function.__globals__, name, value)] * (name not in assigned)
+                self._variables.append((function.__globals__, name))
                 yield value
         yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
 

@@ -101,7 +101,7 @@ class Jitted(Repeater):
         self._programs: BoundedCache[tuple[Any, ...], tuple[Program, Traced]] = BoundedCache(_CACHE_SIZE, True)
         self._shortcuts = Shortcuts(_CACHE_SIZE, holds_programs=True)
         self._captures: Captures | None = None  # as they were when the traces were made
-        self._changes = 0
+        self._changes, self._calls_back = 0, False
         self._run: Callable[..., Any] = uninterrupted if self._donate else operator.call
         self._lock = threading.RLock()
 
@@ -234,7 +234,8 @@ class Jitted(Repeater):
                     self._warns = False
                     warn_of_recompiles(self._signature, list(self._traces), key)
                 traced = self._traces.store(key, traced)
-                if not self._is_op and (captures := Captures(self._fun)):
+                self._calls_back |= any(node.instruction.op == "callback" for node in traced.graph.walk())
+                if not self._is_op and (captures := Captures(self._fun, calls_back=self._calls_back)):
                     if self._captures is None:
                         self._shortcuts.clear()  # those so far would pass the watch by
                     self._captures = captures
