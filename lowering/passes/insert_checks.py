@@ -70,6 +70,9 @@ def _operand_rules(node: Node, on_host: Collection[Var]) -> Iterator[tuple[Rule,
         narrowed = promoted and var.type.weak and var not in on_host and not (type(var) is Literal and var.type.scalar)
         if narrowed and (rule := _fitting(op, var.type.dtype, compute)):
             yield rule, [var]
+    if op == "bitwise_left_shift" and node.outputs[0].type.scalar:
+        problem, fix = "A Python int shifted by {} does not fit int64", "Compute it in floats."
+        yield Rule(op, "ScalarOverflowError", problem, fix, ((0, 62),)), inputs[1:]
     if op in ("floor_divide", "remainder") and compute.kind in "iu":
         fix = "Replace the divisor where it is zero, as in xt.where(d == 0, 1, d)."
         yield Rule(op, "DivisionByZeroError", "An integer is divided by {}", fix, _NONZERO), inputs[1:]

@@ -78,6 +78,7 @@ def test_transforms_and_unused_results():
 
 KEY = xt.random.key(0)
 BRANCHES = [lambda: 1.0, lambda: 2.0]
+weak = lambda n: xt.astype(n, xt.int32, weak_type=True)
 # A function, a right argument, a wrong one, and what that raises.
 CASES = {
     "read": (lambda i: xt.arange(3)[i], 2, 5, IndexError, "Index 5 "),
@@ -92,7 +93,9 @@ CASES = {
         lambda n: xt.while_loop(lambda i: i < n, lambda i: i + 1, 0, max_steps=10),
         *(10, 11, xt.errors.LoopLimitError, "max_steps=10"),
     ),
-    "weak": (lambda n: xt.astype(n, xt.int32, weak_type=True) + xt.int8(0), 127, 300, OverflowError, "300 does not"),
+    "weak": (lambda n: weak(n) + xt.int8(0), 127, 300, OverflowError, "300 does not"),
+    "weak write": (lambda n: xt.zeros(1, xt.int8).at[0].set(weak(n)), 127, 300, OverflowError, "300 does not"),
+    "weak branch": (lambda n: xt.cond(n > 0, weak, xt.int8, n), 127, 300, OverflowError, "300 does not"),
     "sum": (lambda n: xt.sum(xt.ones(4, xt.int32) * n), -(2**29), 2**29, OverflowError, "2147483648 .*dtype=xt.int64"),
     "running sum": (lambda n: xt.cumsum(xt.stack([n, n, -n])), 2**29, 2**30, OverflowError, "2147483648 "),
     "product": (lambda n: xt.prod(xt.clip(xt.arange(20), 1, n)), 2, 19, OverflowError, "does not fit int32"),
@@ -134,6 +137,8 @@ def test_python_ints_do_not_wrap():
     for function in (lambda n: n * n, lambda n: n**4 % 7, lambda n: n * n * n * n % 7):
         with pytest.raises(OverflowError, match=r"(10000000000|1e\+20) does not fit"):
             xt.jit(function)(100_000).item()
+    with pytest.raises(OverflowError, match="shifted by 70"):
+        xt.jit(lambda n: 1 << n)(70).item()
     assert xt.sum(xt.arange(100_000), dtype=xt.int32).item() == np.arange(100_000).sum(dtype=np.int32)
 
 

@@ -22,6 +22,7 @@ from xtensor._ops.creation import asarray
 from xtensor._ops.gather import gather_op, scatter_op
 from xtensor._ops.index_plan import IndexPlan, check_range, index_item, is_mask
 from xtensor._ops.primitives import (
+    adapted,
     add_op,
     broadcast,
     cast,
@@ -136,7 +137,7 @@ def _new_values(name: str, x: Tensor, value: Any, combine: str) -> Tensor:
     mine, theirs = (next(n for n, kinds in enumerate(ranks) if y.dtype.kind in kinds) for y in (x, value))
     if theirs > mine and (combine != "set" or value.dtype.kind == "c"):
         raise DTypeError(f"[{name}] {value.dtype} values do not fit a {x.dtype} tensor. Cast one with xt.astype.")
-    return cast(value, x._value.type.element)
+    return adapted(value, x._value.type.element)
 
 
 def _filling(name: str, value: Tensor, shape: Shape) -> Tensor:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering import dtypes, scalars
+from lowering.checks import fitting_range
 from lowering.dtypes import DType, Element, Shape, TensorType, tensor_type
 from lowering.promotion import Promotion
+from xtensor._core.context import as_library
 from xtensor._core.op import Call, Cotangent, Op, Typing
 from xtensor._core.tensor import Tensor, check_fits, float0_error, wrap
 from xtensor._core.values import Buffer, Constant, Value, innermost
@@ -269,6 +271,15 @@ def cast(x: Tensor, element: Element) -> Tensor:
             check_fits("astype", value.number, element.dtype)
         return wrap(Constant(value.type.with_element(element), scalars.cast(value.number, element.dtype)))
     return convert_op(x, element=element)
+
+
+def adapted(x: Tensor, element: Element) -> Tensor:
+    """The cast that promotion implies. Unlike one that was asked for, it checks that a weak value fits."""
+    type_ = x._value.type
+    if not type_.weak or type_.scalar or not fitting_range(type_.dtype, element.dtype):
+        return cast(x, element)
+    with as_library():
+        return cast(where_op(True, x, filled(tensor_type((), element.dtype.strong), 0)), element)
 
 
 def committed_device(x: Tensor) -> Any:

@@ -13,7 +13,7 @@ from xtensor._core.operands import as_tensor
 from xtensor._core.shortcuts import run_shortcut
 from xtensor._core.tensor import Tensor, check_fits
 from xtensor._ops.base import promoted_element
-from xtensor._ops.primitives import cast
+from xtensor._ops.primitives import adapted, cast
 from xtensor._state import local
 from xtensor.errors import ScalarOverflowError
 
@@ -28,7 +28,7 @@ def promoted(name: str, *operands: Any, accepts: str = "biufc", lift: str = "") 
     """Casts operands to one tensor dtype, under the user's mode, for a function that goes on `as_library`."""
     tensors = [as_tensor(x, name) for x in operands]
     element = local.state.settings.promotion.settled(joined(name, *tensors, accepts=accepts, lift=lift))
-    return [cast(x, element) for x in tensors]
+    return [adapted(x, element) for x in tensors]
 
 
 def comparable(name: str, *operands: Tensor) -> list[Tensor]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from lowering.checks import fitting_range
-from lowering.dtypes import TensorType, tensor_type
+from lowering.dtypes import TensorType
 from xtensor._core.context import Context, Scope
 from xtensor._core.op import Call
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Tracer, Value
-from xtensor._ops.primitives import cast, filled, promoted_operands, where_op, with_batch_axis
+from xtensor._ops.primitives import adapted, cast, promoted_operands, with_batch_axis
 from xtensor._state import local
 
 
@@ -59,8 +59,7 @@ def _narrowed(call: Call, values: Sequence[Value], batched: Sequence[bool]) -> l
     values = list(values)
     for n, (type_, promoted) in enumerate(zip(call.operands, call.promoted)):
         if batched[n] and promoted and type_.weak and call.compute and fitting_range(type_.dtype, call.compute):
-            strong = filled(tensor_type((), call.compute.strong), 0)
-            values[n] = where_op(True, cast(wrap(values[n]), type_.dtype.weak), strong)._value
+            values[n] = adapted(cast(wrap(values[n]), type_.dtype.weak), call.compute.strong)._value
     return values
 
 

@@ -84,7 +84,7 @@ def fixpoint(flags: Sequence[bool], step: Callable[[Flags], Sequence[bool]]) -> 
 
 
 def cast_to(values: Iterable[Value], types: Iterable[TensorType]) -> list[Value]:
-    return [primitives.cast(wrap(value), type_.element)._value for value, type_ in zip(values, types, strict=True)]
+    return [primitives.adapted(wrap(value), type_.element)._value for value, type_ in zip(values, types, strict=True)]
 
 
 def computing(graph: Graph, outputs: Sequence[Var], inputs: Sequence[Var] | None = None) -> Graph:
