@@ -24,7 +24,8 @@ job_lint() {
 
 # With every peer, and the CUDA compiler.
 job_oldest() {
-  PEERS="$OLDEST_PEERS" REQUIRE_MARKS=jax,torch,cuda_compile in_oldest test test-long EXTRAS=,peers,cuda-compile
+  PEERS="$OLDEST_PEERS" REQUIRE_MARKS=jax,torch,cuda_compile,types \
+    in_oldest test test-long EXTRAS=,peers,cuda-compile,lint
 }
 
 in_version() {

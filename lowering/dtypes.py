@@ -6,10 +6,13 @@ import math
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import ml_dtypes
 import numpy as np
+
+if TYPE_CHECKING:
+    from xtensor import Tensor
 
 Shape = tuple[int, ...]
 
@@ -38,7 +41,7 @@ class DType:
     def type(self) -> Any:
         return self.dtype.type
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: Any) -> Tensor:
         return DType._cast(value, self)
 
     def __eq__(self, other: object) -> bool:

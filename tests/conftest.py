@@ -20,7 +20,7 @@ xt.config.update(cpu_devices=4, cache_dir=os.environ["XT_CACHE_DIR"])
 
 # A test with one of these marks is left out unless its package is installed. CI installs each, and names the marks
 # in REQUIRE_MARKS so that a missing package fails the run. The `gpu` mark needs CUDA to be the default device.
-NEEDS = {"cuda_compile": "jax_cuda13_plugin", "jax": "jax", "torch": "torch"}
+NEEDS = {"cuda_compile": "jax_cuda13_plugin", "jax": "jax", "torch": "torch", "types": "pyright"}
 
 
 def pytest_addoption(parser):

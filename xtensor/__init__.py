@@ -1,7 +1,7 @@
 """A tensor runtime on XLA whose programs give the answer they say, on every device."""
 
 import importlib as _importlib
-from typing import Any as _Any
+import typing as _typing
 
 from xtensor import _shadowing, errors, tree
 from xtensor._api.arrays import *
@@ -24,12 +24,28 @@ _DEFAULT_DTYPES = {"int_": "i", "uint": "u", "float_": "f", "complex_": "c"}
 _SUBMODULES = ("debug", "distributed", "fft", "linalg", "nn", "optim", "random", "testing")
 
 
-def __getattr__(name: str) -> _Any:
-    if name in _DEFAULT_DTYPES:
-        return _default_dtype(_DEFAULT_DTYPES[name])
-    if name in _SUBMODULES:
-        return _importlib.import_module(f"xtensor.{name}")
-    raise AttributeError(f"module 'xtensor' has no attribute {name!r}")
+if _typing.TYPE_CHECKING:  # a checker that saw `__getattr__` would accept any name
+    from xtensor import debug as debug
+    from xtensor import distributed as distributed
+    from xtensor import fft as fft
+    from xtensor import linalg as linalg
+    from xtensor import nn as nn
+    from xtensor import optim as optim
+    from xtensor import random as random
+    from xtensor import testing as testing
+
+    int_: DType
+    uint: DType
+    float_: DType
+    complex_: DType
+else:
+
+    def __getattr__(name: str) -> _typing.Any:
+        if name in _DEFAULT_DTYPES:
+            return _default_dtype(_DEFAULT_DTYPES[name])
+        if name in _SUBMODULES:
+            return _importlib.import_module(f"xtensor.{name}")
+        raise AttributeError(f"module 'xtensor' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

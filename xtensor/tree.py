@@ -72,7 +72,11 @@ def _matching(treedef: PyTreeDef, others: Sequence[Any]) -> list[list[Any]]:
 
 
 def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None) -> Any:
-    """A tree of `f(leaf, *other_leaves)`, with the structure of `tree`."""
+    """A tree of `f(leaf, *other_leaves)`, with the structure of `tree`.
+
+    >>> xt.tree.map(lambda a, b: a + b, {"w": 1, "b": [2]}, {"b": [20], "w": 10})
+    {'w': 11, 'b': [22]}
+    """
     found, treedef = flatten(tree, is_leaf)
     return treedef.unflatten(list(builtins.map(f, found, *_matching(treedef, rest))))
 

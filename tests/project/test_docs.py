@@ -1,10 +1,15 @@
 """A page's `python` blocks run in order, in one namespace. Blocks fenced as `py` need what a test cannot have."""
 
+import doctest
+import inspect
 import re
 import runpy
 
+import numpy as np
 import pytest
 from support import ROOT
+
+import xtensor as xt
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -38,3 +43,17 @@ def test_the_readme_lists_every_page():
 def test_the_reference_is_current():
     generated = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["reference"]()
     assert (ROOT / "docs" / "reference.md").read_text() == generated, "run `make docs`"
+
+
+PUBLIC = {name: getattr(xt, name) for name in xt.__all__} | {"tree.map": xt.tree.map}
+has_example = lambda x: inspect.isfunction(x) and ">>>" in (x.__doc__ or "")
+is_transform = lambda x: (
+    callable(x) and "._transforms." in getattr(x, "__module__", "") and x is not xt.ShapeDtypeStruct
+)
+
+
+@pytest.mark.parametrize("name", [name for name, x in PUBLIC.items() if is_transform(x) or has_example(x)])
+def test_the_example_in_a_docstring_runs(name):
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {"xt": xt, "np": np}, name, None, None)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed

@@ -58,6 +58,9 @@ def compare(
     demands equal bits.
 
     The report has `ok`, `first` (with `op`, `filename`, `lineno` and `kind`), a readable `str` and `to_json()`.
+
+    >>> xt.compare(xt.sqrt, xt.ones(2), on=("cpu", "reference")).ok
+    True
     """
     from xtensor._compare import session
 

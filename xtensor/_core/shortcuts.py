@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from xtensor import _pjrt
 from xtensor._core.cache import BoundedCache
@@ -23,7 +23,10 @@ Shortcuts = BoundedCache[Hashable, tuple[Any, ...]]
 
 
 # Calling one looks in its `_shortcuts`, which spares a Python frame, and otherwise goes on to its `_call`.
-Repeater: Any = _pjrt.native.bind_dispatch(Tensor, Value, Buffer, Doubt, ThreadState, local)
+if TYPE_CHECKING:
+    Repeater = object
+else:
+    Repeater = _pjrt.native.bind_dispatch(Tensor, Value, Buffer, Doubt, ThreadState, local)
 run_shortcut: Callable[[Shortcuts, Hashable, Sequence[Any]], Any] = _pjrt.native.run_shortcut
 _key: Callable[[Hashable, Sequence[Any]], Hashable] = _pjrt.native.shortcut_key
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, cast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,13 +14,15 @@ from xtensor._core.values import Buffer, Constant, Tracer, Value, innermost
 from xtensor._state import local
 from xtensor.errors import ArgumentError, ConcretizationError, DTypeError, ScalarOverflowError, ShapeError
 
-_Operator = Callable[["Tensor", Any], "Tensor"]
-_Unary = Callable[["Tensor"], "Tensor"]
+if TYPE_CHECKING:
+    from xtensor._core.tensor_methods import TensorMethods
+else:
+    TensorMethods = object
 
 ROW = object()  # owns the tensors that iteration gives, which NumPy would make views
 
 
-class Tensor:
+class Tensor(TensorMethods):
     """An n-dimensional array on a device, or a stand-in for one while a function is traced.
 
     Make one with `xt.asarray` or a creation function.
@@ -33,48 +35,6 @@ class Tensor:
 
     _owner: object
     _value: Value
-
-    if TYPE_CHECKING:
-        __add__: ClassVar[_Operator]
-        __radd__: ClassVar[_Operator]
-        __sub__: ClassVar[_Operator]
-        __rsub__: ClassVar[_Operator]
-        __mul__: ClassVar[_Operator]
-        __rmul__: ClassVar[_Operator]
-        __truediv__: ClassVar[_Operator]
-        __rtruediv__: ClassVar[_Operator]
-        __floordiv__: ClassVar[_Operator]
-        __rfloordiv__: ClassVar[_Operator]
-        __mod__: ClassVar[_Operator]
-        __rmod__: ClassVar[_Operator]
-        __pow__: ClassVar[_Operator]
-        __rpow__: ClassVar[_Operator]
-        __matmul__: ClassVar[_Operator]
-        __rmatmul__: ClassVar[_Operator]
-        __and__: ClassVar[_Operator]
-        __rand__: ClassVar[_Operator]
-        __or__: ClassVar[_Operator]
-        __ror__: ClassVar[_Operator]
-        __xor__: ClassVar[_Operator]
-        __rxor__: ClassVar[_Operator]
-        __lshift__: ClassVar[_Operator]
-        __rlshift__: ClassVar[_Operator]
-        __rshift__: ClassVar[_Operator]
-        __rrshift__: ClassVar[_Operator]
-        __eq__: ClassVar[_Operator]  # type: ignore[assignment]
-        __ne__: ClassVar[_Operator]  # type: ignore[assignment]
-        __lt__: ClassVar[_Operator]
-        __le__: ClassVar[_Operator]
-        __gt__: ClassVar[_Operator]
-        __ge__: ClassVar[_Operator]
-        __getitem__: ClassVar[_Operator]
-        __setitem__: ClassVar[Callable[[Tensor, Any, Any], None]]
-        __neg__: ClassVar[_Unary]
-        __pos__: ClassVar[_Unary]
-        __abs__: ClassVar[_Unary]
-        __invert__: ClassVar[_Unary]
-
-        def __getattr__(self, name: str) -> Any: ...
 
     def __init__(self, *_: object) -> None:
         raise ArgumentError("[Tensor] Tensors are not made directly. Use xt.asarray(values).")

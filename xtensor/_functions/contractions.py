@@ -74,6 +74,9 @@ def einsum(subscripts: Any, /, *operands: Any, optimize: Any = "auto", preferred
     """Einstein summation, as in NumPy: `einsum("...ij,jk->...ik", x, y)`, or operands with lists of numbers.
 
     `optimize` names the strategy by which opt_einsum orders three or more operands; False goes from left to right.
+
+    >>> xt.einsum("ij,j->i", xt.eye(2), xt.asarray([3.0, 4.0])).tolist()
+    [3.0, 4.0]
     """
     if not isinstance(subscripts, str):
         subscripts, operands = _from_sublists(subscripts, *operands)

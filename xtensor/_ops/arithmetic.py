@@ -188,7 +188,11 @@ def conj(x: Any, /) -> Tensor:
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
-    """`x1` where `condition` holds, else `x2`. An element not selected adds exactly zero to any gradient."""
+    """`x1` where `condition` holds, else `x2`. An element not selected adds exactly zero to any gradient.
+
+    >>> xt.where(xt.arange(3) > 0, xt.arange(3), -1).tolist()
+    [-1, 1, 2]
+    """
     condition = as_tensor(condition, "where")
     if condition.dtype.kind not in "bV":
         condition = cast(condition, dtypes.bool_.strong)

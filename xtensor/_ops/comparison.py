@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from lowering import dtypes, scalars
@@ -30,7 +31,7 @@ class _Comparison(Elementwise):
         return Typing([tensor_type(shape, as_firm_as(element, dtypes.bool_))], element.dtype, promoted)
 
 
-def _comparison(name: str, doc: str, accepts: str = "biuf") -> Any:
+def _comparison(name: str, doc: str, accepts: str = "biuf") -> Callable[[Any, Any], Tensor]:
     return binary(_Comparison(name, accepts=accepts), doc, compares=True)
 
 

@@ -37,6 +37,9 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
 
     Host data is always copied. A Python scalar gives a weak tensor, and anything else a strong one. With
     `copy=False` a tensor is returned itself, so that an assignment through one name shows through the other.
+
+    >>> xt.asarray([[1, 2], [3, 4]], dtype=xt.float32).tolist()
+    [[1.0, 2.0], [3.0, 4.0]]
     """
     wanted = None if dtype is None else requested_dtype(dtype, "asarray")
     if isinstance(obj, Tensor):
@@ -157,7 +160,11 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) 
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
-    """A tensor of zeros, of the default float dtype unless another is given."""
+    """A tensor of zeros, of the default float dtype unless another is given.
+
+    >>> xt.zeros((1, 2), xt.int32).tolist()
+    [[0, 0]]
+    """
     return filled_with("zeros", to_shape("zeros", shape), 0, _or_default(dtype, "zeros"), device)
 
 
@@ -209,7 +216,11 @@ def _host_number(name: str, x: Any) -> Any:
 
 
 def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Tensor:
-    """`start + i * step` for each `i` that stays short of `stop`. Floats are computed in float64."""
+    """`start + i * step` for each `i` that stays short of `stop`. Floats are computed in float64.
+
+    >>> xt.arange(2, 10, 3).tolist()
+    [2, 5, 8]
+    """
     start, stop = (0, start) if stop is None else (start, stop)
     start, stop, step = (_host_number("arange", x) for x in (start, stop, step))
     if step == 0:

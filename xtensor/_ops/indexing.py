@@ -254,6 +254,9 @@ def take(
     """The elements at `indices` along an axis, or of the flattened tensor.
 
     `mode` is that of `x.at[i].get`, except that "clip" takes a negative index to 0, as NumPy does.
+
+    >>> xt.take(xt.asarray([10, 20]), [1, 5], mode="fill", fill_value=-1).tolist()
+    [20, -1]
     """
     x = ravel(x) if axis is None else as_tensor(x, "take")
     indices = index_item(indices)

@@ -118,7 +118,11 @@ def preferred_dtype(name: str, dtype: Any, *operands: Tensor) -> DType | None:
 
 
 def matmul(x1: Any, x2: Any, /, *, preferred_element_type: Any = None) -> Tensor:
-    """The matrix product, broadcast over leading axes. float32 is used in full, never as TF32, by default."""
+    """The matrix product, broadcast over leading axes. float32 is used in full, never as TF32, by default.
+
+    >>> xt.matmul(xt.ones((8, 2, 3)), xt.ones((3, 5))).shape
+    (8, 2, 5)
+    """
     x, y = as_tensor(x1, "matmul"), as_tensor(x2, "matmul")
     inner = max(y.ndim - 2, 0)
     if not x.ndim or not y.ndim or x.shape[-1] != y.shape[inner]:

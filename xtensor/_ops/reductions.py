@@ -108,6 +108,9 @@ def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = Fals
     """The sum. 16-bit floats accumulate in float32; narrow integers and bools give the default integer.
 
     A signed sum that overflows raises, unless `dtype` is given.
+
+    >>> xt.sum(xt.asarray([[1, 2], [3, 4]]), axis=0).tolist()
+    [4, 6]
     """
     return _reduce(sum_op, x, axis, keepdims, dtype)
 
@@ -155,7 +158,11 @@ def _position(op: Op, x: Any, axis: int | None, keepdims: bool) -> Tensor:
 
 
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The position of the first largest element. NaN wins."""
+    """The position of the first largest element. NaN wins.
+
+    >>> xt.argmax(xt.asarray([1, 7, 7])).item()
+    1
+    """
     return _position(argmax_op, x, axis, keepdims)
 
 
@@ -194,7 +201,11 @@ def squared_magnitude(x: Tensor) -> Tensor:
 
 
 def mean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    """The arithmetic mean, even where the sum would overflow. Of integers, 64-bit ones give float64."""
+    """The arithmetic mean, even where the sum would overflow. Of integers, 64-bit ones give float64.
+
+    >>> xt.mean(xt.asarray([[1, 2], [3, 4]]), axis=1, keepdims=True).tolist()
+    [[1.5], [3.5]]
+    """
     x = as_tensor(x, "mean")
     if x.dtype is dtypes.float0:
         return sum(x, axis, keepdims=keepdims)

@@ -97,7 +97,11 @@ def ndim(x: Any, /) -> int:
 
 
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
-    """The same elements in row-major order, in a new shape. One length may be -1."""
+    """The same elements in row-major order, in a new shape. One length may be -1.
+
+    >>> xt.reshape(xt.arange(4), (2, -1)).tolist()
+    [[0, 1], [2, 3]]
+    """
     x = operand(x, "reshape")
     lengths = asked = to_integers("reshape", "Each length of a shape", shape)
     if lengths.count(-1) == 1 and (known := -math.prod(lengths)) > 0:
@@ -214,7 +218,11 @@ def parts_of(name: str, arrays: Any) -> list[Tensor]:
 
 
 def concat(arrays: Any, /, axis: int | None = 0) -> Tensor:
-    """Joins tensors along an existing axis. With `axis=None` they are flattened first."""
+    """Joins tensors along an existing axis. With `axis=None` they are flattened first.
+
+    >>> xt.concat([xt.arange(2), xt.arange(1)]).tolist()
+    [0, 1, 0]
+    """
     parts = parts_of("concat", arrays)
     if axis is None:
         parts, axis = [ravel(x) for x in parts], 0
@@ -222,7 +230,11 @@ def concat(arrays: Any, /, axis: int | None = 0) -> Tensor:
 
 
 def stack(arrays: Any, /, axis: int = 0) -> Tensor:
-    """Joins tensors of one shape along a new axis."""
+    """Joins tensors of one shape along a new axis.
+
+    >>> xt.stack([xt.arange(2), xt.arange(2)], axis=1).tolist()
+    [[0, 0], [1, 1]]
+    """
     parts = parts_of("stack", arrays)
     shapes = list(dict.fromkeys(x.shape for x in parts))
     if len(shapes) > 1:

@@ -17,6 +17,7 @@ from xtensor._ops.primitives import filled
 from xtensor._pjrt import PyTreeDef
 from xtensor._transforms.flat import (
     FlatFunction,
+    P,
     flatten_values,
     name_of,
     positions,
@@ -38,7 +39,12 @@ def materialized(tangents: Tangents, primals: Sequence[Value]) -> list[Value]:
 
 
 def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
-    """Forward mode: `fun(*primals)` and its derivative along `tangents`, and with `has_aux` the function's aux."""
+    """Forward mode: `fun(*primals)` and its derivative along `tangents`, and with `has_aux` the function's aux.
+
+    >>> value, tangent = xt.jvp(xt.square, (3.0,), (0.5,))
+    >>> tangent.item()
+    3.0
+    """
     require_callable("jvp", fun)
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise ArgumentError("[jvp] primals and tangents are tuples of arguments. Write jvp(f, (x,), (t,)).")
@@ -60,7 +66,12 @@ def pull(recording: Recording, cotangents: Tangents, primals: Sequence[Value]) -
 
 
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
-    """Reverse mode: `fun(*primals)`, and a function from a cotangent of the result to a tuple of the primals'."""
+    """Reverse mode: `fun(*primals)`, and a function from a cotangent of the result to a tuple of the primals'.
+
+    >>> value, pullback = xt.vjp(xt.multiply, 2.0, 5.0)
+    >>> [x.item() for x in pullback(1.0)]
+    [5.0, 2.0]
+    """
     require_callable("vjp", fun)
     values, in_tree = flatten_values("vjp", "primals", primals)
     flat = FlatFunction("vjp", fun, in_tree, has_aux)
@@ -108,13 +119,18 @@ def check_output(name: str, type_: TensorType, holomorphic: bool) -> None:
 
 
 def value_and_grad(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., Any]:
-    """Like `grad`, but the new function gives `(value, gradient)`, or `((value, aux), gradient)`."""
+) -> Callable[P, tuple[Any, Any]]:
+    """Like `grad`, but the new function gives `(value, gradient)`, or `((value, aux), gradient)`.
+
+    >>> value, slope = xt.value_and_grad(lambda x: x**3)(2.0)
+    >>> value.item(), slope.item()
+    (8.0, 12.0)
+    """
     require_callable("grad", fun)
     description = f"grad({name_of(fun)})"
 
@@ -139,15 +155,18 @@ def value_and_grad(
 
 
 def grad(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., Any]:
+) -> Callable[P, Any]:
     """The gradient of a scalar function with respect to the arguments in `argnums`. Integer leaves get float0.
 
     With `has_aux`, `fun` returns `(scalar, aux)`, and the new function `(gradient, aux)`.
+
+    >>> xt.grad(lambda x: x**3)(2.0).item()
+    12.0
     """
     with_value = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
 
@@ -174,6 +193,10 @@ stop_gradient_op = _StopGradient("stop_gradient")
 
 
 def stop_gradient(x: Any) -> Any:
-    """A pytree of the same values, which every derivative treats as constants."""
+    """A pytree of the same values, which every derivative treats as constants.
+
+    >>> xt.grad(lambda x: x * xt.stop_gradient(x))(3.0).item()
+    3.0
+    """
     values, treedef = flatten_values("stop_gradient", "The argument", x)
     return to_tree(treedef, [stop_gradient_op.bind([v])[0] if isinstance(v, Tracer) else v for v in values])

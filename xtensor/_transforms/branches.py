@@ -220,7 +220,11 @@ def _branch(name: str, index: Value, branches: dict[str, Callable[..., Any]], op
 
 
 def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any) -> Any:
-    """`true_fun(*operands) if pred else false_fun(*operands)`, for a traced `pred`. Both are traced; one runs."""
+    """`true_fun(*operands) if pred else false_fun(*operands)`, for a traced `pred`. Both are traced; one runs.
+
+    >>> xt.cond(xt.asarray(False), xt.square, xt.negative, 3.0).item()
+    -3.0
+    """
     pred = as_tensor(pred, "cond")
     if pred.ndim:
         raise ShapeError(f"[cond] pred must be a scalar, but has shape {pred.shape}. Use xt.where, or xt.any.")
@@ -229,7 +233,11 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
 
 
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
-    """`branches[index](*operands)`, for an `index` from 0. All are traced; one runs."""
+    """`branches[index](*operands)`, for an `index` from 0. All are traced; one runs.
+
+    >>> xt.switch(2, [xt.square, xt.negative, xt.sqrt], 9.0).item()
+    3.0
+    """
     index, branches = as_tensor(index, "switch"), list(branches)
     if index.ndim or index.dtype.kind not in "iu":
         raise DTypeError(f"[switch] index must be an integer scalar, but is {index._value.type}.")

@@ -118,6 +118,9 @@ def pure_callback(
     `result_shape_dtypes` is a pytree of tensors or `ShapeDtypeStruct`s like the result. Under `vmap` the callback
     runs once a lane ("sequential"), or once, with a leading axis on every argument: the batch axis, or for an
     unmapped argument one of length 1 ("expand_dims") or of the batch's length ("broadcast_all").
+
+    >>> xt.jit(lambda x: xt.pure_callback(np.cbrt, x, x))(xt.asarray([8.0])).tolist()
+    [2.0]
     """
     require_callable("pure_callback", callback)
     if vmap_method not in (None, *_VMAP_METHODS):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 from lowering.dtypes import TensorType
 from lowering.ir import Graph, Params
@@ -18,6 +18,8 @@ from xtensor._state import local
 from xtensor._transforms.batch import batch_size
 from xtensor._transforms.flat import (
     FlatFunction,
+    P,
+    R,
     flatten_values,
     name_of,
     positions,
@@ -146,12 +148,23 @@ checkpoint_op = _Checkpoint("checkpoint")
 barrier_op = _Barrier("barrier")
 
 
+@overload
+def checkpoint(fun: Callable[P, R], *, prevent_cse: bool = True, static_argnums: Any = ()) -> Callable[P, R]: ...
+
+
+@overload
+def checkpoint(*, prevent_cse: bool = True, static_argnums: Any = ()) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+
+
 def checkpoint(
     fun: Callable[..., Any] | None = None, *, prevent_cse: bool = True, static_argnums: Any = ()
 ) -> Callable[..., Any]:
     """Makes reverse mode keep only the arguments of `fun`, and compute it again in the backward pass.
 
     `prevent_cse` is accepted for JAX's sake, and changes nothing.
+
+    >>> xt.grad(xt.checkpoint(xt.square))(3.0).item()
+    6.0
     """
     if fun is None:
         return functools.partial(checkpoint, static_argnums=static_argnums)

@@ -74,6 +74,11 @@ class custom_jvp(_WithRule):
     """A function whose forward derivative is given by `defjvp`. Reverse mode transposes that rule.
 
     Arguments in `nondiff_argnums` may be any objects, and come first in the rule.
+
+    >>> rounded = xt.custom_jvp(xt.round)
+    >>> rounded.defjvps(lambda tangent, result, x: tangent)
+    >>> xt.grad(rounded)(0.3).item()
+    1.0
     """
 
     def defjvp(self, jvp: Callable[..., Any]) -> Callable[..., Any]:
@@ -100,6 +105,11 @@ class custom_vjp(_WithRule):
     """A function whose reverse derivative is given by `defvjp`. Forward mode transposes that rule.
 
     Arguments in `nondiff_argnums` may be any objects, and come first in `bwd`.
+
+    >>> reversing = xt.custom_vjp(lambda x: x)
+    >>> reversing.defvjp(lambda x: (x, None), lambda _, cotangent: (-cotangent,))
+    >>> xt.grad(reversing)(2.0).item()
+    -1.0
     """
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:

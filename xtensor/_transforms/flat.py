@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from lowering.dtypes import DType, Shape, TensorType, tensor_type
 from xtensor import tree
@@ -17,6 +17,10 @@ from xtensor._ops.promote import settled
 from xtensor._pjrt import PyTreeDef
 from xtensor._state import local
 from xtensor.errors import ArgumentError
+
+# The parameters and the result of a function that a transform takes.
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ from xtensor._ops.creation import eye
 from xtensor._ops.primitives import cast, filled, reshaped, with_axis_moved
 from xtensor._transforms.autodiff import check_inputs, check_output, differentiated, materialized, pull
 from xtensor._transforms.batch import map_batch, stack_if
-from xtensor._transforms.flat import require_callable, settle, settled_type
+from xtensor._transforms.flat import P, require_callable, settle, settled_type
 from xtensor._transforms.forward import is_inexact, push
 from xtensor._transforms.graphs import divide, scattered
 from xtensor._transforms.tape import record
@@ -35,12 +35,16 @@ def _block(stacked: Tensor, output: TensorType, input_: TensorType, like: Tensor
 
 
 def jacfwd(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
-) -> Callable[..., Any]:
-    """The Jacobian of `fun`, a column at a time. Each block has a result's axes and then an argument's."""
+) -> Callable[P, Any]:
+    """The Jacobian of `fun`, a column at a time. Each block has a result's axes and then an argument's.
+
+    >>> xt.jacfwd(xt.square)(xt.asarray([1.0, 2.0])).tolist()
+    [[2.0, 0.0], [0.0, 4.0]]
+    """
     require_callable("jacfwd", fun)
 
     @functools.wraps(fun, updated=())
@@ -84,13 +88,17 @@ def _no_block(output: TensorType, input_: TensorType) -> Tensor:
 
 
 def jacrev(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
-) -> Callable[..., Any]:
-    """The Jacobian of `fun`, a row at a time. It is the faster one when there are fewer results than arguments."""
+) -> Callable[P, Any]:
+    """The Jacobian of `fun`, a row at a time. It is the faster one when there are fewer results than arguments.
+
+    >>> xt.jacrev(xt.cumsum)(xt.zeros(2)).tolist()
+    [[1.0, 0.0], [1.0, 1.0]]
+    """
     require_callable("jacrev", fun)
 
     @functools.wraps(fun, updated=())
@@ -119,10 +127,14 @@ def jacrev(
 
 
 def hessian(
-    fun: Callable[..., Any],
+    fun: Callable[P, Any],
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     holomorphic: bool = False,
-) -> Callable[..., Any]:
-    """The second derivatives of `fun`, as `jacfwd` of `jacrev`."""
+) -> Callable[P, Any]:
+    """The second derivatives of `fun`, as `jacfwd` of `jacrev`.
+
+    >>> xt.hessian(lambda x: x[0] * x[1])(xt.ones(2)).tolist()
+    [[0.0, 1.0], [1.0, 0.0]]
+    """
     return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)

@@ -7,7 +7,20 @@ import functools
 import operator
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
 from lowering.ir import Graph
 from xtensor import tree
@@ -29,6 +42,8 @@ from xtensor._state import local
 from xtensor._transforms.calls import call_op
 from xtensor._transforms.captures import Captures
 from xtensor._transforms.flat import (
+    P,
+    R,
     ShapeDtypeStruct,
     call_user,
     flatten_values,
@@ -46,6 +61,7 @@ from xtensor._transforms.stages import Lowered
 from xtensor.errors import ArgumentError
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Rest = ParamSpec("_Rest")
 _CACHE_SIZE = 512
 _TRACES_BEFORE_WARNING = 8
 _NO_STATICS: dict[int | str, Any] = {}
@@ -65,12 +81,12 @@ class Arguments(NamedTuple):
     static_key: Statics
 
 
-class Jitted(Repeater):
+class Jitted(Repeater, Generic[P, R]):
     """A function that is compiled when it is first called with each combination of shapes and dtypes."""
 
     def __init__(
         self,
-        fun: Callable[..., Any],
+        fun: Callable[P, R],
         static_argnums: Any = None,
         static_argnames: Any = None,
         donate_argnums: Any = None,
@@ -81,7 +97,7 @@ class Jitted(Repeater):
     ) -> None:
         require_callable("jit", fun)
         functools.update_wrapper(self, fun, updated=())
-        self._fun = fun
+        self._fun: Callable[..., Any] = fun
         self._signature = Signature(fun)
         self._name = f"jit({self._signature.name})"
         static = Selection(self._signature, "static", static_argnums, static_argnames)
@@ -104,6 +120,10 @@ class Jitted(Repeater):
         self._changes, self._calls_back = 0, False
         self._run: Callable[..., Any] = uninterrupted if self._donate else operator.call
         self._lock = threading.RLock()
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._captures is not None and not self._captures.unchanged():
@@ -153,6 +173,14 @@ class Jitted(Repeater):
         self._programs.clear()
         self._shortcuts.clear()
         self._captures = None
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+
+    @overload
+    def __get__(
+        self: Jitted[Concatenate[Any, _Rest], R], instance: object, owner: type | None = None
+    ) -> Jitted[_Rest, R]: ...
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _BoundJitted(self, instance)
@@ -289,6 +317,23 @@ class _BoundJitted(functools.partial[Any]):
         return cast(Jitted, self.func).lower(*self.args, *args, **kwargs)
 
 
+class _Options(TypedDict, total=False):
+    static_argnums: int | Sequence[int] | None
+    static_argnames: str | Sequence[str] | None
+    donate_argnums: int | Sequence[int] | None
+    donate_argnames: str | Sequence[str] | None
+    device: Any
+    fast_math: Any
+
+
+@overload
+def jit(fun: Callable[P, R], /, **options: Unpack[_Options]) -> Jitted[P, R]: ...
+
+
+@overload
+def jit(**options: Unpack[_Options]) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+
+
 def jit(
     fun: Callable[..., Any] | None = None,
     /,
@@ -305,6 +350,9 @@ def jit(
     A static argument is any hashable object, and reaches `fun` as it is. A donated tensor gives its memory to the
     result, and cannot be used again. `device` copies arguments and captured tensors there. `fast_math` replaces
     the setting inside `fun`. A change to something that `fun` has captured traces it again.
+
+    >>> xt.jit(lambda x: x * x + 1)(3.0).item()
+    10.0
     """
     options = (static_argnums, static_argnames, donate_argnums, donate_argnames, device, fast_math)
     return (lambda function: Jitted(function, *options)) if fun is None else Jitted(fun, *options)
@@ -327,7 +375,11 @@ def fused(*static_argnames: str) -> Callable[[_Function], _Function]:
 
 
 def eval_shape(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """The shapes and dtypes of `fun(*args, **kwargs)`, as a pytree of `ShapeDtypeStruct`. Nothing is computed."""
+    """The shapes and dtypes of `fun(*args, **kwargs)`, as a pytree of `ShapeDtypeStruct`. Nothing is computed.
+
+    >>> xt.eval_shape(xt.matmul, xt.ones((2, 3)), xt.ones((3, 5))).shape
+    (2, 5)
+    """
     jitted = Jitted(fun)
     graph, _, out_tree = jitted._trace_anew(jitted._arguments(args, kwargs))
     return out_tree.unflatten([ShapeDtypeStruct(t.shape, t.dtype, t.weak) for t in graph.output_types])

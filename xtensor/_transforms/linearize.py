@@ -59,7 +59,12 @@ class _Linearization(Stage):
 
 
 def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
-    """`fun(*primals)`, and a function from tangents to the result's tangent that does not call `fun` again."""
+    """`fun(*primals)`, and a function from tangents to the result's tangent that does not call `fun` again.
+
+    >>> value, slope_along = xt.linearize(xt.square, 3.0)
+    >>> slope_along(0.5).item()
+    3.0
+    """
     require_callable("linearize", fun)
     values, in_tree = flatten_values("linearize", "primals", primals)
     flat = FlatFunction("linearize", fun, in_tree, has_aux)

@@ -147,6 +147,9 @@ def while_loop(
     """`while cond_fun(value): value = body_fun(value)`, as one compiled loop.
 
     A loop that needs more than `max_steps` steps raises. Reverse mode needs that bound, and stores that many.
+
+    >>> xt.while_loop(lambda n: n < 100, lambda n: n * 2, 1).item()
+    128
     """
     name = "while_loop"
     require_callable(name, cond_fun)
@@ -197,6 +200,9 @@ def fori_loop(
     """`for i in range(lower, upper): value = body_fun(i, value)`, as one compiled loop.
 
     Reverse mode needs bounds that are not traced. `unroll` is accepted for JAX's sake, and changes nothing.
+
+    >>> xt.fori_loop(1, 5, lambda i, product: product * i, 1).item()
+    24
     """
     require_callable("fori_loop", body_fun)
     bounds = [as_tensor(bound, "fori_loop") for bound in (lower, upper)]

@@ -138,6 +138,10 @@ def scan(
 
     Returns the last carry and the stacked `y`s. `length` is needed only without `xs`. `unroll` is accepted for
     JAX's sake, and changes nothing.
+
+    >>> total, before = xt.scan(lambda total, x: (total + x, total), 0, xt.asarray([1, 2, 3]))
+    >>> total.item(), before.tolist()
+    (6, [0, 1, 3])
     """
     name = "scan"
     require_callable(name, f)

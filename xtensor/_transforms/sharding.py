@@ -21,6 +21,10 @@ def shard(x: Any, mesh: Mesh, /, *axes: str | Sequence[str] | None) -> Any:
     Each of `axes` belongs to one leading dimension: the name of the mesh axis that splits it, a tuple of names, or
     None to keep it whole. With none, and for a 0-d leaf, every device gets a copy. With several processes, each
     passes the same whole value; see `xt.distributed.shard_local`.
+
+    >>> mesh = xt.Mesh({"data": 1}, devices=xt.devices()[:1])
+    >>> xt.shard(xt.ones(4), mesh, "data").device is mesh
+    True
     """
     sharding = Sharding(mesh, *axes)
 

@@ -16,7 +16,7 @@ from xtensor._ops.base import to_axis, to_shape
 from xtensor._ops.primitives import broadcast_op, cast, with_axis_moved
 from xtensor._pjrt import PyTreeDef
 from xtensor._transforms.batch import map_batch
-from xtensor._transforms.flat import call_user, flatten_values, leaf_path, name_of, require_callable, settle
+from xtensor._transforms.flat import P, R, call_user, flatten_values, leaf_path, name_of, require_callable, settle
 from xtensor.errors import ArgumentError, ShapeError
 
 
@@ -49,13 +49,16 @@ def _leading(leaf: Any, axis: int, label: Callable[[], str]) -> Value:
 
 
 def vmap(
-    fun: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, axis_name: Any = None, axis_size: int | None = None
-) -> Callable[..., Any]:
+    fun: Callable[P, R], in_axes: Any = 0, out_axes: Any = 0, axis_name: Any = None, axis_size: int | None = None
+) -> Callable[P, R]:
     """Maps `fun` over an axis of its arguments, as one batched program.
 
     `in_axes` and `out_axes` are an axis, None for what is not mapped, or pytrees of those. Keyword arguments are
     mapped over their first axis. `axis_size` is needed only if no argument is mapped. `axis_name` is accepted
     for JAX's sake; nothing refers to it.
+
+    >>> xt.vmap(xt.dot, in_axes=(0, None))(xt.eye(2), xt.asarray([3.0, 4.0])).tolist()
+    [3.0, 4.0]
     """
     require_callable("vmap", fun)
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
