@@ -9,6 +9,8 @@ import pytest
 from support import CUDA_SIDES, JitOn
 
 import xtensor as xt
+from lowering.ir import verify
+from lowering.pipeline import inspecting
 from xtensor import _pjrt
 
 # The suite keeps its executables apart from the user's.
@@ -55,6 +57,12 @@ def pytest_collection_modifyitems(config, items):
     left_out.update(item for n, item in enumerate(items) if n % parts != part - 1)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def verified_passes():
+    with inspecting(after=lambda _, graph: verify(graph)):
+        yield
 
 
 @pytest.fixture(params=["eager", "jit"])

@@ -31,11 +31,9 @@ def test_they_change_no_bit(monkeypatch, rng):
     monkeypatch.setattr(recomputing, "_WORTH_A_KERNEL", 1)
     monkeypatch.setattr(storing, "_WORTH_A_KERNEL", 1)
     monkeypatch.setattr(recomputing, "_FEWEST_PRODUCTS_PER_ELEMENT", 1)
-    for name in ("store_residuals", "recompute_activations"):
-        monkeypatch.setattr(pipeline, name, lambda graph: graph)
-    wanted, converts, added = xt.jit(xt.grad(blocks))(*given), pipeline.insert_converts, []
-
-    stores = []
+    with pipeline.inspecting(skip=["store_residuals", "recompute_activations"]):
+        wanted = xt.jit(xt.grad(blocks), device="cpu")(*given)
+    converts, added, stores = pipeline.insert_converts, [], []
 
     def with_both(graph):
         graph = storing.store_residuals(recomputing.recompute_activations(converts(graph)))
@@ -46,7 +44,7 @@ def test_they_change_no_bit(monkeypatch, rng):
         return graph
 
     monkeypatch.setattr(pipeline, "insert_converts", with_both)
-    found = xt.jit(xt.grad(blocks))(*given)
+    found = xt.jit(xt.grad(blocks), device="cpu")(*given)
     assert set(added) == {False, True} and stores
     for result, expected in zip(*map(xt.tree.leaves, (found, wanted)), strict=True):
         assert_bits(result, expected)
@@ -73,17 +71,16 @@ def test_a_large_normalization_stores_its_statistics_for_the_backward_pass():
     assert (barriers(gradient, 4096), barriers(gradient, 64), barriers(loss, 4096)) == (2, 0, 0)
 
 
-def test_a_forward_pass_is_left_alone(monkeypatch, rng):
+def test_a_forward_pass_is_left_alone(rng):
     given = arguments(rng, 8, 512, 64)
     text = xt.jit(blocks).lower(*given, device="cuda").as_text()
-    for name in ("store_residuals", "recompute_activations"):
-        monkeypatch.setattr(pipeline, name, lambda graph: graph)
-    assert xt.jit(blocks).lower(*given, device="cuda").as_text() == text
+    with pipeline.inspecting(skip=["store_residuals", "recompute_activations"]):
+        assert xt.jit(blocks).lower(*given, device="cuda").as_text() == text
 
 
 @pytest.mark.cuda_compile
 @pytest.mark.parametrize(("name", "fast_math"), [("recompute_activations", False), ("store_residuals", True)])
-def test_each_saves_memory(name, fast_math, monkeypatch, rng):
+def test_each_saves_memory(name, fast_math, rng):
     given = arguments(rng, 32, 64, 128)
 
     def temporary_bytes():
@@ -91,5 +88,5 @@ def test_each_saves_memory(name, fast_math, monkeypatch, rng):
         return lowered.compile(target="sm_90").memory().temp_bytes
 
     with_it = temporary_bytes()
-    monkeypatch.setattr(pipeline, name, lambda graph: graph)
-    assert with_it < temporary_bytes() - 2**20
+    with pipeline.inspecting(skip=[name]):
+        assert with_it < temporary_bytes() - 2**20

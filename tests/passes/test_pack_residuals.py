@@ -18,13 +18,13 @@ def stacks_filled(lowered):
     return lowered.as_text().count("dynamic_update_slice")
 
 
-def test_packing_changes_no_bit_and_fills_fewer_stacks(cuda_jit, monkeypatch, rng):
+def test_packing_changes_no_bit_and_fills_fewer_stacks(cuda_jit, rng):
     w, xs = rng.normal(size=(4, 4)), rng.normal(size=(6, 3, 4))
     gradient = cuda_jit(xt.grad(loss, (0, 1), has_aux=True))
     packed, found = stacks_filled(gradient.lower(w, xs)), gradient(w, xs)
     assert_trees_close(found, xt.jit(gradient.jitted, device="cpu")(w, xs), 1e-12)
-    monkeypatch.setattr(pipeline, "pack_residuals", lambda graph: graph)
-    gradient = cuda_jit(xt.grad(loss, (0, 1), has_aux=True))
-    assert packed < stacks_filled(gradient.lower(w, xs)) - 4
-    for result, expected in zip(*map(xt.tree.leaves, (found, gradient(w, xs))), strict=True):
-        assert_bits(result, expected)
+    with pipeline.inspecting(skip=["pack_residuals"]):
+        gradient = cuda_jit(xt.grad(loss, (0, 1), has_aux=True))
+        assert packed < stacks_filled(gradient.lower(w, xs)) - 4
+        for result, expected in zip(*map(xt.tree.leaves, (found, gradient(w, xs))), strict=True):
+            assert_bits(result, expected)

@@ -7,14 +7,7 @@ from support import FLOATS, assert_bits, assert_trees_close, edge_values
 
 import xtensor as xt
 from lowering.ir import Graph, Var, verify
-from lowering.passes.dead_code import remove_dead_code
-from lowering.passes.enforce_ieee import enforce_ieee
-from lowering.passes.expand import expand
-from lowering.passes.inline import inline
-from lowering.passes.insert_converts import insert_converts
-from lowering.passes.simplify import simplify
-from lowering.passes.strip_float0 import strip_float0
-from lowering.target import Target
+from lowering.pipeline import inspecting
 from xtensor._samples import all_samples
 
 
@@ -22,13 +15,14 @@ from xtensor._samples import all_samples
 def test_every_pass_leaves_a_well_formed_graph(backend, rng):
     samples = [sample for sample in all_samples() if sample.takes(xt.float32)]
     arguments = [sample.arguments(xt.float32, rng) for sample in samples]
-    graph = xt.jit(lambda given: [s.function(*xs) for s, xs in zip(samples, given)]).lower(arguments).graph
-    results = [t.mlir for t in graph.output_types]
-    passes = [inline, remove_dead_code, strip_float0, insert_converts, lambda g: expand(g, Target(backend))]
-    for run in [*passes, lambda g: simplify(g, backend), lambda g: enforce_ieee(g, backend)]:
-        graph = run(graph)
+    lowered = xt.jit(lambda given: [s.function(*xs) for s, xs in zip(samples, given)]).lower(arguments, device=backend)
+    results, seen = [t.mlir for t in lowered.graph.output_types], {}
+    with inspecting(after=seen.__setitem__):
+        lowered.as_text()
+    assert ("pack_residuals" in seen) == (backend == "cuda")
+    for graph in seen.values():
         verify(graph)
-        assert [t.mlir for t in graph.output_types] == results
+        assert [t.mlir for t in graph.output_types[: len(results)]] == results
 
 
 def test_the_verifier_rejects_an_undefined_value():
