@@ -10,30 +10,30 @@ from typing import Any, NamedTuple
 
 from lowering import fast_math
 from lowering import plan as planning
-from lowering.checks import Check
 from lowering.dtypes import TensorType, float0
-from lowering.emit.module import emit_module
-from lowering.ir import Graph, Node
-from lowering.partition import Partitioning, constrain_creations
+from lowering.ir.checks import Check
+from lowering.ir.graph import Graph, Node
 from lowering.passes.dead_code import remove_dead_code
-from lowering.passes.enforce_ieee import enforce_ieee
-from lowering.passes.exact_collectives import exact_collectives
 from lowering.passes.expand import expand
-from lowering.passes.hoist_transposes import hoist_transposes
-from lowering.passes.inline import inline
-from lowering.passes.insert_checks import insert_checks
-from lowering.passes.insert_converts import insert_converts
-from lowering.passes.native_products import native_products
-from lowering.passes.order_effects import order_effects
-from lowering.passes.order_scatters import order_scatters
-from lowering.passes.order_updates import order_updates
-from lowering.passes.pack_residuals import pack_residuals
-from lowering.passes.recompute_activations import recompute_activations
-from lowering.passes.simplify import simplify
-from lowering.passes.sparse_updates import sparse_updates
-from lowering.passes.store_residuals import store_residuals
-from lowering.passes.strip_float0 import strip_float0
+from lowering.passes.stablehlo.enforce_ieee import enforce_ieee
+from lowering.passes.stablehlo.exact_collectives import exact_collectives
+from lowering.passes.stablehlo.native_products import native_products
+from lowering.passes.stablehlo.order_effects import order_effects
+from lowering.passes.stablehlo.order_scatters import order_scatters
+from lowering.passes.stablehlo.order_updates import order_updates
+from lowering.passes.stablehlo.simplify import simplify
+from lowering.passes.traced.hoist_transposes import hoist_transposes
+from lowering.passes.traced.inline import inline
+from lowering.passes.traced.insert_checks import insert_checks
+from lowering.passes.traced.insert_converts import insert_converts
+from lowering.passes.traced.pack_residuals import pack_residuals
+from lowering.passes.traced.recompute_activations import recompute_activations
+from lowering.passes.traced.sparse_updates import sparse_updates
+from lowering.passes.traced.splits import Partitioning, constrain_creations
+from lowering.passes.traced.store_residuals import store_residuals
+from lowering.passes.traced.strip_float0 import strip_float0
 from lowering.plan import Plan, ScalarUse
+from lowering.stablehlo.module import emit_module
 from lowering.target import Target
 
 

@@ -8,10 +8,10 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from lowering import fast_math
-from lowering.checks import Check
 from lowering.dtypes import DType, TensorType, bfloat16
-from lowering.ir import Graph, Node, Var
-from lowering.partition import Partitioning, Split, inherited_splits
+from lowering.ir.checks import Check
+from lowering.ir.graph import Graph, Node, Var
+from lowering.passes.traced.splits import Partitioning, Split, inherited_splits
 from lowering.target import Target
 
 # These only move floats, so no permission changes them, and they have no say in the compile options.

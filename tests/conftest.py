@@ -9,7 +9,7 @@ import pytest
 from support import CUDA_SIDES, JitOn
 
 import xtensor as xt
-from lowering.ir import verify
+from lowering.ir.graph import verify
 from lowering.pipeline import inspecting
 from xtensor import _pjrt
 

@@ -12,9 +12,9 @@ import pytest
 import xtensor as xt
 from lowering import dtypes
 from lowering.fast_math import parse_policy
+from xtensor._compare.conformance import inputs
 from xtensor._compare.sides import side_for
 from xtensor._compare.subject import Subject
-from xtensor._conformance import inputs
 
 ROOT = Path(__file__).parents[1]
 FLOATS = dtypes.FLOATS

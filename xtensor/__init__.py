@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from xtensor import _shadowing, errors, tree
+from xtensor import errors, tree
 from xtensor._api.arrays import *
 from xtensor._api.core import *
 from xtensor._api.debugging import *
@@ -11,9 +11,10 @@ from xtensor._api.elementary import *
 from xtensor._api.sharding import *
 from xtensor._api.training import *
 from xtensor._api.transforms import *
+from xtensor._base import shadowing as _shadowing
+from xtensor._base.version import __version__ as __version__
 from xtensor._core.operands import default_dtype as _default_dtype
 from xtensor._ops import methods as _methods
-from xtensor._version import __version__ as __version__
 
 __array_api_version__ = "2025.12"
 

@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from xtensor import _launchers, _pjrt, tree
+from xtensor import _pjrt, tree
 from xtensor._core.operands import as_tensor, canonical_array
 from xtensor._core.placement import placement_on
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Buffer
 from xtensor._pjrt import Device, Mesh, Sharding, clients, shards
-from xtensor._state import local
+from xtensor._pjrt import launchers as _launchers
 from xtensor._transforms.sharding import describe_leaf, shard
 from xtensor.errors import ArgumentError, ShapeError
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from xtensor._source import user_frame, user_source
+from xtensor._base.source import user_frame, user_source
 
 __all__ = [
     "ArgumentError",

@@ -13,11 +13,11 @@ from xtensor._compare import suite_records
 from xtensor._compare.api import compare, record, simulated_target
 from xtensor._compare.gradients import check_grads
 from xtensor._compare.judge import bits_differ, fault_at, is_inexact, outcomes_differ
+from xtensor._compare.reference.registry import widened
 from xtensor._compare.report import example_lines
 from xtensor._compare.session import to_bounds
-from xtensor._config import config
+from xtensor._core.config import config
 from xtensor._core.tensor import Tensor
-from xtensor._reference.registry import widened
 
 __all__ = ["assert_close", "assert_same", "check_grads"]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering.expand import arithmetic, conversion, movement  # noqa: F401  what nearly every program needs
-from lowering.expand.builder import EXPANSIONS
+from lowering.stablehlo.builder import EXPANSIONS
 
 
 def expansion_of(op: str) -> Callable[..., Any]:

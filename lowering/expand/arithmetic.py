@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lowering import dtypes
-from lowering.expand.builder import EXPANSIONS, Builder, Term, expansion
+from lowering.stablehlo.builder import EXPANSIONS, Builder, Term, expansion
 
 
 def _register_direct(op: str, machine_op: str, on_bools: str | None = None) -> None:

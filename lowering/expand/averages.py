@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 from lowering import dtypes
 from lowering.dtypes import Shape
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.conversion import convert
 from lowering.expand.reduction import repaired, totals
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 _TERMS_OF_A_KERNEL = 16384  # past this, each sum on a GPU would end with a kernel of its own
 _Scaled = Callable[[Term, float], Term]

@@ -7,8 +7,8 @@ import math
 import operator
 
 from lowering import dtypes
-from lowering.checks import FIRST_LOOP_SLOT, SCRAMBLE, Ranges
-from lowering.expand.builder import Builder, Term, expansion
+from lowering.ir.checks import FIRST_LOOP_SLOT, SCRAMBLE, Ranges
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 
 def _entry(record: Term, slot: int) -> Term:

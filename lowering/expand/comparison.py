@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import operator
 
-from lowering import dtypes, scalars
+from lowering import dtypes
 from lowering.dtypes import DType
-from lowering.expand.builder import EXPANSIONS, Builder, Term, expansion
 from lowering.expand.conversion import convert
-from lowering.promotion import holds_every_value
+from lowering.ir import scalars
+from lowering.ir.promotion import holds_every_value
+from lowering.stablehlo.builder import EXPANSIONS, Builder, Term, expansion
 
 _DIRECTIONS = {
     "equal": "EQ",

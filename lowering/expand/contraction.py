@@ -7,9 +7,9 @@ import math
 
 from lowering import dtypes
 from lowering.dtypes import DType, Shape
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.conversion import convert
-from lowering.promotion import holds_every_value
+from lowering.ir.promotion import holds_every_value
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 # A kernel may add its products one by one, and float32 stalls at 2**24 of them. Longer sums go in blocks of these many.
 _TERMS_OF_A_LOOP = 2**12

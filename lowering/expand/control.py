@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.indexing import read_window, write_window
 from lowering.expand.native_calls import allocate
-from lowering.ir import Graph
+from lowering.ir.graph import Graph
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 _FLOPS_OF_A_SMALL_PROGRAM = 1024
 _LONG_LOOP = 10**7

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lowering import dtypes
 from lowering.dtypes import DType
-from lowering.expand.builder import Builder, Term, expansion
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 
 @expansion("convert")

@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 from lowering import dtypes
 from lowering.dtypes import DType, Shape
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.contraction import product_dtypes, summed_products
 from lowering.expand.conversion import convert
 from lowering.expand.reduction import branches_cheaply, unless_none
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 Padding = tuple[tuple[int, int], ...]
 _CHANNELS_LAST = "[b,*,f]x[*,i,o]->[b,*,f]"

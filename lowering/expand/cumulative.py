@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 from lowering import dtypes
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.indexing import scatter
 from lowering.expand.native_calls import call_kernel, has_kernels
 from lowering.expand.reduction import extreme
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 _BLOCK = 16
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from lowering import dtypes
 from lowering.expand import expansion_of, solver_calls
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.matrices import (
     adjoint,
     along_columns,
@@ -24,6 +23,7 @@ from lowering.expand.matrices import (
     screened,
     take_columns,
 )
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 # A vector's anchor is its first element with at least this share of the largest magnitude, and is made real and
 # positive. The largest itself would not do: in a symmetric problem, rounding picks it from among equals.

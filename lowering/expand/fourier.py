@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lowering import dtypes
 from lowering.dtypes import DType, Shape
-from lowering.expand.builder import Builder, Term, expansion
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 
 def _transform(x: Term, kind: str, lengths: Shape, shape: Shape, dtype: DType) -> Term:

@@ -13,8 +13,8 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
-from lowering.emit.spelling import layouts, row_major
-from lowering.expand.builder import Builder, Term
+from lowering.stablehlo.builder import Builder, Term
+from lowering.stablehlo.spelling import layouts, row_major
 
 # The summed axis and the batch axes of an operand of one of the kernel's matrix products.
 _Axes = tuple[int, tuple[int, int]]

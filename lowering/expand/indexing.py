@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from lowering import dtypes
 from lowering.dtypes import Shape, tensor_type
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.reduction import extreme
 from lowering.expand.repeatable_scatter import ends_of_runs, flat_keys, running_sums, sorted_with_order
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 _COMBINERS = {"add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
 _BOOL_COMBINERS = {"add": "or", "multiply": "and", "min": "and", "max": "or"}

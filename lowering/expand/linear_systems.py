@@ -6,7 +6,6 @@ import math
 
 from lowering import dtypes
 from lowering.expand import solver_calls
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.conversion import convert
 from lowering.expand.matrices import (
     along_columns,
@@ -24,6 +23,7 @@ from lowering.expand.matrices import (
     screened,
     take,
 )
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 _SAFE_LOG = 700.0  # no product of float64s overflows or underflows if their logs' magnitudes sum to less
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from lowering import dtypes
 from lowering.dtypes import Shape
-from lowering.expand.builder import Builder, Term
+from lowering.stablehlo.builder import Builder, Term
 
 
 def conjugate(x: Term) -> Term:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from lowering.dtypes import Shape
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.conversion import convert
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 
 @expansion("full")

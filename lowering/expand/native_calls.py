@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowering.dtypes import TensorType
-from lowering.emit.spelling import layouts, row_major
-from lowering.expand.builder import Builder, Term
+from lowering.stablehlo.builder import Builder, Term
+from lowering.stablehlo.spelling import layouts, row_major
 
 _WORTH_A_CALL = 4096  # elements
 

@@ -6,12 +6,12 @@ import functools
 import itertools
 import math
 
-from lowering import scalars
 from lowering.dtypes import Shape
 from lowering.expand import expansion_of
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.indexing import gather
 from lowering.expand.reduction import extreme
+from lowering.ir import scalars
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 _MOST_SLICES = 9  # a small window is faster as elementwise ops than as a reduction
 SATURATED = 1000.0  # past this, a sigmoid is 0 or 1 in every dtype

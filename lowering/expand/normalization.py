@@ -6,9 +6,9 @@ import math
 
 from lowering import dtypes
 from lowering.dtypes import Shape
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.neural import spread
 from lowering.expand.reduction import branches_cheaply, unless_none
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 _FAR_FROM_ZERO = 64  # the squared mean over the variance, from where the mean's rounding shows in the result
 

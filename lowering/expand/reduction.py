@@ -8,8 +8,8 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import DType, Shape
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.native_calls import call_kernel, has_kernels
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 # From this many elements the CPU reduces with YNNPACK, which does not order the zeros, and a branch is worth its cost.
 _LARGE = 4096

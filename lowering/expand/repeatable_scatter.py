@@ -9,8 +9,8 @@ import math
 
 from lowering import dtypes
 from lowering.dtypes import Shape
-from lowering.expand.builder import Term
 from lowering.expand.reduction import FUSED_TERMS
+from lowering.stablehlo.builder import Term
 
 
 def sorted_with_order(keys: Term, largest: int) -> list[Term]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lowering.expand.builder import Builder, Term, expansion
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 
 @expansion("shard")

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from lowering import dtypes
 from lowering.dtypes import DType, Shape, TensorType, tensor_type
-from lowering.emit.spelling import layouts, row_major
-from lowering.expand.builder import Term
 from lowering.expand.matrices import adjoint, along_columns, corner, take_columns
+from lowering.stablehlo.builder import Term
+from lowering.stablehlo.spelling import layouts, row_major
 
 _LAPACK_PREFIXES = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd"}

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from lowering import dtypes
-from lowering.expand.builder import Builder, Term, expansion
 from lowering.expand.indexing import gather
 from lowering.expand.native_calls import call_kernel, has_kernels
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 
 def _keys(x: Term, descending: bool) -> Term:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lowering import dtypes
-from lowering.expand.builder import Builder, Term, expansion
+from lowering.stablehlo.builder import Builder, Term, expansion
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lowering.ir import Graph
+from lowering.ir.graph import Graph
 
 
 def remove_dead_code(graph: Graph, keep_effects: bool = True) -> Graph:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 
 from lowering.expand import expansion_of
-from lowering.expand.builder import Builder, Term
-from lowering.ir import Graph, Instruction, Literal, Var
-from lowering.passes.enforce_ieee import enforce_ieee
-from lowering.passes.simplify import simplify
+from lowering.ir.graph import Graph, Instruction, Literal, Var
+from lowering.passes.stablehlo.enforce_ieee import enforce_ieee
+from lowering.passes.stablehlo.simplify import simplify
+from lowering.stablehlo.builder import Builder, Term
 from lowering.target import Target
 
 _WORTH_A_FUNCTION = 8  # StableHLO ops

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowering.dtypes import TensorType
-from lowering.ir import Graph, Instruction, Node, Var
+from lowering.ir.graph import Graph, Instruction, Node, Var
 
 
 class Rewriter:

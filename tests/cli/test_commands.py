@@ -8,7 +8,7 @@ import pytest
 from support import run_python
 
 import xtensor as xt
-from lowering.expand.builder import EXPANSIONS
+from lowering.stablehlo.builder import EXPANSIONS
 from xtensor import _pjrt
 from xtensor._cli.main import main
 from xtensor.errors import CompileError

@@ -3,7 +3,7 @@ import inspect
 import pytest
 
 from lowering.expand import expansion_of
-from lowering.expand.builder import EXPANSIONS
+from lowering.stablehlo.builder import EXPANSIONS
 
 
 @pytest.fixture

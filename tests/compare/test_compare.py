@@ -9,9 +9,9 @@ import pytest
 
 import xtensor as xt
 from lowering.expand import expansion_of
-from lowering.expand.builder import EXPANSIONS
-from lowering.ir import Graph, Literal, Node
-from lowering.passes import simplify
+from lowering.ir.graph import Graph, Literal, Node
+from lowering.passes.stablehlo import simplify
+from lowering.stablehlo.builder import EXPANSIONS
 from xtensor._compare import fusion
 from xtensor.errors import ArgumentError, DeviceError
 

@@ -4,11 +4,11 @@ import pytest
 import xtensor as xt
 from lowering import dtypes
 from lowering.fast_math import STRICT_POLICY
+from xtensor._compare.conformance.suite import grid, run_grid
+from xtensor._compare.reference.interpreter import has_reference
+from xtensor._compare.samples import all_samples
 from xtensor._compare.sides import side_for
-from xtensor._conformance.suite import grid, run_grid
 from xtensor._core.op import OPS
-from xtensor._reference.interpreter import has_reference
-from xtensor._samples import all_samples
 
 
 def test_every_op_has_a_reference():

@@ -6,13 +6,14 @@ import pytest
 from support import assert_bits
 
 import xtensor as xt
-from lowering import dtypes, pipeline, scalars
+from lowering import dtypes, pipeline
 from lowering.fast_math import STRICT_POLICY
+from lowering.ir import scalars
 from xtensor._compare.judge import digests, outside
+from xtensor._compare.reference.casts import cast
+from xtensor._compare.reference.interpreter import interpret
+from xtensor._compare.reference.sums import sum_bound
 from xtensor._compare.subject import Subject
-from xtensor._reference.casts import cast
-from xtensor._reference.interpreter import interpret
-from xtensor._reference.sums import sum_bound
 
 
 def on_reference(function, *args):

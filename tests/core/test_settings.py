@@ -4,7 +4,7 @@ import pytest
 from support import run_python
 
 import xtensor as xt
-from xtensor._settings import from_environment
+from xtensor._core.settings import from_environment
 
 
 def test_override_is_scoped_nested_and_a_decorator():

@@ -10,8 +10,8 @@ import pytest
 import xtensor as xt
 from lowering.fast_math import PERMISSIONS
 from xtensor import _pjrt
+from xtensor._compare.samples import all_samples
 from xtensor._core.op import OPS
-from xtensor._samples import all_samples
 
 pytestmark = pytest.mark.cuda_compile
 

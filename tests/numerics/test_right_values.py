@@ -105,7 +105,7 @@ def test_norms_on_awkward_rows(width, mode, rng):
 
 @pytest.mark.parametrize("stored_from", [0, 2**21])
 def test_norms_on_awkward_rows_on_cuda(cuda_jit, stored_from, rng, monkeypatch):
-    monkeypatch.setattr("lowering.passes.store_residuals._WORTH_A_KERNEL", stored_from)
+    monkeypatch.setattr("lowering.passes.traced.store_residuals._WORTH_A_KERNEL", stored_from)
     x = awkward_rows(rng, 768)
     np.testing.assert_allclose(
         cuda_jit(lambda x: xt.jvp(nn.layer_norm, (x,), (x,)))(x)[0], normalized(x, 1e-5), rtol=2e-6, atol=2e-6

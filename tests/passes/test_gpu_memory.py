@@ -6,8 +6,8 @@ from support import assert_bits
 
 import xtensor as xt
 from lowering import pipeline
-from lowering.passes import recompute_activations as recomputing
-from lowering.passes import store_residuals as storing
+from lowering.passes.traced import recompute_activations as recomputing
+from lowering.passes.traced import store_residuals as storing
 
 
 def blocks(weights, x):

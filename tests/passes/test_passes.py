@@ -6,9 +6,9 @@ import pytest
 from support import FLOATS, assert_bits, assert_trees_close, edge_values
 
 import xtensor as xt
-from lowering.ir import Graph, Var, verify
+from lowering.ir.graph import Graph, Var, verify
 from lowering.pipeline import inspecting
-from xtensor._samples import all_samples
+from xtensor._compare.samples import all_samples
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])

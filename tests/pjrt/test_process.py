@@ -7,7 +7,7 @@ import pytest
 from packaging.requirements import Requirement
 from support import ROOT, run_python
 
-from lowering.emit.subnormals import handler_on_one_device
+from lowering.stablehlo.subnormals import handler_on_one_device
 from xtensor._pjrt.bindings import TESTED_JAXLIBS
 
 SIZE = 1 << 20

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import run_python
 
-from lowering.emit.subnormals import handler_on_every_device, handler_on_one_device
+from lowering.stablehlo.subnormals import handler_on_every_device, handler_on_one_device
 from xtensor import _pjrt
 
 TINY = np.float32(1e-42)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 import xtensor as xt
-from xtensor._launchers import Launch, detect
+from xtensor._pjrt.launchers import Launch, detect
 from xtensor.errors import ArgumentError, DeviceError
 
 TORCHRUN = {"RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1", "MASTER_ADDR": "node0", "MASTER_PORT": "29500"}

@@ -9,7 +9,7 @@ from support import ALL_DTYPES, FLOATS, JitOn, assert_bits, assert_trees_close, 
 
 import xtensor as xt
 from lowering.expand import indexing
-from lowering.passes import enforce_ieee
+from lowering.passes.stablehlo import enforce_ieee
 from xtensor._cli.main import main
 from xtensor._compare import simulated
 from xtensor._pjrt import cuda_schedule

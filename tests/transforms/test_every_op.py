@@ -7,8 +7,8 @@ import pytest
 from support import assert_derivatives, assert_trees_close, loop_over
 
 import xtensor as xt
+from xtensor._compare.samples import all_samples
 from xtensor._core.op import OPS
-from xtensor._samples import all_samples
 
 # Tested on their own, because no sample can run them everywhere.
 UNSAMPLED = {"callback", "embedded", "transfer", "shard", "barrier", "cudnn_attention", "cudnn_attention_gradient"}

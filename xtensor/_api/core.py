@@ -24,7 +24,7 @@ from lowering.dtypes import (
     uint64,
 )
 from lowering.fast_math import FastMath
-from xtensor._config import config
+from xtensor._core.config import config
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import (
     add,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from xtensor import _pjrt
-from xtensor._config import config
+from xtensor._core.config import config
 
 
 def summary() -> str:

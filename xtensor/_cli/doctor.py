@@ -16,7 +16,7 @@ from xtensor import _pjrt
 from xtensor._cli import cache
 from xtensor._cli.table import table
 from xtensor._compare.judge import identical
-from xtensor._settings import SETTINGS
+from xtensor._core.settings import SETTINGS
 from xtensor.errors import XtensorError
 
 

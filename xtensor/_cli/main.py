@@ -9,8 +9,8 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from lowering.promotion import MODES
-from xtensor._version import __version__
+from lowering.ir.promotion import MODES
+from xtensor._base.version import __version__
 from xtensor.errors import XtensorError
 
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 from xtensor._compare import recorded as functions
 from xtensor._compare.archive import SUFFIX, read_record
+from xtensor._compare.conformance import recorded as grids
+from xtensor._compare.conformance.recorded import Conformance
+from xtensor._compare.conformance.suite import Cell
 from xtensor._compare.judge import bits_differ, fault_at
 from xtensor._compare.report import example_lines
 from xtensor._compare.run import Run
 from xtensor._compare.sides import Origin
 from xtensor._compare.verdict import Bounds, decide
-from xtensor._conformance import recorded as grids
-from xtensor._conformance.recorded import Conformance
-from xtensor._conformance.suite import Cell
 from xtensor.errors import RecordError
 
 _READERS: dict[str, Any] = {functions.KIND: functions.read_run, grids.KIND: grids.read_conformance}

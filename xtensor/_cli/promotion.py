@@ -7,9 +7,9 @@ import re
 
 from lowering import dtypes
 from lowering.dtypes import Element
-from lowering.promotion import RefusedPair, promotion_for
+from lowering.ir.promotion import RefusedPair, promotion_for
 from xtensor._cli.table import table
-from xtensor._config import config
+from xtensor._core.config import config
 
 _SHORT = {"bool": "b", "uint": "u", "int": "i", "bfloat": "bf", "float": "f", "complex": "c"}
 _LEGEND = "b: bool, u: uint, i: int, bf: bfloat, f: float, c: complex. * marks a weak type, and - a refused pair."

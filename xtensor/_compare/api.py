@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from xtensor._core.placement import device_name
+from xtensor._core.settings import parse_setting
 from xtensor._pjrt.gpu_targets import require_known_target
-from xtensor._settings import parse_setting
 from xtensor.errors import ArgumentError
 
 if TYPE_CHECKING:

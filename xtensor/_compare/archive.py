@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lowering import dtypes
-from xtensor._files import replacing, require_replaceable, user_path
+from xtensor._base.files import replacing, require_replaceable, user_path
 from xtensor.errors import RecordError
 
 VERSION = 1

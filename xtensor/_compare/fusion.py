@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 
 from lowering import dtypes
-from lowering.ir import Graph, Instruction, Literal, Node, Var
+from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
 from lowering.passes.dead_code import remove_dead_code
 from xtensor._compare.hidden_sums import order_explains, transposed_sums
 from xtensor._compare.judge import Fault, digests, identical, judge, judge_whole
+from xtensor._compare.reference.interpreter import Arrays, may_round
+from xtensor._compare.reference.walk import CONTROL_OPS, Path, Turn, Walker, constant, last_uses
 from xtensor._compare.sides import Side, part_of
-from xtensor._reference.interpreter import Arrays, may_round
-from xtensor._reference.walk import CONTROL_OPS, Path, Turn, Walker, constant, last_uses
 
 _ROUNDS = 4  # of bisecting that may end at a legal difference, before the search gives up
 _LEAST_BUDGET = 16 << 20  # bytes of intermediate values that one run may give

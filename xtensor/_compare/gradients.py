@@ -10,10 +10,10 @@ import numpy as np
 from lowering import dtypes
 from xtensor import tree
 from xtensor._compare.judge import is_inexact
-from xtensor._config import config
+from xtensor._compare.reference.registry import widened
+from xtensor._core.config import config
 from xtensor._core.operands import OPERAND_TYPES, as_tensor
 from xtensor._core.tensor import Tensor
-from xtensor._reference.registry import widened
 from xtensor._transforms.autodiff import jvp, vjp
 from xtensor._transforms.flat import require_callable
 from xtensor.errors import ArgumentError

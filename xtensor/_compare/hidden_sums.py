@@ -9,13 +9,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lowering.ir import Graph, Node, Var
+from lowering.ir.graph import Graph, Node, Var
 from xtensor._compare.judge import identical, outside
+from xtensor._compare.reference.casts import cast
+from xtensor._compare.reference.interpreter import Arrays, may_round, promoted, tolerances_of
+from xtensor._compare.reference.registry import widened
+from xtensor._compare.reference.walk import CONTROL_OPS
 from xtensor._compare.sides import Side, part_of
-from xtensor._reference.casts import cast
-from xtensor._reference.interpreter import Arrays, may_round, promoted, tolerances_of
-from xtensor._reference.registry import widened
-from xtensor._reference.walk import CONTROL_OPS
 
 _RANDOM_SHIFTS = 4
 

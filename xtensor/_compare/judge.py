@@ -11,11 +11,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from lowering.ir import Node
-from xtensor._reference.casts import complex_from
-from xtensor._reference.exact import finite_size
-from xtensor._reference.interpreter import Arrays, blocks, expected_of, promoted, tolerances_of
-from xtensor._reference.registry import widened
+from lowering.ir.graph import Node
+from xtensor._compare.reference.casts import complex_from
+from xtensor._compare.reference.exact import finite_size
+from xtensor._compare.reference.interpreter import Arrays, blocks, expected_of, promoted, tolerances_of
+from xtensor._compare.reference.registry import widened
 
 KINDS = ("nan", "inf", "value", "subnormal", "signed_zero")  # of several in one op, the first is reported
 EXAMPLES = 3

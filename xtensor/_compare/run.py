@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowering.ir import Graph, Node, Var
+from lowering.ir.graph import Graph, Node, Var
+from xtensor._base.source import user_source
 from xtensor._compare.fusion import Audit, FusedFault
 from xtensor._compare.judge import Fault, digests, identical, judge, judge_whole
+from xtensor._compare.reference.interpreter import Arrays, may_round
+from xtensor._compare.reference.walk import CONTROL_OPS, Path, Walker
 from xtensor._compare.sides import Origin, Side
 from xtensor._compare.subject import Subject, with_data
 from xtensor._core.sites import Site
-from xtensor._reference.interpreter import Arrays, may_round
-from xtensor._reference.walk import CONTROL_OPS, Path, Walker
-from xtensor._source import user_source
 
 Turns = tuple[tuple[int, int], ...]  # for each enclosing loop or branch, its site and its turn
 Step = tuple[int, Turns]  # one execution of the op at a site

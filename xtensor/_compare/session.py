@@ -19,14 +19,14 @@ from xtensor._compare.api import Target
 from xtensor._compare.archive import read_record, require_writable
 from xtensor._compare.judge import identical, is_inexact, outside
 from xtensor._compare.recorded import KIND, RecordedRun, read_run, write_run
+from xtensor._compare.reference.exact import finite_size
 from xtensor._compare.report import Report
 from xtensor._compare.run import LiveRun, Run
 from xtensor._compare.sides import Side, side_for
 from xtensor._compare.subject import Subject
 from xtensor._compare.verdict import Bounds, decide
-from xtensor._reference.exact import finite_size
-from xtensor._settings import parse_setting
-from xtensor._state import local
+from xtensor._core.settings import parse_setting
+from xtensor._core.state import local
 from xtensor.errors import ArgumentError
 
 _SIDES = 'A side is a device, "cuda-sim", "reference", an xt.Target or the path of a record'

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from lowering.dtypes import TensorType, float0
-from lowering.ir import Graph, Literal, Node, Var
+from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.passes.dead_code import remove_dead_code
-from lowering.passes.inline import inline
-from lowering.passes.strip_float0 import strip_float0
+from lowering.passes.traced.inline import inline
+from lowering.passes.traced.strip_float0 import strip_float0
 from xtensor import _pjrt
+from xtensor._base.version import __version__
 from xtensor._compare.api import simulated_target
+from xtensor._compare.reference.interpreter import Arrays, Interpreter, interpret
 from xtensor._core.placement import placement_on, to_device
 from xtensor._core.program import program_on
+from xtensor._core.settings import Settings
+from xtensor._core.state import local
 from xtensor._core.values import Buffer, Constant, Value
-from xtensor._reference.interpreter import Arrays, Interpreter, interpret
-from xtensor._settings import Settings
-from xtensor._state import local
-from xtensor._version import __version__
 
 REFERENCE = "reference"
 

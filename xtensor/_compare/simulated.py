@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from lowering.dtypes import float0
-from lowering.ir import Graph
+from lowering.ir.graph import Graph
 from lowering.pipeline import Lowering
+from xtensor._compare.reference.interpreter import Arrays
 from xtensor._compare.sides import CompiledSide, Origin
+from xtensor._compare.simulator.program import Simulation
 from xtensor._core.program import lower_for
+from xtensor._core.state import local
 from xtensor._pjrt import cuda_schedule, offline
-from xtensor._reference.interpreter import Arrays
-from xtensor._simulator.program import Simulation
-from xtensor._state import local
 
 
 @functools.lru_cache(maxsize=512)

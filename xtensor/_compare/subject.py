@@ -12,11 +12,11 @@ import numpy as np
 
 from lowering.dtypes import float0
 from lowering.fast_math import Policy
-from lowering.ir import Graph, Literal
+from lowering.ir.graph import Graph, Literal
 from xtensor._compare.sides import flattened, unwatched
 from xtensor._core.context import Scope
+from xtensor._core.state import local
 from xtensor._core.tensor import read
-from xtensor._state import local
 from xtensor._transforms.flat import leaf_path, name_of, require_callable
 from xtensor._transforms.jit import Jitted
 from xtensor.errors import ArgumentError

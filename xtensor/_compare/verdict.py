@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowering.ir import Graph, Var
+from lowering.ir.graph import Graph, Var
+from xtensor._base.source import user_source
 from xtensor._compare.fusion import first_wrong
 from xtensor._compare.judge import Fault, bits_differ, fault_at, identical, is_inexact, outcomes_differ
+from xtensor._compare.reference.interpreter import Arrays, promoted
+from xtensor._compare.reference.registry import widened
 from xtensor._compare.report import Difference, Report
 from xtensor._compare.run import Finding, LiveRun, Run, Step, Survey
 from xtensor._core.sites import Site, iteration_of
-from xtensor._reference.interpreter import Arrays, promoted
-from xtensor._reference.registry import widened
-from xtensor._source import user_source
 from xtensor.errors import RecordError
 
 _BITS, _OUTCOME = 0, 1  # which of a step's digests

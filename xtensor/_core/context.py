@@ -7,12 +7,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
-from lowering.source import Source
+from lowering.ir.source import Source
+from xtensor._base.source import user_source
 from xtensor._core.eager import run_eagerly
+from xtensor._core.settings import Settings
+from xtensor._core.state import local
 from xtensor._core.values import Value
-from xtensor._settings import Settings
-from xtensor._source import user_source
-from xtensor._state import local
 
 if TYPE_CHECKING:
     from xtensor._core.op import Call

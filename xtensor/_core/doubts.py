@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowering.checks import SCRAMBLE, Check
-from lowering.source import Source
+from lowering.ir.checks import SCRAMBLE, Check
+from lowering.ir.source import Source
 from xtensor import _pjrt, errors
 from xtensor._core.sites import Origin, Site
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from lowering.ir import Graph, Node, Var
+from lowering.ir.graph import Graph, Node, Var
 from xtensor._core.placement import placement_on
 from xtensor._core.program import build_program
 from xtensor._core.values import Buffer, Tracer, Value

@@ -12,7 +12,7 @@ from lowering import dtypes
 from lowering.pipeline import Lowering
 from xtensor import _pjrt
 from xtensor._core.cache import BoundedCache, program_caches
-from xtensor._settings import Settings
+from xtensor._core.settings import Settings
 
 _TEXT_BETWEEN_COUNTS = 100_000  # characters of StableHLO, which compile to some hundreds of maps
 

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 from lowering import dtypes
 from lowering.dtypes import DType, Element, TensorType
-from lowering.ir import Instruction, Params
-from lowering.promotion import Promotion, RefusedPair, promotion_for
+from lowering.ir.graph import Instruction, Params
+from lowering.ir.promotion import Promotion, RefusedPair, promotion_for
 from xtensor._core.cache import BoundedCache
 from xtensor._core.eager import run_eagerly
 from xtensor._core.operands import to_value
+from xtensor._core.settings import Settings
 from xtensor._core.shortcuts import Shortcuts, add_shortcut, run_shortcut
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import NumpyScalar, Value
-from xtensor._settings import Settings
-from xtensor._state import local
 from xtensor.errors import PrecisionWarning, TypePromotionError, _warn_once
 
 OPS: dict[str, Op] = {}

@@ -10,9 +10,9 @@ from lowering import dtypes
 from lowering.dtypes import SCALAR_TYPES, DType, TensorType, tensor_type
 from xtensor import _pjrt
 from xtensor._core.placement import Placement, placement_on
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, check_fits, wrap
 from xtensor._core.values import Buffer, Constant, NumpyScalar, Value
-from xtensor._state import local
 from xtensor.errors import ArgumentError, DTypeError, PrecisionWarning, _warn_once
 
 PYTHON_KINDS: dict[Any, str] = {bool: "b", int: "i", float: "f", complex: "c"}

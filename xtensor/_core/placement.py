@@ -9,9 +9,9 @@ from typing import Any
 
 from lowering.dtypes import TensorType
 from xtensor import _pjrt
+from xtensor._core.settings import Settings, parse_device_name
+from xtensor._core.state import local
 from xtensor._pjrt import Device, Mesh, Sharding
-from xtensor._settings import Settings, parse_device_name
-from xtensor._state import local
 from xtensor.errors import ArgumentError, DeviceError
 
 

@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from lowering import dtypes, scalars
+from lowering import dtypes
+from lowering.ir import scalars
 from xtensor._core.context import eagerly
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Buffer, Tracer, innermost

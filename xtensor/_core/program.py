@@ -8,22 +8,23 @@ import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol, cast
 
-from lowering import dtypes, scalars
+from lowering import dtypes
 from lowering.dtypes import DType, TensorType
-from lowering.ir import Graph
-from lowering.partition import Partitioning
+from lowering.ir import scalars
+from lowering.ir.graph import Graph
+from lowering.passes.traced.splits import Partitioning
 from lowering.pipeline import Lowering, lower
 from lowering.target import Target
 from xtensor import _pjrt
+from xtensor._base.source import user_source
 from xtensor._core.cache import BoundedCache
 from xtensor._core.doubts import Doubt, Run, doubt_after
 from xtensor._core.executables import compile_lowering
 from xtensor._core.placement import Placement, common_placement, placement_on, to_device
+from xtensor._core.settings import Settings
+from xtensor._core.state import local
 from xtensor._core.tensor import check_fits
 from xtensor._core.values import Buffer, Constant, Tracer, Value
-from xtensor._settings import Settings
-from xtensor._source import user_source
-from xtensor._state import local
 
 
 class Holder(Protocol):

@@ -11,13 +11,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from xtensor import _pjrt
+from xtensor._base.source import user_source
 from xtensor._core.cache import BoundedCache
 from xtensor._core.doubts import Doubt
 from xtensor._core.program import RUNTIME_ONE, Program, held_arrays, upload_constant
+from xtensor._core.state import ThreadState, local
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Buffer, Constant, Value
-from xtensor._source import user_source
-from xtensor._state import ThreadState, local
 
 Shortcuts = BoundedCache[Hashable, tuple[Any, ...]]
 

@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lowering.ir import Node
-from lowering.source import Source
+from lowering.ir.graph import Node
+from lowering.ir.source import Source
 from xtensor.errors import XtensorError
 
 

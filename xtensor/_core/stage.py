@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, cast
 
 from lowering.dtypes import TensorType
-from lowering.ir import Graph, Literal, Node, Var
+from lowering.ir.graph import Graph, Literal, Node, Var
+from xtensor._base.source import user_source
 from xtensor._core.context import Context, apply
 from xtensor._core.op import Call
+from xtensor._core.state import local
 from xtensor._core.tensor import check_fits
 from xtensor._core.values import Constant, Tracer, Value
-from xtensor._source import user_source
-from xtensor._state import local
 
 
 class Staged(Tracer):

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from lowering import dtypes, scalars
+from lowering import dtypes
 from lowering.dtypes import DType, Shape
+from lowering.ir import scalars
 from xtensor import _pjrt
+from xtensor._core.state import local
 from xtensor._core.values import Buffer, Constant, Tracer, Value, innermost
-from xtensor._state import local
 from xtensor.errors import ArgumentError, ConcretizationError, DTypeError, ScalarOverflowError, ShapeError
 
 if TYPE_CHECKING:

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lowering import dtypes, scalars
+from lowering import dtypes
 from lowering.dtypes import TensorType
-from lowering.source import Source
+from lowering.ir import scalars
+from lowering.ir.source import Source
 from xtensor import _pjrt
 from xtensor._core.doubts import Doubt
 from xtensor._core.placement import Placement, Spec
-from xtensor._state import local
+from xtensor._core.state import local
 from xtensor.errors import DonatedTensorError, EscapedTracerError
 
 if TYPE_CHECKING:

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.dtypes import TensorType
-from lowering.ir import Graph, Literal, Node, Var
-from lowering.source import Source
+from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.ir.source import Source
 from xtensor._compare.fusion import first_wrong
 from xtensor._compare.judge import is_inexact, shown
+from xtensor._compare.reference.interpreter import may_round
+from xtensor._compare.reference.walk import Path, Walker, constant
 from xtensor._compare.sides import Side
 from xtensor._core.sites import Origin, Site
-from xtensor._reference.interpreter import may_round
-from xtensor._reference.walk import Path, Walker, constant
 
 _MOST_ORIGINS = 16  # that one op's operands are told apart by; each costs a run of the op
 

@@ -13,10 +13,10 @@ from types import FrameType
 from typing import Any
 
 from xtensor import tree
+from xtensor._base.source import is_library_file
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Buffer, Value, innermost
 from xtensor._debug.origins import INFINITY, NAN, Blame, Hazard
-from xtensor._source import is_library_file
 from xtensor._transforms.batch import Batched
 from xtensor.errors import NonFiniteError, XtensorError
 

@@ -9,17 +9,17 @@ from typing import Any, cast
 import numpy as np
 
 from lowering.dtypes import float0
-from lowering.ir import Graph
+from lowering.ir.graph import Graph
 from xtensor import _pjrt
+from xtensor._base.source import user_source
 from xtensor._compare.sides import DeviceSide, flattened
 from xtensor._core.context import current_source
 from xtensor._core.op import Call
 from xtensor._core.program import choose_placement, held_arrays, program_on
+from xtensor._core.settings import Settings
 from xtensor._core.values import Buffer, Value
 from xtensor._debug import pending
 from xtensor._debug.origins import INFINITY, NAN, Hazard, blame_results
-from xtensor._settings import Settings
-from xtensor._source import user_source
 
 
 class WatchedProgram:

@@ -8,7 +8,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import Element, Shape, TensorType, tensor_type
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing, join
 from xtensor._core.tensor import Tensor, float0_error
 from xtensor.errors import ArgumentError, ConcretizationError, DTypeError, IndexingError, ShapeError

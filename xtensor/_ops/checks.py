@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lowering.bounds import holds
-from lowering.checks import Rule
 from lowering.dtypes import TensorType
-from lowering.promotion import Promotion
+from lowering.ir.checks import Rule
+from lowering.ir.promotion import Promotion
+from lowering.passes.traced.bounds import holds
 from xtensor import errors
 from xtensor._core.context import Scope
 from xtensor._core.op import Op, Typing
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Constant
 from xtensor._ops.primitives import batch_all, broadcast
-from xtensor._state import local
 
 
 class _Checked(Op):

@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from lowering import dtypes, scalars
+from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
-from lowering.promotion import Promotion
+from lowering.ir import scalars
+from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Typing
 from xtensor._core.operands import as_tensor

@@ -11,7 +11,7 @@ from typing import Any
 
 from lowering.dtypes import Shape, TensorType, tensor_type
 from lowering.expand.convolution import Geometry
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import promoted_element

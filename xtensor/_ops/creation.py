@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lowering import dtypes, scalars
+from lowering import dtypes
 from lowering.dtypes import DType, Element, Shape, tensor_type
+from lowering.ir import scalars
 from xtensor._core import placement
 from xtensor._core.context import as_library
 from xtensor._core.operands import (
@@ -19,6 +20,7 @@ from xtensor._core.operands import (
     numpy_dtype,
     requested_dtype,
 )
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, check_fits, wrap
 from xtensor._core.values import Constant
 from xtensor._ops.base import to_integer, to_shape
@@ -28,7 +30,6 @@ from xtensor._ops.primitives import broadcast, cast, filled, full_op, where_op
 from xtensor._ops.promote import settled
 from xtensor._ops.ranges import diagonal_offsets, iota
 from xtensor._ops.shapes import stack
-from xtensor._state import local
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
 

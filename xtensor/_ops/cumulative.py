@@ -7,7 +7,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor

@@ -12,7 +12,7 @@ from typing import Any
 from lowering import dtypes
 from lowering.dtypes import DType, TensorType, tensor_type
 from lowering.expand.decompositions import ANCHOR_SHARE
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import imag, real

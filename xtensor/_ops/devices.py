@@ -9,16 +9,16 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor import _pjrt, tree
 from xtensor._core import placement
 from xtensor._core.op import Typing
 from xtensor._core.operands import as_tensor, from_numpy
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._ops.base import Linear
 from xtensor._ops.primitives import Identity, committed_device
 from xtensor._ops.promote import settled
-from xtensor._state import local
 
 
 class _Transfer(Linear):

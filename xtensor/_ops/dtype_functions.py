@@ -9,7 +9,7 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import DType, Element, TensorType
-from lowering.promotion import Promotion, RefusedPair, holds_every_value
+from lowering.ir.promotion import Promotion, RefusedPair, holds_every_value
 from xtensor import tree
 from xtensor._core.op import Op, Typing, join
 from xtensor._core.operands import (
@@ -20,10 +20,10 @@ from xtensor._core.operands import (
     requested_dtype,
     to_value,
 )
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._ops.devices import to_device
 from xtensor._ops.primitives import cast
-from xtensor._state import local
 from xtensor.errors import ArgumentError, DTypeError
 
 _KINDS = {

@@ -10,13 +10,13 @@ import numpy as np
 
 from lowering import dtypes
 from xtensor._core.operands import as_tensor, to_value
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Constant
 from xtensor._ops.arithmetic import complex_op, conj, imag_op, real, real_op
 from xtensor._ops.cones import KeepsCones, as_cone
 from xtensor._ops.primitives import Elementwise, cast, sum_of, where_op, zeros_for
 from xtensor._ops.promote import binary
-from xtensor._state import local
 from xtensor.errors import ArgumentError
 
 # Eager calls compile a program of their own for each of these exponents. Under `jit`, every literal is seen.

@@ -8,7 +8,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import Shape, TensorType, tensor_type
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core.op import Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import conj, real

@@ -9,8 +9,8 @@ from typing import Any
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
 from lowering.expand import fused_attention
-from lowering.expand.builder import Builder, Term, expansion
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
+from lowering.stablehlo.builder import Builder, Term, expansion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.primitives import batch_all, broadcast, reshaped, sum_op

@@ -14,6 +14,7 @@ from lowering import dtypes
 from lowering.dtypes import Shape, tensor_type
 from xtensor._core.context import as_library
 from xtensor._core.operands import as_tensor
+from xtensor._core.state import local
 from xtensor._core.tensor import ROW, Tensor, float0_error, wrap
 from xtensor._ops.arithmetic import maximum_op, minimum_op, multiply_op
 from xtensor._ops.base import to_axis
@@ -36,7 +37,6 @@ from xtensor._ops.promote import joined, settled
 from xtensor._ops.ranges import iota
 from xtensor._ops.shapes import flip_op, ravel
 from xtensor._ops.windows import dynamic_slice_op, slice_op, spread, update_op, window_shape
-from xtensor._state import local
 from xtensor.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 
 _DENSE = {(int, int, NoneType), (int, NoneType, NoneType), (NoneType, int, NoneType)}  # the parts of a plain slice

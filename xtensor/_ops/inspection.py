@@ -11,10 +11,10 @@ from lowering.dtypes import DType
 from xtensor import _pjrt
 from xtensor._core.operands import default_dtype
 from xtensor._core.placement import to_device
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import MAX_RANK
 from xtensor._ops.dtype_functions import canonicalize_dtype, isdtype
-from xtensor._state import local
 from xtensor.errors import ArgumentError
 
 _VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")

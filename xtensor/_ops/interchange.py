@@ -14,13 +14,13 @@ from xtensor import _pjrt
 from xtensor._core import placement, program
 from xtensor._core.context import eagerly
 from xtensor._core.operands import from_numpy, numpy_dtype
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, float0_error, read, wrap
 from xtensor._core.values import Buffer, Constant, Tracer
 from xtensor._ops.devices import copy_op, to_device
 from xtensor._ops.primitives import cast, committed_device
 from xtensor._ops.promote import settled
 from xtensor._pjrt import dlpack
-from xtensor._state import local
 from xtensor.errors import ArgumentError, DeviceError, DTypeError, InterchangeError, _warn_once
 
 _PICKLE_VERSION = 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lowering import dtypes
 from lowering.dtypes import Shape, TensorType, tensor_type
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core.context import eagerly, library
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor, wrap

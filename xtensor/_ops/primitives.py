@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lowering import dtypes, scalars
-from lowering.checks import fitting_range
+from lowering import dtypes
 from lowering.dtypes import DType, Element, Shape, TensorType, tensor_type
-from lowering.promotion import Promotion
+from lowering.ir import scalars
+from lowering.ir.checks import fitting_range
+from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Call, Cotangent, Op, Typing
 from xtensor._core.tensor import Tensor, check_fits, float0_error, wrap

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.dtypes import DType, Shape, TensorType, tensor_type
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor, requested_dtype
 from xtensor._core.tensor import Tensor

@@ -6,15 +6,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from lowering import dtypes, scalars
+from lowering import dtypes
 from lowering.dtypes import Element
+from lowering.ir import scalars
 from xtensor._core.op import Op
 from xtensor._core.operands import as_tensor
 from xtensor._core.shortcuts import run_shortcut
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, check_fits
 from xtensor._ops.base import promoted_element
 from xtensor._ops.primitives import adapted, cast
-from xtensor._state import local
 from xtensor.errors import ScalarOverflowError
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import DType, Shape, tensor_type
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core import placement
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor

@@ -9,10 +9,11 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import Element, Shape, TensorType, tensor_type
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import imag, real
 from xtensor._ops.averages import mean_op, mean_square_op
@@ -38,7 +39,6 @@ from xtensor._ops.primitives import (
 from xtensor._ops.promote import joined, settled
 from xtensor._ops.ranges import index_dtype
 from xtensor._ops.shapes import concat, ravel
-from xtensor._state import local
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import Shape, TensorType, tensor_type
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor, wrap

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
-from lowering.promotion import Promotion, holds_every_value
+from lowering.ir.promotion import Promotion, holds_every_value
 from xtensor._core.context import as_library, library
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering import dtypes
-from lowering.checks import Rule
 from lowering.dtypes import Shape, TensorType
-from lowering.promotion import Promotion
+from lowering.ir.checks import Rule
+from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor

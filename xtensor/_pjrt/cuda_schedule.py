@@ -16,10 +16,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from xtensor._base.version import __version__
 from xtensor._pjrt import disk_cache, gpu_targets, hlo_text
 from xtensor._pjrt.bindings import JAXLIB_VERSION
 from xtensor._pjrt.offline import compile_offline
-from xtensor._version import __version__
 
 _FILES = {
     "hlo": "*gpu_after_optimizations.txt",

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xtensor._base.version import __version__
 from xtensor._pjrt import clients, cuda_driver, disk_cache, hardware, kernels, solvers
 from xtensor._pjrt.bindings import JAXLIB_VERSION, ArrayType, ShardedType, XlaError, result_handler
 from xtensor._pjrt.device import Device
@@ -16,7 +17,6 @@ from xtensor._pjrt.mesh import Mesh, Sharding, sharding_from_xla
 from xtensor._pjrt.mesh_callbacks import DeferredFailure
 from xtensor._pjrt.mlir import parse_module
 from xtensor._pjrt.options import compile_with_options, placement
-from xtensor._version import __version__
 from xtensor.errors import CompileError, DeviceError
 
 Callback = Callable[..., Sequence[np.ndarray]]

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lowering import dtypes
-from lowering.emit.sharding import resharding_module
+from lowering.stablehlo.sharding import resharding_module
 from xtensor._pjrt import buffers
 from xtensor._pjrt.bindings import ArrayType, RawArray, ShardedType, xla
 from xtensor._pjrt.device import Device

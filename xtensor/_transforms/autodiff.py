@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering.dtypes import TensorType
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
 from xtensor._core.program import hold

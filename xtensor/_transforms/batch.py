@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from lowering.checks import fitting_range
 from lowering.dtypes import TensorType
+from lowering.ir.checks import fitting_range
 from xtensor._core.context import Context, Scope
 from xtensor._core.op import Call
+from xtensor._core.state import local
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Tracer, Value
 from xtensor._ops.primitives import adapted, cast, promoted_operands, with_batch_axis
-from xtensor._state import local
 
 
 class Batched(Tracer):

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering import dtypes
-from lowering.checks import Rule
 from lowering.dtypes import TensorType
-from lowering.ir import Graph, Literal, Var
+from lowering.ir.checks import Rule
+from lowering.ir.graph import Graph, Literal, Var
 from xtensor._core.context import as_library
 from xtensor._core.op import Call
 from xtensor._core.operands import as_tensor

@@ -10,15 +10,15 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor import tree
 from xtensor._core.context import Scope
 from xtensor._core.op import Call, Op, Typing
 from xtensor._core.operands import from_numpy
+from xtensor._core.state import local
 from xtensor._core.tensor import float0_error, read
 from xtensor._core.values import Value
 from xtensor._pjrt import PyTreeDef
-from xtensor._state import local
 from xtensor._transforms.batch import batch_size, stack_if, stacked_type
 from xtensor._transforms.flat import declared_type, flatten_values, name_of, require_callable, settle, to_tree
 from xtensor._transforms.graphs import cast_to, chosen, divide, scattered, trace_closed

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from lowering.dtypes import TensorType
-from lowering.ir import Graph, Params
-from lowering.promotion import Promotion
+from lowering.ir.graph import Graph, Params
+from lowering.ir.promotion import Promotion
 from xtensor._core.context import apply
 from xtensor._core.op import Call, Op, Typing
 from xtensor._core.stage import replay, trace
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Value
-from xtensor._state import local
 from xtensor._transforms.batch import batch_size
 from xtensor._transforms.flat import (
     FlatFunction,

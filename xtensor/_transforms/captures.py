@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from lowering import scalars
+from lowering.ir import scalars
+from xtensor._base.source import is_library_file
 from xtensor._core.tensor import Tensor
-from xtensor._source import is_library_file
 
 _SIMPLE = frozenset({int, bool, str, bytes, type(None)})
 _NUMBERS = (int, float, complex, str, np.generic, type(None))

@@ -10,11 +10,11 @@ from typing import Any
 
 from xtensor import tree
 from xtensor._core.context import as_library
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap_argument
 from xtensor._core.values import Value
 from xtensor._ops.primitives import sum_of
 from xtensor._pjrt import PyTreeDef
-from xtensor._state import local
 from xtensor._transforms.autodiff import materialized
 from xtensor._transforms.closures import rebound, traced_handles
 from xtensor._transforms.flat import (

@@ -10,12 +10,12 @@ from lowering.dtypes import DType, Shape, TensorType, tensor_type
 from xtensor import tree
 from xtensor._core.context import as_user
 from xtensor._core.operands import OPERAND_TYPES, requested_dtype, to_value
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap, wrap_argument
 from xtensor._core.values import Value
 from xtensor._ops.base import to_shape
 from xtensor._ops.promote import settled
 from xtensor._pjrt import PyTreeDef
-from xtensor._state import local
 from xtensor.errors import ArgumentError
 
 # The parameters and the result of a function that a transform takes.

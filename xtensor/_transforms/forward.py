@@ -8,10 +8,10 @@ from lowering import dtypes
 from lowering.dtypes import TensorType
 from xtensor._core.context import Context, Scope, apply
 from xtensor._core.op import Call
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Tracer, Value
 from xtensor._ops.primitives import broadcast, cast, filled, promoted_operands
-from xtensor._state import local
 
 Tangents = Sequence[Value | None]
 

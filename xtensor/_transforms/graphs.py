@@ -8,13 +8,13 @@ from itertools import accumulate, compress, pairwise
 from typing import Any, TypeVar, cast
 
 from lowering.dtypes import TensorType
-from lowering.ir import Graph, Literal, Node, Var
+from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.passes.dead_code import remove_dead_code
 from xtensor._core.stage import replay, trace
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
 from xtensor._ops import primitives
-from xtensor._ops.embedding import embed_captured
+from xtensor._ops.constants import embed_captured
 from xtensor._transforms.batch import map_batch, stack_if, stacked_type
 from xtensor._transforms.forward import or_zeros, push
 

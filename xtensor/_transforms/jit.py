@@ -22,23 +22,23 @@ from typing import (
     overload,
 )
 
-from lowering.ir import Graph
+from lowering.ir.graph import Graph
 from xtensor import tree
-from xtensor._config import config
 from xtensor._core.cache import BoundedCache
+from xtensor._core.config import config
 from xtensor._core.context import Scope, as_library
 from xtensor._core.executables import forget
 from xtensor._core.operands import OPERAND_TYPES, to_value
 from xtensor._core.placement import device_name, to_device
 from xtensor._core.program import Program, build_program, choose_placement
+from xtensor._core.settings import Settings, parse_setting
 from xtensor._core.shortcuts import Repeater, Shortcuts, add_shortcut, run_shortcut
 from xtensor._core.signals import uninterrupted
 from xtensor._core.stage import trace
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Tracer, Value
 from xtensor._pjrt import PyTreeDef
-from xtensor._settings import Settings, parse_setting
-from xtensor._state import local
 from xtensor._transforms.calls import call_op
 from xtensor._transforms.captures import Captures
 from xtensor._transforms.flat import (

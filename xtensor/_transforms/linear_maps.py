@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
-from lowering.ir import Graph
+from lowering.ir.graph import Graph
 from xtensor import tree
 from xtensor._core.operands import OPERAND_TYPES, to_value
 from xtensor._core.stage import replay, trace

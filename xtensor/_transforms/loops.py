@@ -6,21 +6,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering import dtypes
-from lowering.checks import Rule
 from lowering.dtypes import TensorType, tensor_type
-from lowering.ir import Graph, Var
-from lowering.promotion import Promotion
+from lowering.ir.checks import Rule
+from lowering.ir.graph import Graph, Var
+from lowering.ir.promotion import Promotion
 from xtensor._core.context import apply, as_library, current_source
 from xtensor._core.op import Call, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.stage import replay, trace
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, read, wrap, wrap_argument
 from xtensor._core.values import Constant, Tracer, Value
 from xtensor._ops import reductions
 from xtensor._ops.base import to_integer
 from xtensor._ops.checks import checked
 from xtensor._ops.promote import promoted
-from xtensor._state import local
 from xtensor._transforms.batch import batch_size, stack_if
 from xtensor._transforms.branches import as_index, sharing_captured, switch_op
 from xtensor._transforms.calls import GraphOp

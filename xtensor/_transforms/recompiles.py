@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from lowering.dtypes import TensorType
+from xtensor._core.settings import Settings
 from xtensor._pjrt import PyTreeDef
-from xtensor._settings import Settings
 from xtensor._transforms.signature import Signature, Statics
 from xtensor.errors import RecompileWarning, _warn_once
 

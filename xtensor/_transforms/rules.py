@@ -7,14 +7,14 @@ from contextvars import ContextVar
 from typing import Any
 
 from lowering.dtypes import TensorType
-from lowering.ir import Graph, Params
+from lowering.ir.graph import Graph, Params
 from xtensor._core.context import Scope
 from xtensor._core.op import Call
 from xtensor._core.stage import replay, trace
+from xtensor._core.state import local
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
 from xtensor._ops.primitives import add_op, cast, sum_op
-from xtensor._state import local
 from xtensor._transforms.batch import batch_size, map_batch, stack_if
 from xtensor._transforms.branches import yields_to
 from xtensor._transforms.calls import GraphOp

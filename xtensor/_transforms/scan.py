@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering.dtypes import TensorType
-from lowering.ir import Graph
-from lowering.promotion import Promotion
+from lowering.ir.graph import Graph
+from lowering.ir.promotion import Promotion
 from xtensor._core.op import Call, Cotangent, Typing
 from xtensor._core.stage import replay
 from xtensor._core.tensor import wrap

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
-from lowering.ir import Graph, Var
+from lowering.ir.graph import Graph, Var
 from lowering.passes.dead_code import remove_dead_code
 from xtensor._core.op import Cotangent
 from xtensor._core.stage import Stage, Staged
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
-from xtensor._ops.embedding import embed_captured
+from xtensor._ops.constants import embed_captured
 from xtensor._ops.primitives import cast, filled
 from xtensor._transforms.graphs import Flags, chosen, derived, runner
 from xtensor._transforms.tape import Cotangents, active_outputs, cleared, record

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
-from lowering.ir import Graph, Literal, Node, Var
+from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.passes.dead_code import remove_dead_code
 from xtensor._core.op import Call
 from xtensor._core.stage import replay

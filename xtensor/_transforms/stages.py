@@ -6,15 +6,15 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, cast
 
-from lowering.ir import Graph
-from lowering.partition import requested_split
+from lowering.ir.graph import Graph
+from lowering.passes.traced.splits import requested_split
 from lowering.pipeline import Lowering
 from xtensor import _pjrt
 from xtensor._core.executables import compile_lowering
 from xtensor._core.placement import Placement
 from xtensor._core.program import choose_placement, lower_for, partitioning_for
+from xtensor._core.state import local
 from xtensor._core.values import Buffer, Value
-from xtensor._state import local
 from xtensor.errors import ArgumentError, DeviceError
 
 

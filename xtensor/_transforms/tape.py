@@ -7,9 +7,11 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from lowering.dtypes import TensorType
-from lowering.source import Source
+from lowering.ir.source import Source
 from xtensor._core.context import Context, Scope, current_source
 from xtensor._core.op import Call, Cotangent
+from xtensor._core.settings import Settings
+from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Tracer, Value, innermost
 from xtensor._ops.primitives import (
@@ -22,8 +24,6 @@ from xtensor._ops.primitives import (
     sum_op,
     where_op,
 )
-from xtensor._settings import Settings
-from xtensor._state import local
 from xtensor._transforms.forward import is_inexact, or_zeros, result_tangents
 
 Cotangents = Sequence[Cotangent | None]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
-from lowering.promotion import Promotion
+from lowering.ir.promotion import Promotion
 from xtensor._core.context import library
 from xtensor._core.op import Typing
 from xtensor._core.tensor import Tensor

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import xtensor as xt
-from lowering.checks import Rule
+from lowering.ir.checks import Rule
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.checks import checked, unchecked

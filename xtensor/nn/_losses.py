@@ -6,7 +6,7 @@ from typing import Any
 
 import xtensor as xt
 from lowering import dtypes
-from lowering.checks import Rule
+from lowering.ir.checks import Rule
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import to_integer
 from xtensor._ops.checks import checked

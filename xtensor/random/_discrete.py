@@ -7,8 +7,8 @@ from typing import Any
 
 import xtensor as xt
 from lowering import dtypes
-from lowering.checks import Rule
 from lowering.dtypes import DType, Shape
+from lowering.ir.checks import Rule
 from xtensor._core.context import as_library
 from xtensor._core.operands import as_tensor, default_dtype
 from xtensor._core.tensor import Tensor, check_fits

@@ -13,7 +13,6 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import DType
-from lowering.expand.builder import EXPANSIONS, Builder, Term, expansion
 from lowering.expand.conversion import convert
 from lowering.expand.elementary import (
     complex_arithmetic,
@@ -28,6 +27,7 @@ from lowering.expand.elementary import (
 )
 from lowering.expand.elementary.complex_arithmetic import Pair
 from lowering.expand.elementary.floats import call
+from lowering.stablehlo.builder import EXPANSIONS, Builder, Term, expansion
 
 _Real = Callable[..., Term]
 # The formulas rely on each rounding and special value, whatever the code around them is permitted.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from lowering.expand.builder import Term
 from lowering.expand.elementary.floats import INF, NAN, call, select
 from lowering.expand.elementary.roots import scaled_hypot
+from lowering.stablehlo.builder import Term
 
 Pair = tuple[Term, Term]
 

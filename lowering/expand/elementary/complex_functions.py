@@ -8,12 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from lowering.expand.builder import Term
 from lowering.expand.elementary import exponential, trigonometric
 from lowering.expand.elementary.complex_arithmetic import Pair, divide, multiply, select_pair, sqrt
 from lowering.expand.elementary.floats import INF, LN2, NAN, clamp, is_finite, negated_where, power_of_two, select
 from lowering.expand.elementary.roots import scaled_hypot
 from lowering.expand.elementary.trigonometric import atan2
+from lowering.stablehlo.builder import Term
 
 _HUGE = 2.0**500  # squares below this are finite
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from lowering.expand.builder import Term
 from lowering.expand.elementary import coefficients
 from lowering.expand.elementary.exponential import decay
 from lowering.expand.elementary.floats import INF, bits_of, call, multiply_add, negated_where, polynomial, select
+from lowering.stablehlo.builder import Term
 
 _PAST_UNDERFLOW = {32: 10.25, 64: 27.5}  # exp(-x**2) is zero here
 

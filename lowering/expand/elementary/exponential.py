@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 
-from lowering.expand.builder import Term
 from lowering.expand.elementary import coefficients
 from lowering.expand.elementary.floats import (
     INF,
@@ -26,6 +25,7 @@ from lowering.expand.elementary.floats import (
     times_power_of_two,
     two_sum,
 )
+from lowering.stablehlo.builder import Term
 
 # Constants in two parts. The first is short, so that its product with any exponent is exact.
 LN2_PARTS = {32: (0.693359375, -2.1219444005469057e-4), 64: (0.6931471803691238, 1.9082149292705877e-10)}

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from lowering import dtypes
-from lowering.expand.builder import Term
+from lowering.stablehlo.builder import Term
 
 INF, NAN, LN2 = math.inf, math.nan, math.log(2)
 FRACTION_BITS = {32: 23, 64: 52}

@@ -6,7 +6,6 @@ The sum is rounded to odd before it is rounded to nearest, after Boldo and Melqu
 from __future__ import annotations
 
 from lowering import dtypes
-from lowering.expand.builder import Term
 from lowering.expand.conversion import convert
 from lowering.expand.elementary.floats import (
     bits_of,
@@ -18,6 +17,7 @@ from lowering.expand.elementary.floats import (
     times_power_of_two,
     two_sum,
 )
+from lowering.stablehlo.builder import Term
 
 # In binary places, from the product to the addend. Above, the product is lost; below, only the addend's sign counts.
 _WIDEST_GAP, _LOWEST_GAP = 60, -110

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from lowering.expand.builder import Term
 from lowering.expand.elementary import coefficients
 from lowering.expand.elementary.exponential import LN2_PARTS, log, split_log
 from lowering.expand.elementary.floats import INF, NAN, call, horner, multiply_add, negated_where, polynomial, select
 from lowering.expand.elementary.powers import repeated_product
+from lowering.stablehlo.builder import Term
 
 # B(2), B(4), ...
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798, -174611 / 330)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from lowering import dtypes
-from lowering.expand.builder import Term
 from lowering.expand.elementary import complex_arithmetic, complex_functions
 from lowering.expand.elementary.complex_arithmetic import Pair, select_pair
 from lowering.expand.elementary.exponential import log
 from lowering.expand.elementary.floats import INF, NAN, call, clamp, is_finite, negated_where, select, two_sum
 from lowering.expand.elementary.trigonometric import from_math_library
+from lowering.stablehlo.builder import Term
 
 # The exponents that multiply. Each product adds a rounding, which only a wider type can absorb.
 _WIDENED_EXPONENTS = (-63, 63)

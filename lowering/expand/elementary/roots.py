@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from lowering import dtypes
-from lowering.expand.builder import Term
 from lowering.expand.elementary.floats import INF, call, select
+from lowering.stablehlo.builder import Term
 
 
 def rsqrt(x: Term) -> Term:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from lowering import dtypes
-from lowering.expand.builder import Term
 from lowering.expand.elementary import coefficients
 from lowering.expand.elementary.exponential import half_expm1, log1p
 from lowering.expand.elementary.floats import LN2, NAN, call, multiply_add, negated_where, polynomial, select
+from lowering.stablehlo.builder import Term
 
 _HUGE = 2.0**28  # 1 is lost beside the square of this
 _HALF_PI_PARTS = {32: (1.5707963705062866, -4.371139000186243e-8), 64: (math.pi / 2, 6.123233995736766e-17)}

@@ -1,0 +1,203 @@
+"""The graph that ops are traced to and that every pass rewrites."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from lowering.dtypes import DType, TensorType
+from lowering.fast_math import Policy
+from lowering.ir import scalars
+from lowering.ir.source import Source
+
+Params = dict[str, Any]
+
+
+class Var:
+    """A value in a graph. Its identity is its name."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, type: TensorType) -> None:
+        self.type = type
+
+
+class Literal(Var):
+    """A tensor whose every element is the Python scalar `value`."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, type: TensorType, value: Any) -> None:
+        self.type = type
+        self.value = value
+
+    @property
+    def key(self) -> tuple[TensorType, object]:
+        return self.type, scalars.identity(self.value)
+
+
+class Instruction:
+    """What a node does, apart from the values it does it to. Many nodes share one.
+
+    Promotion is implicit. Where `compute` is set, the operands marked in `promoted` are converted to it, and an
+    `elementwise` op broadcasts all its operands, by a pass and not by nodes of the traced graph. Another
+    pass adds the run-time checks of one that is `checked`.
+    """
+
+    __slots__ = ("checked", "compute", "effectful", "elementwise", "op", "params", "policy", "promoted", "subgraphs")
+
+    def __init__(
+        self,
+        op: str,
+        params: Params,
+        policy: Policy,
+        compute: DType | None = None,
+        promoted: tuple[bool, ...] = (),
+        elementwise: bool = False,
+        checked: bool = False,
+    ) -> None:
+        self.op = op
+        self.params = params
+        self.policy = policy
+        self.compute = compute
+        self.promoted = promoted
+        self.elementwise = elementwise
+        self.checked = checked
+        self.subgraphs: tuple[Graph, ...] = params.get("graphs", ())
+        self.effectful: bool = params.get("effectful", False)
+        if self.subgraphs:
+            self.effectful = self.effectful or any(graph.effectful for graph in self.subgraphs)
+
+    def with_params(self, **changes: Any) -> Instruction:
+        params = self.params | changes
+        return Instruction(self.op, params, self.policy, self.compute, self.promoted, self.elementwise, self.checked)
+
+    def map_subgraphs(self, transform: Callable[[Graph], Graph]) -> Instruction:
+        return self.with_params(graphs=tuple(map(transform, self.subgraphs))) if self.subgraphs else self
+
+
+class Node:
+    __slots__ = ("inputs", "instruction", "outputs", "source")
+
+    def __init__(
+        self, instruction: Instruction, inputs: Sequence[Var], outputs: Sequence[Var], source: Source | None
+    ) -> None:
+        self.instruction = instruction
+        self.inputs = inputs
+        self.outputs = outputs
+        self.source = source
+
+
+class Graph:
+    """Nodes in execution order. A graph is closed: it reads only its inputs and literals.
+
+    Graphs are equal when they have the same structure and source lines, so they can key a cache.
+    """
+
+    __slots__ = ("__weakref__", "_effectful", "_hash", "_structure", "derived", "inputs", "nodes", "outputs")
+
+    def __init__(self, inputs: Sequence[Var], nodes: list[Node], outputs: Sequence[Var]) -> None:
+        self.inputs = inputs
+        self.nodes = nodes
+        self.outputs = outputs
+        self.derived: dict[Any, Any] = {}  # what transforms have made of this graph, freed with it
+        self._effectful: bool | None = None
+        self._structure: tuple[Any, ...] | None = None
+        self._hash: int | None = None
+
+    @property
+    def effectful(self) -> bool:
+        if self._effectful is None:
+            self._effectful = any(node.instruction.effectful for node in self.nodes)
+        return self._effectful
+
+    @property
+    def input_types(self) -> list[TensorType]:
+        return [var.type for var in self.inputs]
+
+    @property
+    def output_types(self) -> list[TensorType]:
+        return [var.type for var in self.outputs]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of subgraphs included."""
+        for node in self.nodes:
+            yield node
+            for subgraph in node.instruction.subgraphs:
+                yield from subgraph.walk()
+
+    def producers(self) -> dict[Var, Node]:
+        return {var: node for node in self.nodes for var in node.outputs}
+
+    def use_counts(self) -> Counter[Var]:
+        """Being an output counts as a use."""
+        return Counter([*self.outputs, *[var for node in self.nodes for var in node.inputs]])
+
+    def structure(self) -> tuple[Any, ...]:
+        if self._structure is None:
+            numbers = {var: n for n, var in enumerate(self.inputs)}
+            parts: list[Any] = self.input_types
+            for node in self.nodes:
+                source = node.source
+                parts += (node.instruction, source and (source.filename, source.code, source.offset))
+                parts += [var.key if isinstance(var, Literal) else numbers[var] for var in node.inputs]
+                for var in node.outputs:
+                    numbers[var] = len(numbers)
+            parts.append(tuple(var.key if isinstance(var, Literal) else numbers[var] for var in self.outputs))
+            self._structure = tuple(parts)
+        return self._structure
+
+    def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash(self.structure())
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Graph) and self.structure() == other.structure())
+
+    def __repr__(self) -> str:
+        return "\n".join(_lines(self, {}))
+
+
+def _lines(graph: Graph, names: dict[Var, str]) -> list[str]:
+    def declare(variables: Sequence[Var]) -> str:
+        return ", ".join(f"{names.setdefault(var, f'%{len(names)}')}: {var.type}" for var in variables)
+
+    def use(variables: Sequence[Var]) -> list[str]:
+        return [f"{var.value!r}: {var.type}" if isinstance(var, Literal) else names[var] for var in variables]
+
+    lines = [f"graph({declare(graph.inputs)}) {{"]
+    for node in graph.nodes:
+        instruction = node.instruction
+        shown = use(node.inputs) + [f"{k}={v!r}" for k, v in instruction.params.items() if k != "graphs"]
+        if policy := repr(instruction.policy):
+            shown.append(f"fast_math={policy}")
+        lines.append(f"  {declare(node.outputs) or '()'} = {instruction.op}({', '.join(shown)})")
+        for subgraph in instruction.subgraphs:
+            lines += ["    " + line for line in _lines(subgraph, names)]
+    return [*lines, f"  return {', '.join(use(graph.outputs))}", "}"]
+
+
+def verify(graph: Graph) -> None:
+    """Raises `ValueError` unless every value is defined once, before its uses."""
+    defined: set[Var] = set()
+
+    def define(variables: Sequence[Var], where: str) -> None:
+        for var in variables:
+            if var in defined or isinstance(var, Literal):
+                raise ValueError(f"{where} redefines a {var.type}")
+            defined.add(var)
+
+    def use(variables: Sequence[Var], where: str) -> None:
+        for var in variables:
+            if var not in defined and not isinstance(var, Literal):
+                raise ValueError(f"{where} reads an undefined {var.type}")
+
+    define(graph.inputs, "the input list")
+    for node in graph.nodes:
+        use(node.inputs, node.instruction.op)
+        define(node.outputs, node.instruction.op)
+        for subgraph in node.instruction.subgraphs:
+            verify(subgraph)
+    use(graph.outputs, "the output list")

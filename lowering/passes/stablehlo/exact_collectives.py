@@ -1,0 +1,186 @@
+"""Stops XLA's partitioner from changing results. This runs on the StableHLO nodes of a program for a mesh.
+
+- It fetches gathered rows, and dimensions shorter than the devices that split them, by adding zeros to them in an
+  all-reduce, which loses the sign of -0. So the floats' bits are fetched as integers, and such dimensions stay whole.
+- An all-reduce of floats by maximum or minimum loses NaN, and the order of -0 and 0. So those reduce integers
+  that are ordered like the floats.
+- It scatters each device's updates apart and combines the results, with both faults. So every device gets all the
+  updates, except in the sum into zeros that is the gradient of a gather.
+- In jaxlib 0.10 a convolution split along a spatial axis can give wrong sums, and an FFT between split values
+  fails. So those axes stay whole.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lowering import dtypes
+from lowering.dtypes import TensorType
+from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.passes.rewriter import Rewriter
+
+_SHORTENING = frozenset({"slice", "dynamic_slice"})
+_LENGTHENING = frozenset({"concatenate", "pad", "dynamic_update_slice"})
+_CONVOLUTION_LAYOUTS = re.compile(r"conv<\[(.*?)\]x\[(.*?)\]->\[(.*?)\]>")
+_BATCHING_DIMS = re.compile(r"input_batching_dims = \[([^]]*)\]")
+
+
+def exact_collectives(graph: Graph, backend: str, devices: int) -> Graph:
+    return _Exact(backend, devices).run(graph)
+
+
+def _bits_types(type_: TensorType) -> list[TensorType]:
+    """The integer tensors that hold a tensor's bits: two for a complex one."""
+    if type_.dtype.kind not in "fc":
+        return [type_]
+    integer = dtypes.sized("i", dtypes.real_of(type_.dtype).bits)
+    return [type_.with_element(integer.strong)] * (2 if type_.dtype.kind == "c" else 1)
+
+
+class _ReturningBits(NamedTuple):
+    """A host callback whose results, of `types`, are given as integers."""
+
+    function: Callable[..., Any]
+    types: Sequence[TensorType]
+
+    def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        results = []
+        for array, type_ in zip(self.function(*arrays), self.types):
+            parts = (array.real, array.imag) if type_.dtype.kind == "c" else (array,)
+            bits = _bits_types(type_)[0].dtype.dtype
+            results += [np.array(part, order="C").view(bits) for part in parts]
+        return tuple(results)
+
+    def blank(self) -> tuple[np.ndarray, ...]:
+        return tuple(np.zeros(bits.shape, bits.dtype.dtype) for type_ in self.types for bits in _bits_types(type_))
+
+
+class _Exact(Rewriter):
+    def __init__(self, backend: str, devices: int) -> None:
+        super().__init__()
+        self.backend = backend
+        self.devices = devices
+
+    def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
+        instruction = node.instruction
+        op, allowed = instruction.op, instruction.policy.on(self.backend)
+        if op == "callback":
+            return self._callback(node, inputs)
+        if op == "scatter" and not _sums_into_zeros(node, inputs[0]):
+            return self.keep(node, self._with_all_updates(node, inputs))
+        if op == "fft":
+            return [self._unsplit(node, inputs, [range(inputs[0].type.ndim)] * 2)]
+        if op == "convolution":
+            return [self._unsplit(node, inputs, _spatial_axes(node))]
+        kind = inputs[0].type.dtype.kind if inputs else ""
+        if op == "reduce" and kind == "f" and instruction.params["combiner"] in ("maximum", "minimum"):
+            if not (allowed.no_nans and allowed.no_signed_zeros):
+                return [self._extreme(node, *inputs)]
+        elif kind in ("f", "c") and not allowed.no_signed_zeros:
+            if op in _LENGTHENING:
+                inputs = [self._whole(node, x, self._too_short(x, node.outputs[0])) for x in inputs]
+            elif op == "gather":
+                return [self._fetch(node, inputs, [])]
+            elif op in _SHORTENING and (short := self._too_short(node.outputs[0], inputs[0])):
+                return [self._fetch(node, inputs, short)]
+        return self.keep(node, inputs)
+
+    def _too_short(self, part: Var, whole: Var) -> list[int]:
+        """The axes where `part`, if it were split as `whole` may be, would leave half of the devices nothing."""
+        lengths = enumerate(zip(part.type.shape, whole.type.shape))
+        return [axis for axis, (short, long) in lengths if 2 * short <= math.gcd(long, self.devices)]
+
+    def _fetch(self, node: Node, inputs: Sequence[Var], short: Sequence[int]) -> Var:
+        instruction, result = node.instruction, node.outputs[0].type
+        parts = [
+            self.insert(node, instruction.op, [part, *inputs[1:]], _bits_types(result)[0], **instruction.params)
+            for part in self._to_bits(node, inputs[0])
+        ]
+        return self._from_bits(node, [self._whole(node, part, short) for part in parts], result)
+
+    def _to_bits(self, node: Node, x: Var) -> list[Var]:
+        parts = [x]
+        if x.type.dtype.kind == "c":
+            real = x.type.with_element(dtypes.real_of(x.type.dtype).strong)
+            parts = [self.insert(node, op, [x], real) for op in ("real", "imag")]
+        return [self.insert(node, "bitcast_convert", [part], bits) for part, bits in zip(parts, _bits_types(x.type))]
+
+    def _from_bits(self, node: Node, parts: Sequence[Var], result: TensorType) -> Var:
+        if result.dtype.kind not in "fc":
+            return parts[0]
+        real = result.with_element(dtypes.real_of(result.dtype).strong)
+        floats = [self.insert(node, "bitcast_convert", [part], real) for part in parts]
+        return self.insert(node, "complex", floats, result) if result.dtype.kind == "c" else floats[0]
+
+    def _extreme(self, node: Node, x: Var, initial: Var) -> Var:
+        params, result = node.instruction.params, node.outputs[0].type
+        (bits,) = _bits_types(result)
+        low, high = dtypes.integer_range(bits.dtype)
+        winner = high if params["combiner"] == "maximum" else low  # both stand for a NaN
+
+        (found,) = self._to_bits(node, x)
+        is_nan = self.insert(node, "compare", [x, x], x.type.with_element(dtypes.bool_.strong), direction="NE")
+        keys = self.insert(
+            node, "select", [is_nan, Literal(found.type, winner), self._ordered(node, found)], found.type
+        )
+        assert isinstance(initial, Literal)
+        first = np.array(initial.value, result.dtype.dtype).view(bits.dtype.dtype).item()
+        start = Literal(bits.with_shape(()), first ^ high if first < 0 else first)
+        best = self.insert(node, "reduce", [keys, start], bits, **params)
+        return self._from_bits(node, [self._ordered(node, best)], result)
+
+    def _ordered(self, node: Node, bits: Var) -> Var:
+        """Reverses the order of the negative numbers. It is its own inverse."""
+        type_ = bits.type
+        sign = self.insert(node, "shift_right_arithmetic", [bits, Literal(type_, type_.dtype.bits - 1)], type_)
+        mask = self.insert(node, "and", [sign, Literal(type_, dtypes.integer_range(type_.dtype)[1])], type_)
+        return self.insert(node, "xor", [bits, mask], type_)
+
+    def _whole(self, node: Node, x: Var, axes: Sequence[int]) -> Var:
+        """`x`, not split along `axes`."""
+        if not axes:
+            return x
+        others = tuple(axis for axis in range(x.type.ndim) if axis not in axes)
+        return self.insert(node, "sharding_constraint", [x], x.type, split=(), open_axes=others)
+
+    def _unsplit(self, node: Node, inputs: Sequence[Var], axes: Sequence[Sequence[int]]) -> Var:
+        """Keeps `axes` whole: those of each operand, then those of the result."""
+        (result,) = self.keep(node, [self._whole(node, x, kept) for x, kept in zip(inputs, axes)])
+        return self._whole(node, result, axes[-1])
+
+    def _with_all_updates(self, node: Node, inputs: Sequence[Var]) -> list[Var]:
+        x, positions, updates = inputs
+        batching = _BATCHING_DIMS.search(node.instruction.params["attributes"])
+        scattered = range(len(re.findall(r"\d+", batching[1])) if batching else 0, positions.type.ndim - 1)
+        return [x, self._whole(node, positions, scattered), self._whole(node, updates, scattered)]
+
+    def _copies(self, node: Node, x: Var) -> Var:
+        """`x` on every device, which has no say in how `x` itself is split."""
+        apart = self.insert(node, "propagation_barrier", [x], x.type)
+        return self.insert(node, "sharding_constraint", [apart], x.type, split=(), open_axes=())
+
+    def _callback(self, node: Node, inputs: Sequence[Var]) -> list[Var]:
+        """It runs on one device, so its operands are gathered, and its results are sent to the others."""
+        types = [var.type for var in node.outputs]
+        operands = [self._copies(node, x) for x in inputs]
+        parts = [[Var(bits) for bits in _bits_types(type_)] for type_ in types]
+        instruction = node.instruction.with_params(function=_ReturningBits(node.instruction.params["function"], types))
+        self.nodes.append(Node(instruction, operands, [var for group in parts for var in group], node.source))
+        return [
+            self._from_bits(node, [self._copies(node, x) for x in group], type_) for group, type_ in zip(parts, types)
+        ]
+
+
+def _spatial_axes(convolution: Node) -> list[list[int]]:
+    (layouts,) = _CONVOLUTION_LAYOUTS.findall(convolution.instruction.params["attributes"])
+    return [[axis for axis, label in enumerate(layout.split(",")) if label.strip().isdecimal()] for layout in layouts]
+
+
+def _sums_into_zeros(scatter: Node, x: Var) -> bool:
+    combiner = [node.instruction.op for node in scatter.instruction.subgraphs[0].nodes]
+    return combiner == ["add"] and isinstance(x, Literal) and repr(x.value) in ("0", "0.0", "0j")

@@ -1,0 +1,48 @@
+"""Makes host callbacks with side effects run in program order.
+
+XLA orders operations only by the values that they share. So each such callback takes a byte from the one before it
+and gives a byte to the next, and loops and branches carry that byte. This runs on StableHLO nodes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from lowering import dtypes
+from lowering.ir.graph import Graph, Literal, Node, Var
+
+_BATON = dtypes.tensor_type((), dtypes.uint8.strong)
+
+
+def order_effects(graph: Graph) -> Graph:
+    if not graph.effectful:
+        return graph
+    return Graph(graph.inputs, _chained(graph, Literal(_BATON, 0))[0], graph.outputs)
+
+
+def _chained(graph: Graph, baton: Var) -> tuple[list[Node], Var]:
+    nodes = []
+    for node in graph.nodes:
+        instruction = node.instruction
+        if instruction.effectful:
+            if instruction.op == "callback":
+                instruction = instruction.with_params(function=_passing_baton(instruction.params["function"]))
+            else:
+                tests = 1 if instruction.op == "while" else 0  # a loop's condition gives nothing but its answer
+                regions = [_region(region, n >= tests) for n, region in enumerate(instruction.subgraphs)]
+                instruction = instruction.with_params(graphs=tuple(regions))
+            taken, baton = baton, Var(_BATON)
+            node = Node(instruction, [*node.inputs, taken], [*node.outputs, baton], node.source)
+        nodes.append(node)
+    return nodes, baton
+
+
+def _region(graph: Graph, gives_baton: bool) -> Graph:
+    first = Var(_BATON)
+    nodes, last = _chained(graph, first)
+    return Graph([*graph.inputs, first], nodes, [*graph.outputs, last] if gives_baton else graph.outputs)
+
+
+def _passing_baton(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arrays: (*function(*arrays[:-1]), arrays[-1].copy())

@@ -1,0 +1,59 @@
+"""Makes a scatter into a donated argument wait for what still reads that argument.
+
+XLA fuses a lookup into whatever uses its rows. Unless each of those comes before the scatter, it copies the whole table
+in order to change a few rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from lowering.expand.control import true_after
+from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.stablehlo.builder import Builder, Term
+from lowering.target import Target
+
+_WORTH_IT = 2**18  # elements
+_MOST_AWAITED = 4  # each stays in memory until the scatter
+# XLA stores what these give, and computes most other values again wherever they are used.
+_STORED = frozenset(
+    {"dot_general", "convolution", "reduce", "variadic_reduce", "scatter", "sort", "custom_call", "while", "case"}
+)
+
+
+def order_scatters(graph: Graph, aliases: Mapping[int, int], target: Target) -> Graph:
+    """`aliases` maps each donated argument to the result that reuses its memory."""
+    tables = {graph.inputs[n] for n in aliases if graph.inputs[n].type.size >= _WORTH_IT}
+    if not tables:
+        return graph
+    b = Builder(target)
+    for node in graph.nodes:
+        if node.instruction.op == "scatter" and node.inputs[0] in tables:
+            table, positions, updates = node.inputs
+            awaited = _unordered_reads(b.nodes, node)
+            if 0 < len(awaited) <= _MOST_AWAITED and not isinstance(positions, Literal):
+                b.enter(node)
+                ready = true_after(b, [Term(b, var) for var in awaited]).broadcast(positions.type.shape)
+                inputs = [table, b.select(ready, Term(b, positions), 0).var, updates]
+                node = Node(node.instruction, inputs, node.outputs, node.source)
+        b.nodes.append(node)
+    return Graph(graph.inputs, b.nodes, graph.outputs)
+
+
+def _unordered_reads(earlier: list[Node], scatter: Node) -> list[Var]:
+    """The stored results that read the scatter's table, and that nothing yet puts before it."""
+    reading, readers = {scatter.inputs[0]}, set()
+    for node in earlier:
+        if not reading.isdisjoint(node.inputs):
+            if node.instruction.op in _STORED:
+                readers.add(node)
+            else:
+                reading.update(node.outputs)
+    before, awaited = set(scatter.inputs), []
+    for node in reversed(earlier):
+        if not before.isdisjoint(node.outputs):
+            before.update(node.inputs)
+        elif node in readers:
+            awaited += [var for var in node.outputs if var.type.dtype.kind in "fc"][:1]
+            before.update(node.inputs)
+    return awaited

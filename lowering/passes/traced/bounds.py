@@ -1,0 +1,113 @@
+"""Bounds on a graph's values that hold whatever its arguments are. They settle checks before the program runs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from lowering import dtypes
+from lowering.dtypes import DType
+from lowering.ir.graph import Graph, Literal, Node, Var
+
+Interval = tuple[Any, Any]  # of floats, it holds those that are finite
+
+_DEEPEST = 24
+_MOVING = frozenset(
+    {
+        *("full", "convert", "broadcast_to", "reshape", "transpose", "flip", "slice", "dynamic_slice", "shard"),
+        *("sort", "max", "min", "checked"),
+    }
+)
+_MONOTONE: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "maximum": max,
+    "minimum": min,
+}
+
+
+def whole_range(dtype: DType) -> Interval:
+    return dtypes.integer_range(dtype) if dtype.kind in "biu" else (-math.inf, math.inf)
+
+
+def holds(outer: Interval, inner: Interval) -> bool:
+    return bool(outer[0] <= inner[0] and inner[1] <= outer[1])
+
+
+def _spanning(*numbers: Any) -> Interval:
+    return min(numbers), max(numbers)
+
+
+class Bounds:
+    """`known` has those of any of the graph's inputs."""
+
+    def __init__(self, graph: Graph, known: dict[Var, Interval]) -> None:
+        self._graph, self._known = graph, known
+
+    @functools.cached_property
+    def _producers(self) -> dict[Var, Node]:
+        return self._graph.producers()
+
+    def of(self, var: Var, depth: int = 0) -> Interval:
+        if isinstance(var, Literal):
+            size = abs(var.value) if isinstance(var.value, complex) else var.value
+            return (size, size) if math.isfinite(size) else (0, 0)
+        if var not in self._known:
+            whole, node = whole_range(var.type.dtype), self._producers.get(var)
+            found = self.before_wrapping(node, depth + 1) if node and depth < _DEEPEST else None
+            self._known[var] = found if found and holds(whole, found) else whole
+        return self._known[var]
+
+    def before_wrapping(self, node: Node, depth: int = 0) -> Interval | None:
+        """Of the node's result, if its dtype had no limits."""
+        op, params, result = node.instruction.op, node.instruction.params, node.outputs[0].type
+
+        def operand(n: int) -> Interval:
+            found = self.of(node.inputs[n], depth)
+            exact = op == "convert" or node.instruction.compute is None or holds(whole_range(result.dtype), found)
+            return found if exact else whole_range(result.dtype)
+
+        if op in _MOVING:
+            return operand(0) if node.inputs[0].type.dtype.kind in "biu" or result.dtype.kind in "fc" else None
+        if op in ("where", "concat"):
+            return _spanning(*[end for n in range(op == "where", len(node.inputs)) for end in operand(n)])
+        if result.dtype.kind not in "iu":
+            return None
+        if op == "iota":
+            return 0, result.shape[params["axis"]] - 1
+        if op in ("argmax", "argmin", "argsort"):
+            return 0, node.inputs[0].type.shape[params["axis"]] - 1
+        if op == "gather":
+            return _spanning(0, *operand(0))
+        if op in ("sum", "cumulative_sum"):
+            shape = node.inputs[0].type.shape
+            count = math.prod([shape[axis] for axis in params.get("axes", [params.get("axis")])])
+            return _spanning(0, *[end * count for end in operand(0)])
+        if op == "remainder" and operand(1)[0] > 0:
+            return 0, operand(1)[1] - 1
+        if op in _MONOTONE:
+            return _spanning(*itertools.starmap(_MONOTONE[op], itertools.product(operand(0), operand(1))))
+        return None
+
+    def inside(self, node: Node, subgraph: Graph) -> Bounds:
+        """For a branch of `node`, or its loop's body or condition."""
+        params = node.instruction.params
+        operands = node.inputs[len(node.inputs) - len(subgraph.inputs) :]
+        fixed, carried = params.get("groups", (0, 0))[:2]
+        known = {inner: self.of(outer) for inner, outer in zip(subgraph.inputs, operands)}
+        inner = Bounds(subgraph, known)
+        for n, before in enumerate(subgraph.inputs[fixed : fixed + carried]):
+            first = known.pop(before)
+            step = inner._producers.get(subgraph.outputs[n]) if "length" in params else None
+            if step and step.instruction.op == "add" and step.inputs[0] is before and before.type.dtype.kind in "iu":
+                stride = step.inputs[1]
+                if isinstance(stride, Literal):  # a counter
+                    counted = _spanning(*first, *[end + stride.value * (params["length"] - 1) for end in first])
+                    if holds(whole_range(before.type.dtype), counted):
+                        known[before] = counted
+        return inner

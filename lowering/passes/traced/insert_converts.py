@@ -1,0 +1,42 @@
+"""Makes promotion explicit: converts each operand to its op's compute dtype, then broadcasts it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowering.ir import scalars
+from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
+from lowering.passes.rewriter import Rewriter
+
+
+def insert_converts(graph: Graph) -> Graph:
+    return _Promoter().run(graph)
+
+
+class _Promoter(Rewriter):
+    def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
+        instruction = node.instruction
+        if instruction.compute is not None:
+            inputs = [
+                self._convert(node, instruction, var) if promoted else var
+                for var, promoted in zip(inputs, instruction.promoted)
+            ]
+        if instruction.elementwise:
+            shape = node.outputs[0].type.shape
+            inputs = [var if var.type.shape == shape else self._broadcast(node, var) for var in inputs]
+        return self.keep(node, inputs)
+
+    def _convert(self, node: Node, instruction: Instruction, var: Var) -> Var:
+        dtype = instruction.compute
+        if dtype is None or (var.type.dtype is dtype and not isinstance(var, Literal)):
+            return var
+        converted = var.type.with_element(dtype.strong)
+        if isinstance(var, Literal):
+            return Literal(converted, scalars.cast(var.value, dtype))
+        return self.insert(node, "convert", [var], converted)
+
+    def _broadcast(self, node: Node, var: Var) -> Var:
+        result = var.type.with_shape(node.outputs[0].type.shape)
+        if isinstance(var, Literal):
+            return Literal(result, var.value)
+        return self.insert(node, "broadcast_to", [var], result)

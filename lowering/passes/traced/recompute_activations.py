@@ -1,0 +1,94 @@
+"""Computes a layer's input again for its weight's gradient, from what the backward pass keeps in any case.
+
+An activation's operand and result would both stay in a GPU's memory. Without tensor cores a product is so slow that one
+more elementwise kernel beside it costs little, so this is only for products that use all of float32.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from lowering import dtypes
+from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
+
+_WORTH_A_KERNEL = 2**18  # elements
+_FEWEST_PRODUCTS_PER_ELEMENT = 64
+_LONGEST_CHAIN = 6
+
+
+def recompute_activations(graph: Graph) -> Graph:
+    if not any(map(_is_slow_product, graph.nodes)):
+        return graph
+    position = {node: n for n, node in enumerate(graph.nodes)}
+    producers = graph.producers()
+    readers: defaultdict[Var, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        for var in node.inputs:
+            readers[var].append(node)
+    outputs = set(graph.outputs)
+    twins: dict[Var, Var] = {}
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        if _is_slow_product(node):
+            x, cotangent = node.inputs
+
+            def is_kept(var: Var, now: int = position[node]) -> bool:
+                return var not in producers or position[readers[var][-1]] > now
+
+            if x in producers and x not in outputs and _first_weight_gradient(x, readers[x]) is node:
+                chain = _chain_to(producers[x], producers, is_kept)
+                if chain:
+                    nodes += _repeated_after(sorted(chain, key=position.__getitem__), cotangent)
+                    twins[x] = nodes[-1].outputs[0]
+            if x in twins:
+                node = Node(node.instruction, [twins[x], cotangent], node.outputs, node.source)
+        nodes.append(node)
+    return Graph(graph.inputs, nodes, graph.outputs)
+
+
+def _is_slow_product(node: Node) -> bool:
+    instruction = node.instruction
+    if instruction.op != "dot" or instruction.policy.cuda.tf32:
+        return False
+    x, y = (var.type for var in node.inputs)
+    columns = [n for axis, n in enumerate(y.shape) if axis not in instruction.params["contract"][1]]
+    return (
+        x.dtype is dtypes.float32
+        and x.size >= _WORTH_A_KERNEL
+        and max(columns, default=1) >= _FEWEST_PRODUCTS_PER_ELEMENT
+    )
+
+
+def _first_weight_gradient(x: Var, readers: Sequence[Node]) -> Node | None:
+    """Where only products read `x`, the first that sums over other axes of it than the forward pass did."""
+    if all(_is_slow_product(node) and node.inputs[1] is not x for node in readers):
+        forward = readers[0].instruction.params["contract"][0]
+        return next((node for node in readers if node.instruction.params["contract"][0] != forward), None)
+    return None
+
+
+def _chain_to(last: Node, producers: dict[Var, Node], is_kept: Callable[[Var], bool]) -> list[Node]:
+    """The elementwise nodes that lead from kept values to `last`. Empty if it takes others, or too many."""
+    chain = [last]
+    for node in chain:
+        if len(chain) > _LONGEST_CHAIN or not (node.instruction.elementwise or node.instruction.op == "broadcast_to"):
+            return []
+        chain += [producers[var] for var in set(node.inputs) if not is_kept(var) and producers[var] not in chain]
+    return chain
+
+
+def _repeated_after(chain: Sequence[Node], awaited: Var) -> list[Node]:
+    """A copy of `chain` that XLA can neither merge with it nor run before `awaited` is ready."""
+    copies: dict[Var, Var] = {}
+    nodes = []
+    for node in chain:
+        for var in node.inputs:
+            if var not in copies and not isinstance(var, Literal):
+                copies[var] = Var(var.type)
+                wait = Instruction("barrier", {"fuses": True}, node.instruction.policy)
+                nodes.append(Node(wait, [var, awaited], [copies[var]], node.source))
+        (result,) = node.outputs
+        inputs, copies[result] = [copies.get(var, var) for var in node.inputs], Var(result.type)
+        nodes.append(Node(node.instruction, inputs, [copies[result]], node.source))
+    return nodes

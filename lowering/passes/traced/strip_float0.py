@@ -1,0 +1,57 @@
+"""Removes every float0 value. The calling plan rebuilds float0 results on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from lowering.dtypes import float0
+from lowering.ir import scalars
+from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.passes.rewriter import Rewriter
+
+
+def strip_float0(graph: Graph) -> Graph:
+    return _Stripper().run(graph) if _has_float0(graph) else graph
+
+
+def _has_float0(graph: Graph) -> bool:
+    used = [var.type.dtype for node in graph.nodes for var in node.inputs]
+    edges = [var.type.dtype for var in (*graph.inputs, *graph.outputs)]
+    inner = [subgraph for node in graph.nodes for subgraph in node.instruction.subgraphs]
+    return id(float0) in map(id, used + edges) or any(map(_has_float0, inner))
+
+
+def _with_data(variables: Sequence[Var]) -> list[Var]:
+    return [var for var in variables if var.type.dtype is not float0]
+
+
+class _Stripper(Rewriter):
+    def run(self, graph: Graph) -> Graph:
+        graph = super().run(graph)
+        return Graph(_with_data(graph.inputs), graph.nodes, _with_data(graph.outputs))
+
+    def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
+        operands, results = _with_data(inputs), _with_data(node.outputs)
+        if len(operands) == len(inputs) and len(results) == len(node.outputs):
+            return self.keep(node, inputs)
+        instruction = node.instruction
+        if not results and not instruction.effectful:
+            return node.outputs
+        if instruction.op == "convert":
+            return [Literal(results[0].type, scalars.cast(0, results[0].type.dtype))]
+        if instruction.op in ("add", "subtract"):
+            return [self._sum_with_zero(node, operands[0], negate=operands[0] is inputs[1])]
+        if "groups" in instruction.params:  # how a loop divides its operands into constants, carry and slices
+            bounds = pairwise(accumulate(instruction.params["groups"], initial=0))
+            instruction = instruction.with_params(groups=tuple(len(_with_data(inputs[a:b])) for a, b in bounds))
+        self.keep(Node(instruction, operands, results, node.source), operands)
+        return node.outputs
+
+    def _sum_with_zero(self, node: Node, x: Var, negate: bool) -> Var:
+        result = node.outputs[0].type
+        if x.type.element is not result.element:
+            x = self.insert(node, "convert", [x], x.type.with_element(result.element))
+        if negate and node.instruction.op == "subtract":
+            x = self.insert(node, "negative", [x], x.type)
+        return self.insert(node, "broadcast_to", [x], result)

@@ -1,0 +1,314 @@
+"""The vocabulary of expansions: a builder of StableHLO nodes, and values with operators."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from lowering import dtypes
+from lowering.dtypes import DType, Element, Shape, TensorType, tensor_type
+from lowering.fast_math import STRICT, STRICT_POLICY, Policy, policy_for
+from lowering.ir import scalars
+from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
+from lowering.target import Target
+
+# An expansion takes the builder, the operands (promoted and broadcast) and the op's parameters.
+EXPANSIONS: dict[str, Callable[..., Any]] = {}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def expansion(op: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        EXPANSIONS[op] = function
+        return function
+
+    return register
+
+
+@functools.lru_cache(maxsize=1024)
+def _without_params(op: str, policy: Policy) -> Instruction:
+    return Instruction(op, {}, policy)
+
+
+@functools.lru_cache(maxsize=1024)
+def _amended(policy: Policy, backend: str, *permissions: tuple[str, bool]) -> Policy:
+    allowed = dataclasses.replace(policy.on(backend), **dict(permissions))
+    return policy_for(allowed, allowed)
+
+
+class Builder:
+    """Appends StableHLO nodes that inherit the policy and source line of the node being expanded."""
+
+    def __init__(self, target: Target, expander: Any = None) -> None:
+        self.target = target
+        self.backend = target.backend
+        self.nodes: list[Node] = []
+        self.node: Node | None = None
+        self.policy = STRICT_POLICY
+        self.allowed = STRICT
+        self.numbers = itertools.count()
+        self._expander = expander
+
+    def enter(self, node: Node) -> None:
+        self.node = node
+        if self.policy is not node.instruction.policy:
+            self.policy = node.instruction.policy
+            self.allowed = self.policy.on(self.backend)
+
+    @property
+    def results(self) -> list[TensorType]:
+        """The result types of the node being expanded."""
+        assert self.node is not None
+        return [var.type for var in self.node.outputs]
+
+    @property
+    def result(self) -> TensorType:
+        return self.results[0]
+
+    @contextlib.contextmanager
+    def permitting(self, **permissions: bool) -> Iterator[None]:
+        """Changes what may be done to the nodes built inside: `contract=True` for a polynomial, say."""
+        saved = self.policy, self.allowed
+        self.policy = _amended(self.policy, self.backend, *permissions.items())
+        self.allowed = self.policy.cpu
+        try:
+            yield
+        finally:
+            self.policy, self.allowed = saved
+
+    def emit_many(self, op: str, operands: Sequence[Term], results: Sequence[TensorType], **params: Any) -> list[Term]:
+        """Appends `op`, a StableHLO op's name. One that `lowering.stablehlo` has no spelling for is printed in
+        MLIR's generic form, with `attributes=` as its attribute text and `graphs=` as its regions."""
+        outputs = [Var(result) for result in results]
+        source = self.node.source if self.node else None
+        self.nodes.append(Node(Instruction(op, params, self.policy), [x.var for x in operands], outputs, source))
+        return [Term(self, var) for var in outputs]
+
+    def emit(self, op: str, operands: Sequence[Term], shape: Shape, dtype: DType, **params: Any) -> Term:
+        return self._append(Instruction(op, params, self.policy), operands, tensor_type(shape, dtype.strong))
+
+    def map(self, op: str, *operands: Term) -> Term:
+        """An elementwise op whose result has the type of its first operand."""
+        return self._append(_without_params(op, self.policy), operands, operands[0].var.type)
+
+    def _append(self, instruction: Instruction, operands: Sequence[Term], result: TensorType) -> Term:
+        output = Var(result)
+        source = self.node.source if self.node else None
+        self.nodes.append(Node(instruction, [x.var for x in operands], (output,), source))
+        return Term(self, output)
+
+    def constant(self, value: Any, dtype: DType, shape: Shape = (), element: Element | None = None) -> Term:
+        return Term(self, Literal(tensor_type(shape, element or dtype.strong), scalars.cast(value, dtype)))
+
+    def iota(self, shape: Shape, dtype: DType, axis: int) -> Term:
+        return self.emit("iota", [], shape, dtype, axis=axis)
+
+    def select(self, condition: Term, if_true: Any, if_false: Any) -> Term:
+        """Either branch may be a Python scalar."""
+        model = if_true if isinstance(if_true, Term) else if_false
+        operands = [condition, model.like(if_true), model.like(if_false)]
+        return self.emit("select", operands, model.shape, model.dtype)
+
+    def complex(self, real: Term, imag: Term) -> Term:
+        return self.emit("complex", [real, imag], real.shape, dtypes.complex_of(real.dtype))
+
+    def concat(self, parts: Sequence[Term], axis: int) -> Term:
+        shape = parts[0].shape
+        length = sum(part.shape[axis] for part in parts)
+        parts = [part for part in parts if part.shape[axis]] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        return self.emit("concatenate", parts, shape[:axis] + (length,) + shape[axis + 1 :], parts[0].dtype, axis=axis)
+
+    def region(self, types: Sequence[TensorType], body: Callable[..., Sequence[Term]]) -> Graph:
+        """Builds a closed subgraph by calling `body` on its arguments."""
+        outer, self.nodes = self.nodes, []
+        inputs = [Var(t) for t in types]
+        outputs = body(*(Term(self, var) for var in inputs))
+        nodes, self.nodes = self.nodes, outer
+        return Graph(inputs, nodes, [term.var for term in outputs])
+
+    def combiner(self, op: str, dtype: DType) -> Graph:
+        """The region of a reduction or scatter that applies the binary StableHLO op `op`."""
+        return self.region([tensor_type((), dtype.strong)] * 2, lambda a, b: [self.map(op, a, b)])
+
+    def sort(self, terms: Sequence[Term], axis: int, stable: bool = True) -> list[Term]:
+        """Each of `terms` in the order of the first, which holds integers."""
+        compared = [tensor_type((), x.dtype.strong) for x in terms for _ in range(2)]
+        comparator = self.region(compared, lambda left, right, *_: [left < right])
+        results = [tensor_type(x.shape, x.dtype.strong) for x in terms]
+        attributes = f"dimension = {axis} : i64, is_stable = {str(stable).lower()}"
+        return self.emit_many("sort", terms, results, attributes=attributes, graphs=(comparator,))
+
+    def splice(self, graph: Graph, arguments: Sequence[Term]) -> list[Term]:
+        """Expands a traced subgraph in place."""
+        assert self._expander is not None, "only the expand pass has subgraphs to splice"
+        return self._expander.splice(self, graph, list(arguments))
+
+    def shared(self, key: Hashable, function: Callable[[Term], Term], x: Term) -> Term:
+        """`function(x)`, written once for all calls that have this key and type."""
+        return self._expander.shared(self, key, function, x)
+
+    def loop(
+        self,
+        state: Sequence[Term],
+        condition: Callable[..., Term],
+        body: Callable[..., Sequence[Term]],
+    ) -> list[Term]:
+        """A `while`. Both functions take the whole state, and may read no other term."""
+        types = [term.var.type for term in state]
+        regions = (self.region(types, lambda *terms: [condition(*terms)]), self.region(types, body))
+        return self.emit_many("while", state, types, graphs=regions)
+
+
+def _binary(op: str, reflected: bool = False) -> Callable[[Term, Any], Term]:
+    def method(self: Term, other: Any) -> Term:
+        other = self.like(other)
+        return self.builder.map(op, other, self) if reflected else self.builder.map(op, self, other)
+
+    return method
+
+
+def _comparison(direction: str) -> Callable[[Term, Any], Term]:
+    return lambda self, other: self.compare(direction, other)
+
+
+class Term:
+    """A value under construction. Operators are StableHLO's own, on operands of one type, and a Python
+    scalar takes the other operand's type."""
+
+    __slots__ = ("builder", "var")
+
+    def __init__(self, builder: Builder, var: Var) -> None:
+        self.builder = builder
+        self.var = var
+
+    @property
+    def shape(self) -> Shape:
+        return self.var.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.var.type.dtype
+
+    @property
+    def literal(self) -> Any:
+        """The Python scalar that fills this value, or None if it is computed."""
+        return self.var.value if isinstance(self.var, Literal) else None
+
+    def like(self, value: Any) -> Term:
+        return value if isinstance(value, Term) else self.builder.constant(value, self.dtype, self.shape)
+
+    __add__, __radd__ = _binary("add"), _binary("add", True)
+    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)
+    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", True)
+    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", True)
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __lshift__ = _binary("shift_left")
+    maximum, minimum = _binary("maximum"), _binary("minimum")
+    __lt__, __le__, eq = _comparison("LT"), _comparison("LE"), _comparison("EQ")
+    __gt__, __ge__, ne = _comparison("GT"), _comparison("GE"), _comparison("NE")
+
+    def __rshift__(self, other: Any) -> Term:
+        op = "shift_right_arithmetic" if self.dtype.kind == "i" else "shift_right_logical"
+        return self.builder.map(op, self, self.like(other))
+
+    def __neg__(self) -> Term:
+        return self.builder.map("negate", self)
+
+    def __invert__(self) -> Term:
+        return self.builder.map("not", self)
+
+    def __abs__(self) -> Term:
+        return self.builder.emit("abs", [self], self.shape, dtypes.real_of(self.dtype))
+
+    def __bool__(self) -> bool:
+        raise TypeError("a term has no value while it is being built")
+
+    def compare(self, direction: str, other: Any) -> Term:
+        return self.builder.emit("compare", [self, self.like(other)], self.shape, dtypes.bool_, direction=direction)
+
+    @property
+    def real(self) -> Term:
+        return self.builder.emit("real", [self], self.shape, dtypes.real_of(self.dtype))
+
+    @property
+    def imag(self) -> Term:
+        return self.builder.emit("imag", [self], self.shape, dtypes.real_of(self.dtype))
+
+    def is_nan(self) -> Term:
+        return self.ne(self)
+
+    def is_inf(self) -> Term:
+        return abs(self).eq(float("inf"))
+
+    def sign_bit(self) -> Term:
+        return self.bitcast(dtypes.sized("i", self.dtype.bits)) < 0
+
+    def copysign(self, sign: Term) -> Term:
+        return self.builder.select(sign.sign_bit(), -abs(self), abs(self))
+
+    def to(self, dtype: DType) -> Term:
+        """StableHLO's `convert`. `conversion.convert` is the cast that users get."""
+        if dtype is self.dtype:
+            return self
+        if self.literal is not None:
+            return self.builder.constant(self.literal, dtype, self.shape)
+        return self.builder.emit("convert", [self], self.shape, dtype)
+
+    def bitcast(self, dtype: DType) -> Term:
+        return self if dtype is self.dtype else self.builder.emit("bitcast_convert", [self], self.shape, dtype)
+
+    def isolated(self) -> Term:
+        """This real float, as the argument of an inexact function: the compiler can neither fold the function
+        for a constant nor fuse an earlier product into it. It costs nothing where neither could happen."""
+        return self.builder.map("isolate", self)
+
+    def reshape(self, shape: Shape) -> Term:
+        return self if shape == self.shape else self.builder.emit("reshape", [self], shape, self.dtype)
+
+    def broadcast(self, shape: Shape, axes: Sequence[int] | None = None) -> Term:
+        """`axes` says where each axis of this value goes; by default they are the trailing ones."""
+        axes = tuple(range(len(shape) - len(self.shape), len(shape)) if axes is None else axes)
+        if self.literal is not None:
+            return self.builder.constant(self.literal, self.dtype, shape, self.var.type.element)
+        result = self.var.type.with_shape(shape)
+        return self.builder.emit_many("broadcast_in_dim", [self], [result], axes=axes)[0]
+
+    def transpose(self, axes: Sequence[int]) -> Term:
+        if list(axes) == sorted(axes):
+            return self
+        shape = tuple([self.shape[axis] for axis in axes])
+        return self.builder.emit("transpose", [self], shape, self.dtype, axes=tuple(axes))
+
+    def slice(self, starts: Shape, stops: Shape, steps: Shape | None = None) -> Term:
+        steps = steps or (1,) * len(starts)
+        shape = tuple(len(range(*bounds)) for bounds in zip(starts, stops, steps))
+        if shape == self.shape:
+            return self
+        return self.builder.emit("slice", [self], shape, self.dtype, starts=starts, stops=stops, steps=steps)
+
+    def reduce(self, op: str, initial: Any, axes: Sequence[int]) -> Term:
+        """Folds `axes` with the binary StableHLO op `op`."""
+        if not axes:
+            return self
+        builder = self.builder
+        shape = tuple(n for axis, n in enumerate(self.shape) if axis not in axes)
+        if self.var.type.size == 0:
+            return builder.constant(initial, self.dtype, shape)
+        operands = [self, builder.constant(initial, self.dtype)]
+        return builder.emit("reduce", operands, shape, self.dtype, combiner=op, axes=tuple(axes))
+
+    def plus_zero(self) -> Term:
+        """Turns -0 into 0. Some of XLA's kernels leave out the 0 that a sum starts from."""
+        builder = self.builder
+        if self.dtype.kind not in "fc" or builder.allowed.no_signed_zeros:
+            return self
+        if self.dtype.kind == "c":
+            return builder.complex(self.real.plus_zero(), self.imag.plus_zero())
+        return builder.select(self.eq(0), 0, self)

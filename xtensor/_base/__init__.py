@@ -1,0 +1,1 @@
+"""What every layer may use: the version, source lines and the atomic writer."""

@@ -1,0 +1,41 @@
+"""Finds the user's line on the call stack."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from types import FrameType
+
+import lowering
+from lowering.ir.source import Source
+
+_LIBRARY_FOLDERS = (str(Path(__file__).parents[1]) + os.sep, str(Path(lowering.__file__).parent) + os.sep)
+_WRAPPER_FILES = (os.sep + "contextlib.py", os.sep + "functools.py")
+
+_is_library_file: dict[str, bool] = {}
+
+
+def is_library_file(filename: str) -> bool:
+    return filename.startswith(_LIBRARY_FOLDERS) or filename.endswith(_WRAPPER_FILES)
+
+
+def user_frame() -> FrameType:
+    """The innermost frame that is not xtensor's own."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None:
+        filename = frame.f_code.co_filename
+        ours = _is_library_file.get(filename)
+        if ours is None:
+            ours = is_library_file(filename)
+            if ours:
+                _is_library_file[filename] = True
+        if not ours:
+            break
+        frame = frame.f_back
+    return frame
+
+
+def user_source() -> Source:
+    frame = user_frame()
+    return Source(frame.f_code, frame.f_lasti)

@@ -1,0 +1,65 @@
+"""The inputs of each cell. They depend on its name alone and come from exact ops, so all machines agree on them."""
+
+from __future__ import annotations
+
+import zlib
+
+import numpy as np
+
+from lowering import dtypes
+from lowering.dtypes import DType
+from xtensor._compare.reference.casts import cast, complex_from
+from xtensor._compare.samples.sample import Sample
+
+_RANDOM = 32  # elements inside the sample's domain, and as many over the dtype's whole range
+_MOST_COMBINATIONS = 1225  # every pair of real edge values
+_EDGE_SHARES = (0.1, 0.4, 1.0)
+
+
+def edge_values(dtype: DType) -> np.ndarray:
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind in "iu":
+        low, high = dtypes.integer_range(dtype)
+        picks = [0, 1, 2, 3, 7, dtype.bits - 1, dtype.bits, 100, high - 1, high, -1, -2, -7, low + 1, low]
+        return np.array([n for n in picks if low <= n <= high], dtype.dtype)
+    part = dtypes.real_of(dtype)
+    info = dtypes.finfo(part)
+    least, normal, eps, most = map(float, (info.smallest_subnormal, info.smallest_normal, info.eps, info.max))
+    sizes = [0.0, least, 0.5, 1.0, 3.0, most, np.inf]
+    if dtype.kind == "f":
+        sizes += [normal * 0.75, normal, eps, 0.1, 1 + eps, 1.5, 2.5, 49.0, 1 / eps, most / 2]
+    real = cast(np.array([*sizes, *[-x for x in sizes], np.nan]), part)
+    return real if dtype.kind == "f" else complex_from(np.repeat(real, len(real)), np.tile(real, len(real)))
+
+
+def _over_the_range(dtype: DType, generator: np.random.Generator) -> np.ndarray:
+    if dtype.kind in "biu":
+        return generator.integers(*dtypes.integer_range(dtype), _RANDOM, dtype.dtype, endpoint=True)
+    if dtype.kind == "c":
+        return complex_from(*(_over_the_range(dtypes.real_of(dtype), generator) for _ in range(2)))
+    info = dtypes.finfo(dtype)
+    exponents = generator.integers(info.minexp - info.nmant, info.maxexp, _RANDOM)
+    return cast(np.ldexp(generator.random(_RANDOM) * 2 - 1, exponents), dtype)
+
+
+def rounds_of(sample: Sample, dtype: DType, with_edges: bool) -> list[list[np.ndarray]]:
+    """The arguments of each call. All have the same shapes, so that one program serves."""
+    generator = np.random.default_rng(zlib.crc32(f"{sample.name} {dtype}".encode()))
+    edges, arity = edge_values(dtype), len(sample.shapes)
+    if sample.elementwise:
+        if len(edges) ** arity <= _MOST_COMBINATIONS:
+            picks = np.indices((len(edges),) * arity).reshape(arity, -1)
+        else:
+            picks = generator.integers(len(edges), size=(arity, 512))
+        usual = [x.reshape(-1)[:_RANDOM] for x in sample.arguments(dtype, generator, (_RANDOM,))]
+        return [[np.concatenate([x, edges[row], _over_the_range(dtype, generator)]) for x, row in zip(usual, picks)]]
+    rounds = [sample.arguments(dtype, generator)]
+    for share in _EDGE_SHARES if with_edges else ():
+        rounds.append(
+            [
+                np.where(generator.random(x.shape) < share, edges[generator.integers(len(edges), size=x.shape)], x)
+                for x in sample.arguments(dtype, generator)
+            ]
+        )
+    return rounds

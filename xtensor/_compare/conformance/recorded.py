@@ -1,0 +1,51 @@
+"""A conformance run, written to a record and read back."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xtensor._compare.archive import write_record
+from xtensor._compare.conformance.suite import Cell
+from xtensor._compare.judge import Fault
+from xtensor._compare.recorded import read_origin
+from xtensor._compare.sides import Origin
+
+KIND = "conformance"
+
+
+class Conformance(NamedTuple):
+    origin: Origin
+    cells: Sequence[Cell]
+
+
+def write_conformance(path: Any, run: Conformance) -> None:
+    cells = [
+        vars(cell) | {"outputs": len(cell.outputs), "fault": cell.fault and dataclasses.asdict(cell.fault)}
+        for cell in run.cells
+    ]
+    arrays = [x for cell in run.cells for x in cell.outputs]
+    write_record(path, KIND, {"origin": vars(run.origin), "cells": cells}, arrays)
+
+
+def read_conformance(fields: Any, arrays: list[np.ndarray]) -> Conformance:
+    if sum(cell["outputs"] for cell in fields["cells"]) != len(arrays):
+        raise ValueError("the cells and the arrays do not match")
+    remaining = iter(arrays)
+    cells = [
+        Cell(
+            str(cell["name"]),
+            str(cell["dtype"]),
+            int(cell["inputs"]),
+            list(itertools.islice(remaining, cell["outputs"])),
+            cell["op"],
+            cell["fault"] and Fault.from_json(cell["fault"]),
+            cell["error"],
+        )
+        for cell in fields["cells"]
+    ]
+    return Conformance(read_origin(fields["origin"]), cells)

@@ -1,0 +1,102 @@
+"""References of the exact elementwise ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lowering import dtypes
+from xtensor._compare.reference.casts import cast, complex_from
+from xtensor._compare.reference.registry import reference, widened
+
+_AS_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "negative": np.negative,
+    "where": np.where,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "trunc": np.trunc,
+    "round": np.rint,
+    "signbit": np.signbit,
+    "copysign": np.copysign,
+    "bitwise_and": np.bitwise_and,
+    "bitwise_or": np.bitwise_or,
+    "bitwise_xor": np.bitwise_xor,
+    "bitwise_invert": np.invert,
+    "bitwise_left_shift": np.left_shift,
+    "bitwise_right_shift": np.right_shift,
+    "real": np.real,
+    "imag": np.imag,
+    "conj": np.conj,
+    "complex": complex_from,
+    "isnan": np.isnan,
+    "isinf": np.isinf,
+    "isfinite": np.isfinite,
+}
+for _name, _function in _AS_IN_NUMPY.items():
+    reference(_name)(_function)
+
+
+def finite_size(x: np.ndarray) -> np.ndarray:
+    """A float64 bound on the magnitude of each element, where NaN and infinity count as zero."""
+    if x.dtype.kind == "c":
+        return finite_size(x.real) + finite_size(x.imag)
+    return np.where(np.isfinite(x), np.abs(x), 0).astype(np.float64)
+
+
+@reference("multiply")
+def _multiply(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return x * y
+    return complex_from(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
+
+
+@reference("maximum")
+def maximum(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.where((x > y) | (x != x) | ((x == y) & ~np.signbit(x)), x, y)
+
+
+@reference("minimum")
+def minimum(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.where((x < y) | (x != x) | ((x == y) & np.signbit(x)), x, y)
+
+
+@reference("nextafter")
+def _nextafter(x: np.ndarray, toward: np.ndarray) -> np.ndarray:
+    return np.where(x == toward, toward, np.nextafter(x, toward))  # NumPy's float16 keeps the sign of x's zero
+
+
+def _at_least_float32(x: np.ndarray) -> np.ndarray:
+    return x.astype(np.float32) if x.dtype.kind not in "iu" and x.dtype.itemsize == 2 else x
+
+
+@reference("remainder")
+def _remainder(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.remainder(_at_least_float32(x), _at_least_float32(y))
+
+
+@reference("floor_divide")
+def _floor_divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    x, y = _at_least_float32(x), _at_least_float32(y)
+    # The Array API's infinities, which are not Python's.
+    return x // y if x.dtype.kind in "iu" else np.where(np.isinf(x) | np.isinf(y), x / y, x // y)
+
+
+def _comparable(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Operands of two dtypes are integers, or a tensor and a Python scalar. That is rounded unless it overflows."""
+    if x.dtype == y.dtype or (x.dtype.kind in "biu" and y.dtype.kind in "biu"):
+        return x, y
+    tensor = min(x, y, key=lambda a: (a.dtype.kind in "biu", a.dtype.kind != "c", a.dtype.itemsize))
+
+    def rounded(a: np.ndarray) -> np.ndarray:
+        near = widened(cast(a, dtypes.BY_NUMPY[tensor.dtype]))
+        return np.where(np.isinf(near), a, near)
+
+    return rounded(x), rounded(y)
+
+
+for _name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"):
+    reference(_name)(lambda x, y, name=_name: getattr(np, name)(*_comparable(x, y)))

@@ -1,0 +1,117 @@
+"""Interprets a traced graph with each op's reference. It promotes and broadcasts by itself, and uses no pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from lowering.dtypes import float0
+from lowering.ir.graph import Graph, Node
+from xtensor._compare.reference import references
+from xtensor._compare.reference.casts import cast
+from xtensor._compare.reference.registry import Reference, widened
+from xtensor._compare.reference.walk import CONTROL_OPS, Path, Walker
+from xtensor._core.op import OPS
+
+Arrays = Sequence[np.ndarray]
+_BLOCK = 1 << 16  # elements; references compute in wide types, whose temporaries would dwarf a large operand
+
+
+class Interpreter(Walker):
+    def apply(self, node: Node, operands: list[Any], path: Path) -> Arrays:
+        return evaluate(node, operands)
+
+
+def interpret(graph: Graph, arguments: Arrays) -> list[np.ndarray]:
+    return Interpreter().run(graph, arguments)
+
+
+def has_reference(op: str) -> bool:
+    return op in CONTROL_OPS or op in references()
+
+
+def _reference_of(node: Node) -> Reference:
+    op = node.instruction.op
+    if op not in references():
+        raise NotImplementedError(f"[{op}] This op has no reference.")
+    return references()[op]
+
+
+def promoted(node: Node, operands: Arrays) -> list[np.ndarray]:
+    """The operands as a reference takes them."""
+    instruction = node.instruction
+    compute = instruction.compute
+    with np.errstate(all="ignore"):
+        found = (
+            [cast(x, compute) if on else x for x, on in zip(operands, instruction.promoted)] if compute else operands
+        )
+        if compute and compute.kind == "f" and instruction.elementwise and not any(instruction.promoted):
+            found = [widened(x).astype(np.longdouble) for x in found]  # floats are compared with integers, exactly
+    shape = node.outputs[0].type.shape if instruction.elementwise else None
+    return [x if shape in (None, x.shape) else np.broadcast_to(x, shape) for x in found]
+
+
+def blocks(arrays: Arrays) -> Iterator[tuple[slice, list[np.ndarray]]]:
+    """Matching flat pieces of arrays of one shape."""
+    flat = [x.reshape(-1) if x.flags.c_contiguous else x.flat for x in arrays]
+    for start in range(0, arrays[0].size, _BLOCK):
+        part = slice(start, start + _BLOCK)
+        yield part, [x[part] for x in flat]
+
+
+def expected_of(node: Node, operands: Arrays) -> list[np.ndarray]:
+    """The results for promoted operands, or for a block of them."""
+    with np.errstate(all="ignore"):
+        found = _reference_of(node).evaluate(*operands, **node.instruction.params)
+        results = found if isinstance(found, list | tuple) else [found]
+        return [cast(x, var.type.dtype) for x, var in zip(results, node.outputs, strict=True)]
+
+
+def tolerances_of(node: Node, expected: Arrays, operands: Arrays) -> Sequence[Any]:
+    """The absolute error allowed in each result, or None where it is exact."""
+    rule = _reference_of(node).tolerance
+    if rule is None:
+        return [None] * len(expected)
+    with np.errstate(all="ignore"):
+        several = OPS[node.instruction.op].multiple_results
+        found = rule(list(expected) if several else expected[0], *operands, **node.instruction.params)
+    return found if isinstance(found, list | tuple) else [found] * len(expected)
+
+
+def may_round(node: Node) -> bool:
+    """Whether two right answers may differ. For a loop or a branch, whether that holds of an op inside."""
+    instruction = node.instruction
+    if instruction.op in CONTROL_OPS:
+        return any(may_round(inner) for graph in instruction.subgraphs for inner in graph.nodes)
+    if _reference_of(node).tolerance is None or not any(var.type.dtype.kind in "fc" for var in node.outputs):
+        return False
+    if not instruction.elementwise:
+        return True
+    compute = instruction.compute
+    ones = [np.ones(1, (compute or var.type.dtype).dtype) for var in node.inputs]
+    return tolerances_of(node, expected_of(node, ones), ones)[0] is not None
+
+
+def evaluate(node: Node, operands: Arrays) -> list[np.ndarray]:
+    types = [var.type for var in node.outputs]
+    if types and all(t.dtype is float0 or t.size == 0 for t in types):
+        return [np.zeros(t.shape, t.dtype.dtype) for t in types]
+    if any(x.dtype == float0.dtype for x in operands) and node.instruction.op in ("add", "subtract", "convert"):
+        # -0 is the zero that leaves every other summand as it is.
+        zero = -0.0 if node.instruction.op != "convert" else 0
+        signs = (zero, -zero if node.instruction.op == "subtract" else zero)
+        dtype = types[0].dtype
+        operands = [
+            cast(np.full(x.shape, complex(sign, sign)) if x.dtype == float0.dtype else x, dtype)
+            for x, sign in zip(operands, signs)
+        ]
+    operands = promoted(node, operands)
+    if not node.instruction.elementwise:
+        return expected_of(node, operands)
+    results = [np.empty(t.size, t.dtype.dtype) for t in types]
+    for part, pieces in blocks(operands):
+        for result, piece in zip(results, expected_of(node, pieces)):
+            result[part] = piece
+    return [x.reshape(t.shape) for x, t in zip(results, types)]

@@ -1,0 +1,105 @@
+"""Computes in NumPy the HLO instructions that have no PTX to execute: copies, library calls, tensor-core kernels."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from xtensor._compare.simulator import libraries, solvers
+from xtensor._pjrt.hlo_text import Instruction, Module, integers
+from xtensor.errors import SimulationError
+
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "maximum", "minimum", "abs", "sign")},
+    **{name: getattr(np, name) for name in ("sqrt", "log", "tanh", "floor", "ceil", "real", "imag")},
+    **{"negate": np.negative, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert},
+    **{"exponential": np.exp, "select": np.where, "copy": np.copy, "convert": np.copy, "remainder": np.fmod},
+    "divide": lambda x, y: (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
+}
+_COMPARISONS = {name: getattr(operator, name.lower()) for name in ("EQ", "NE", "LT", "LE", "GT", "GE")}
+
+
+def _window(x: np.ndarray, starts: Sequence[np.ndarray], sizes: Sequence[int]) -> tuple[slice, ...]:
+    firsts = [min(max(int(start), 0), length - size) for start, length, size in zip(starts, x.shape, sizes)]
+    return tuple(slice(first, first + size) for first, size in zip(firsts, sizes))
+
+
+class HloModel:
+    def __init__(self, module: Module, callbacks: Sequence[Callable[..., Any]], modelled: set[str]) -> None:
+        self._module, self._callbacks, self._modelled = module, callbacks, modelled
+
+    @np.errstate(all="ignore")
+    def apply(self, instruction: Instruction, operands: Sequence[Any], shapes: Sequence[Any]) -> Any:
+        """An array, or a list of them in which None stands for scratch space."""
+        result = self._apply(instruction, operands, shapes)
+        return (
+            result if result is None or isinstance(result, list) else np.asarray(result).astype(instruction.shape.dtype)
+        )
+
+    def _apply(self, instruction: Instruction, operands: Sequence[Any], shapes: Sequence[Any]) -> Any:
+        shape, x = instruction.shape, operands[0] if operands else None
+        axes = integers(instruction.attribute("dimensions"))
+        match instruction.opcode:
+            case opcode if opcode in _ELEMENTWISE:
+                return _ELEMENTWISE[opcode](*operands)
+            case "compare":
+                return _COMPARISONS[instruction.attribute("direction")](*operands)
+            case "constant":
+                return instruction.literal
+            case "fusion":
+                return self._module[instruction.called("calls")[0]].evaluate(operands, self.apply)
+            case "bitcast":
+                return shape.view(shapes[0].bytes_of(x))
+            case "reshape":
+                return np.reshape(operands[0], shape.dimensions)
+            case "transpose":
+                return np.transpose(operands[0], axes)
+            case "concatenate":
+                return np.concatenate(operands, axes[0])
+            case "broadcast":
+                kept = [n if axis in axes else 1 for axis, n in enumerate(shape.dimensions)]
+                return np.broadcast_to(np.transpose(operands[0], np.argsort(axes)).reshape(kept), shape.dimensions)
+            case "slice":
+                return operands[0][tuple(slice(*integers(part)) for part in instruction.attribute("slice").split(","))]
+            case "dynamic-slice":
+                return operands[0][_window(operands[0], operands[1:], shape.dimensions)]
+            case "dynamic-update-slice":
+                updated = np.array(x)
+                updated[_window(updated, operands[2:], operands[1].shape)] = operands[1]
+                return updated
+            case "pad" if all(len(pads) == 2 and min(pads) >= 0 for pads in _paddings(instruction)):
+                return np.pad(operands[0], _paddings(instruction), constant_values=operands[1])
+            case "dot":
+                return libraries.dot(instruction, *operands)
+            case "fft":
+                self._modelled.add("cuFFT")
+                return libraries.fft(instruction, *operands)
+            case "custom-call":
+                return self._call(instruction, operands)
+        raise SimulationError(f"The simulator does not know the HLO op {instruction.opcode}, in {instruction.name}.")
+
+    def _call(self, instruction: Instruction, operands: Sequence[np.ndarray]) -> Any:
+        target = instruction.attribute("custom_call_target")
+        if target == "AllocateBuffer":
+            return None
+        if target == "xla_ffi_python_gpu_callback":
+            results = list(self._callbacks[instruction.config["index"]](*operands))
+        elif target in (known := libraries.CALLS | solvers.CALLS):
+            library, model = known[target]
+            self._modelled.add(library)
+            results = model(instruction, *operands)
+        else:
+            raise SimulationError(f"The simulator has no model of the call {target}.")
+        if not isinstance(instruction.shape, list):
+            return results[0] if results else None
+        cast = [x if x is None else np.asarray(x).astype(shape.dtype) for x, shape in zip(results, instruction.shape)]
+        return cast + [None] * (len(instruction.shape) - len(cast))
+
+
+def _paddings(pad: Instruction) -> list[Any]:
+    return [integers(part) for part in pad.attribute("padding").split("x")]

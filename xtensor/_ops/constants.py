@@ -1,0 +1,38 @@
+"""Tensors written into a graph. Only what a derivative rule captures needs this: it runs after the operands of
+the graph's node are fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lowering.dtypes import TensorType
+from lowering.ir.graph import Graph, Node
+from lowering.ir.promotion import Promotion
+from xtensor._core.op import Op, Typing
+from xtensor._core.values import Buffer, Tracer, Value
+from xtensor.errors import ArgumentError
+
+
+class _Embedded(Op):
+    differentiable = False
+
+    def infer(self, promotion: Promotion, data: bytes, result: TensorType) -> Typing:
+        return Typing([result])
+
+
+embedded_op = _Embedded("embedded")
+
+
+def embed_captured(graph: Graph, captured: Sequence[Value]) -> Graph:
+    """Closes a graph whose first inputs stand for `captured`."""
+    nodes = []
+    for value, var in zip(captured, graph.inputs):
+        if isinstance(value, Tracer):
+            raise ArgumentError(
+                f"[custom rule] A derivative rule reads a {value.type} tensor that is {value.origin()}\n"
+                "Pass that tensor to the function as an argument."
+            )
+        assert isinstance(value, Buffer)
+        call = embedded_op.resolve([], {"data": value.to_numpy("custom rule").tobytes(), "result": value.type})
+        nodes.append(Node(call, [], [var], None))
+    return Graph(graph.inputs[len(nodes) :], nodes + graph.nodes, graph.outputs) if nodes else graph
