@@ -36,7 +36,7 @@ def _folder(config: pytest.Config, option: str) -> Path | None:
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     if config.getoption("xt_devices") is not None:
-        from xtensor._compare.sides import side_for
+        from xtensor._compare.choice import side_for
         from xtensor._core.placement import to_device
         from xtensor.errors import DeviceError
 

@@ -17,19 +17,44 @@ if TYPE_CHECKING:
 Shape = tuple[int, ...]
 
 
+def _limits(kind: str, bits: int) -> tuple[Any, Any]:
+    if kind == "i":
+        return -(1 << bits - 1), (1 << bits - 1) - 1
+    return (0, 1) if kind == "b" else (0, (1 << bits) - 1) if kind == "u" else (-math.inf, math.inf)
+
+
 class DType:
     """An element dtype. It equals its NumPy twin, and calling it casts."""
 
-    __slots__ = ("bits", "dtype", "kind", "mlir", "name", "strong", "weak")
+    __slots__ = (
+        "accumulator", "bits", "component", "dtype", "kind", "limits", "mlir", "name", "narrow", "rank", "stored_name",
+        "strong", "weak",
+    )  # fmt: skip
 
-    _cast: ClassVar[Callable[[Any, DType], Any]]  # installed by the front end, which this package cannot see
+    _cast: ClassVar[Callable[[Any, DType], Any]]  # set by `xtensor`, which this package cannot see
 
-    def __init__(self, name: str, numpy_type: Any, kind: str, mlir: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        kind: str,
+        bits: int,
+        mlir: str,
+        stored_name: str,
+        accumulator: DType | None = None,
+        component: DType | None = None,
+    ) -> None:
         self.name = name
-        self.dtype: np.dtype[Any] = np.dtype(numpy_type)  # the attribute that `np.dtype(self)` reads
+        # The attribute that `np.dtype(self)` reads.
+        self.dtype: np.dtype[Any] = np.dtype([(name, "V")] if kind == "V" else getattr(ml_dtypes, name, name))
         self.kind = kind  # NumPy's letters, with bfloat16 as "f" and float0 as "V"
-        self.bits = self.dtype.itemsize * 8
+        self.rank = {"V": -1, "b": 0, "u": 1, "i": 1, "f": 2, "c": 3}[kind]  # of the kind, in promotion
+        self.bits = bits
         self.mlir = mlir
+        self.stored_name = stored_name  # in safetensors
+        self.accumulator: DType = accumulator or self  # what its sums run in
+        self.narrow = accumulator is not None  # a float whose functions are computed in its accumulator
+        self.component: DType = component or self  # of a complex number
+        self.limits: tuple[Any, Any] = _limits(kind, bits)  # its least and greatest value, infinities included
         self.strong = Element(self, weak=False, scalar=False)
         self.weak = self.strong if kind in "bV" else Element(self, weak=True, scalar=False)
 
@@ -81,14 +106,15 @@ class Element:
         return self.dtype.name + "*" * self.weak
 
 
-bool_ = DType("bool", np.bool_, "b", "i1")
-uint8, uint16, uint32, uint64 = (DType(f"uint{n}", f"uint{n}", "u", f"ui{n}") for n in (8, 16, 32, 64))
-int8, int16, int32, int64 = (DType(f"int{n}", f"int{n}", "i", f"i{n}") for n in (8, 16, 32, 64))
-bfloat16 = DType("bfloat16", ml_dtypes.bfloat16, "f", "bf16")
-float16, float32, float64 = (DType(f"float{n}", f"float{n}", "f", f"f{n}") for n in (16, 32, 64))
-complex64 = DType("complex64", np.complex64, "c", "complex<f32>")
-complex128 = DType("complex128", np.complex128, "c", "complex<f64>")
-float0 = DType("float0", [("float0", "V")], "V", "")
+bool_ = DType("bool", "b", 8, "i1", "BOOL")
+uint8, uint16, uint32, uint64 = (DType(f"uint{n}", "u", n, f"ui{n}", f"U{n}") for n in (8, 16, 32, 64))
+int8, int16, int32, int64 = (DType(f"int{n}", "i", n, f"i{n}", f"I{n}") for n in (8, 16, 32, 64))
+float32, float64 = (DType(f"float{n}", "f", n, f"f{n}", f"F{n}") for n in (32, 64))
+bfloat16 = DType("bfloat16", "f", 16, "bf16", "BF16", accumulator=float32)
+float16 = DType("float16", "f", 16, "f16", "F16", accumulator=float32)
+complex64 = DType("complex64", "c", 64, "complex<f32>", "C64", component=float32)
+complex128 = DType("complex128", "c", 128, "complex<f64>", "C128", component=float64)
+float0 = DType("float0", "V", 0, "", "")
 
 UNSIGNED = (uint8, uint16, uint32, uint64)
 SIGNED = (int8, int16, int32, int64)
@@ -117,32 +143,17 @@ def sized(kind: str, bits: int) -> DType:
     return BY_NAME[{"u": "uint", "i": "int", "f": "float"}[kind] + str(bits)]
 
 
-def real_of(dtype: DType) -> DType:
-    return sized("f", dtype.bits // 2) if dtype.kind == "c" else dtype
-
-
 def complex_of(dtype: DType) -> DType:
     return dtype if dtype.kind == "c" else sized("c", dtype.bits)
 
 
-def accumulator_of(dtype: DType) -> DType:
-    """The dtype that sums of `dtype` run in."""
-    return float32 if dtype.kind == "f" and dtype.bits == 16 else dtype
-
-
 def narrowed(dtype: DType) -> DType:
     """`dtype` as it is with x64 off."""
-    return sized(dtype.kind, 32) if real_of(dtype).bits == 64 else dtype
+    return sized(dtype.kind, 32) if dtype.component.bits == 64 else dtype
 
 
 def finfo(dtype: DType) -> Any:
     return ml_dtypes.finfo(dtype.dtype)
-
-
-def integer_range(dtype: DType) -> tuple[int, int]:
-    if dtype.kind == "i":
-        return -(1 << dtype.bits - 1), (1 << dtype.bits - 1) - 1
-    return 0, 1 if dtype.kind == "b" else (1 << dtype.bits) - 1
 
 
 class TensorType:

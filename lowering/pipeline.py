@@ -4,37 +4,41 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from lowering import fast_math
-from lowering import plan as planning
 from lowering.dtypes import TensorType, float0
 from lowering.ir.checks import Check
-from lowering.ir.graph import Graph, Node
+from lowering.ir.graph import Graph
+from lowering.ir.ops import Operation, TracedOp
+from lowering.ir.verify import verify
 from lowering.passes.dead_code import remove_dead_code
 from lowering.passes.expand import expand
+from lowering.passes.rewriter import in_every_graph
 from lowering.passes.stablehlo.enforce_ieee import enforce_ieee
 from lowering.passes.stablehlo.exact_collectives import exact_collectives
-from lowering.passes.stablehlo.native_products import native_products
+from lowering.passes.stablehlo.native_products import native_products, plan_threads
 from lowering.passes.stablehlo.order_effects import order_effects
 from lowering.passes.stablehlo.order_scatters import order_scatters
 from lowering.passes.stablehlo.order_updates import order_updates
+from lowering.passes.stablehlo.plan_arguments import plan_arguments
 from lowering.passes.stablehlo.simplify import simplify
 from lowering.passes.traced.hoist_transposes import hoist_transposes
 from lowering.passes.traced.inline import inline
 from lowering.passes.traced.insert_checks import insert_checks
 from lowering.passes.traced.insert_converts import insert_converts
 from lowering.passes.traced.pack_residuals import pack_residuals
+from lowering.passes.traced.planning import plan_numerics, plan_results
 from lowering.passes.traced.recompute_activations import recompute_activations
 from lowering.passes.traced.sparse_updates import sparse_updates
-from lowering.passes.traced.splits import Partitioning, constrain_creations
+from lowering.passes.traced.splits import constrain_creations, plan_splits
 from lowering.passes.traced.store_residuals import store_residuals
 from lowering.passes.traced.strip_float0 import strip_float0
 from lowering.plan import Plan, ScalarUse
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.module import emit_module
-from lowering.target import Target
+from lowering.target import Partitioning, Target
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,9 +62,13 @@ class Lowering:
 
 
 class Pass(NamedTuple):
-    name: str
-    run: Callable[[Graph, Plan], Graph]
+    run: Callable[[Graph[Any], Plan], Graph[Any]]
     runs_for: Callable[[Target], bool] = lambda target: True
+    enters: bool = True  # the driver runs it on each subgraph as well
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
 
 
 def _mesh(target: Target) -> bool:
@@ -79,89 +87,119 @@ def _one_gpu(target: Target) -> bool:
     return target.backend == "cuda" and not target.partitioned
 
 
-def _insert_checks(graph: Graph, plan: Plan) -> Graph:
-    if plan.checking:
-        graph, plan.checks = insert_checks(graph)
-    return graph
+def _native_matmul(target: Target) -> bool:
+    return _one_cpu(target) and target.matmul_kernel is not None
 
 
-def _exact_collectives(graph: Graph, plan: Plan) -> Graph:
-    assert plan.partitioning is not None
-    return exact_collectives(graph, plan.target.backend, math.prod(size for _, size in plan.partitioning.mesh))
-
-
-def _native_products(graph: Graph, plan: Plan) -> Graph:
-    if plan.target.matmul_kernel:
-        graph, unsplit = native_products(graph, plan.target.matmul_kernel, plan.target.cores)
-        plan.splits_ops = not unsplit
-    return graph
-
-
-PASSES = (
-    # On traced ops.
-    Pass("inline", lambda graph, plan: inline(graph, keep_checks=plan.checking)),
-    Pass("insert_checks", _insert_checks),
-    Pass("dead_code", lambda graph, _: remove_dead_code(graph)),
-    Pass("plan_results", planning.plan_results),
-    Pass("strip_float0", lambda graph, _: strip_float0(graph)),
-    Pass("constrain_creations", lambda graph, _: constrain_creations(graph), _mesh),
-    Pass("plan_splits", planning.plan_splits, _mesh),
-    Pass("hoist_transposes", lambda graph, _: hoist_transposes(graph), _one_cpu),
-    Pass("insert_converts", lambda graph, _: insert_converts(graph)),
-    Pass("plan_numerics", planning.plan_numerics),
-    Pass("sparse_updates", lambda graph, plan: sparse_updates(graph, plan.target), _one_device),
-    Pass("pack_residuals", lambda graph, _: pack_residuals(graph), _one_gpu),
-    Pass("recompute_activations", lambda graph, _: recompute_activations(graph), _one_gpu),
-    Pass("store_residuals", lambda graph, _: store_residuals(graph), _one_gpu),
-    Pass("expand", lambda graph, plan: expand(graph, plan.target)),
-    # On StableHLO's ops.
-    Pass("simplify", lambda graph, plan: simplify(graph, plan.target.backend)),
-    Pass("enforce_ieee", lambda graph, plan: enforce_ieee(graph, plan.target.backend)),
-    Pass("order_effects", lambda graph, _: order_effects(graph)),
-    Pass("exact_collectives", _exact_collectives, _mesh),
-    Pass("plan_arguments", planning.plan_arguments),
-    Pass("order_updates", lambda graph, plan: order_updates(graph, plan.aliases, plan.target), _one_device),
-    Pass("order_scatters", lambda graph, plan: order_scatters(graph, plan.aliases, plan.target), _one_device),
-    Pass("native_products", _native_products, _one_cpu),
+TRACED_PASSES = (
+    Pass(inline, enters=False),
+    Pass(insert_checks, enters=False),
+    Pass(remove_dead_code),
+    Pass(plan_results, enters=False),
+    Pass(strip_float0),
+    Pass(constrain_creations, _mesh),
+    Pass(plan_splits, _mesh, enters=False),
+    Pass(hoist_transposes, _one_cpu),
+    Pass(insert_converts),
+    Pass(plan_numerics, enters=False),
+    Pass(sparse_updates, _one_device, enters=False),
+    Pass(pack_residuals, _one_gpu, enters=False),
+    Pass(recompute_activations, _one_gpu, enters=False),
+    Pass(store_residuals, _one_gpu, enters=False),
+)
+STABLEHLO_PASSES = (
+    Pass(expand, enters=False),
+    Pass(simplify),
+    Pass(enforce_ieee, enters=False),
+    Pass(order_effects, enters=False),
+    Pass(exact_collectives, _mesh),
+    Pass(plan_arguments, enters=False),
+    Pass(order_updates, _one_device, enters=False),
+    Pass(order_scatters, _one_device, enters=False),
+    Pass(plan_threads, _native_matmul, enters=False),
+    Pass(native_products, _native_matmul),
 )
 
-_Observer = Callable[[str, Graph], object]
-_inspections: list[tuple[_Observer | None, Collection[str]]] = []
+
+class _Inspection(NamedTuple):
+    after: tuple[Callable[[str, Graph[Any]], object], ...]
+    choices: dict[str, bool]  # whether a pass runs, whatever the target
+    verifies: bool
+    target: dict[str, Any]
+
+
+_inspections = [_Inspection((), {}, False, {})]
 
 
 @contextlib.contextmanager
-def inspecting(after: _Observer | None = None, skip: Collection[str] = ()) -> Iterator[None]:
-    """In the whole process, calls `after(name, graph)` for each pass, and leaves out those in `skip`."""
-    if unknown := set(skip) - {each.name for each in PASSES}:
+def inspecting(
+    after: Callable[[str, Graph[Any]], object] | None = None,
+    skip: Collection[str] = (),
+    force: Collection[str] = (),
+    verifies: bool = False,
+    **target: Any,
+) -> Iterator[None]:
+    """Changes how the whole process lowers. `after(name, graph)` follows each pass. The passes in `skip` are left out,
+    and those in `force` run for every target. Other keywords replace fields of the `Target`."""
+    choices = dict.fromkeys(skip, False) | dict.fromkeys(force, True)
+    if unknown := set(choices) - {each.name for each in (*TRACED_PASSES, *STABLEHLO_PASSES)}:
         raise ValueError(f"no pass is named {unknown.pop()}")
-    _inspections.append((after, skip))
+    outer = _inspections[-1]
+    observers = outer.after if after is None else (*outer.after, after)
+    _inspections.append(
+        _Inspection(observers, outer.choices | choices, outer.verifies or verifies, outer.target | target)
+    )
     try:
         yield
     finally:
         _inspections.pop()
 
 
+def _run(passes: Sequence[Pass], ir: type[Operation], graph: Graph[Any], plan: Plan) -> Graph[Any]:
+    """Each of `passes` gives a graph of `ir`."""
+    inspection = _inspections[-1]
+    for each in passes:
+        if inspection.choices.get(each.name, each.runs_for(plan.target)):
+            before, graph = graph, in_every_graph(each.run, graph, plan) if each.enters else each.run(graph, plan)
+            if inspection.verifies and graph is not before:
+                try:
+                    verify(graph, ir)
+                except ValueError as error:
+                    raise ValueError(f"after {each.name}: {error}") from None
+            for observer in inspection.after:
+                observer(each.name, graph)
+    return graph
+
+
+def flatten(graph: Graph) -> Graph:
+    """Without calls, checks, prints, dead code or float0, so that each op can be run and judged by itself."""
+
+    def pruned(graph: Graph, plan: Plan) -> Graph:
+        graph = strip_float0(graph, plan)
+        nodes = [node for node in graph.nodes if node.outputs or node.instruction.subgraphs]
+        return remove_dead_code(Graph(graph.inputs, nodes, graph.outputs))
+
+    plan = Plan(Target("cpu"), graph.inputs, (), None, checking=False)
+    return in_every_graph(pruned, inline(graph, plan), plan)
+
+
 def lower(
-    graph: Graph,
+    traced: Graph,
     target: Target,
     donated: Collection[int] = (),
     partitioning: Partitioning | None = None,
     checking: bool = True,
 ) -> Lowering:
     """`partitioning` gives the mesh, and the split of each of the graph's inputs."""
-    plan = Plan(target._replace(partitioned=partitioning is not None), graph.inputs, donated, partitioning, checking)
-    for name, run, runs_for in PASSES:
-        if runs_for(plan.target) and not any(name in skip for _, skip in _inspections):
-            graph = run(graph, plan)
-            for after, _ in _inspections:
-                if after is not None:
-                    after(name, graph)
+    target = target._replace(partitioned=partitioning is not None, **_inspections[-1].target)
+    plan = Plan(target, traced.inputs, donated, partitioning, checking)
+    graph = _run(STABLEHLO_PASSES, hlo.HloOp, _run(TRACED_PASSES, TracedOp, traced, plan), plan)
     module = emit_module(graph, target.backend, plan.aliases, plan.keeps_subnormals, plan.partitioning)
     calling = plan.arguments, module.takes_one, plan.results, plan.scalar_uses, module.callbacks
     return Lowering(module.text, _compile_options(graph, plan), *calling, plan.partitioning, plan.checks)
 
 
-def _compile_options(graph: Graph, plan: Plan) -> dict[str, object]:
+def _compile_options(graph: hlo.HloGraph, plan: Plan) -> dict[str, object]:
     options = fast_math.compile_options(plan.permissions, plan.target.backend)
     if options.get("xla_gpu_ftz") and plan.has_bfloat16:  # ptxas refuses what LLVM then makes of a comparison
         options["xla_gpu_ftz"] = False
@@ -175,8 +213,8 @@ def _compile_options(graph: Graph, plan: Plan) -> dict[str, object]:
     return options
 
 
-def _is_strict_extremum(node: Node) -> bool:
+def _is_strict_extremum(node: hlo.HloNode) -> bool:
     """Only these need to stay out of the CPU's fastest reductions, which some versions then lose for sums too."""
     instruction = node.instruction
-    reduces = instruction.op == "reduce" and instruction.params["combiner"] in ("maximum", "minimum")
+    reduces = instruction.op is hlo.reduce and instruction.params["combiner"] in (hlo.maximum, hlo.minimum)
     return reduces and node.outputs[0].type.dtype.kind == "f" and not instruction.policy.cpu.no_nans

@@ -4,10 +4,29 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+MeshShape = tuple[tuple[str, int], ...]
+# For each leading dimension of a tensor, the mesh axes that divide it, the major one first. () is replicated.
+Split = tuple[tuple[str, ...], ...]
+
 
 class Target(NamedTuple):
     backend: str
     partitioned: bool = False  # the program runs on a mesh of several devices
+    native_kernels: bool = True  # the CPU has the native extension's sorts, scans and searches
     matmul_kernel: str | None = None  # the native kernel for matrix products that suits this CPU
     cores: int = 1
     repeatable: bool = True  # the whole program is compiled without atomics and autotuning
+    any_size: bool = False  # the passes that save a GPU's memory act on small tensors too, as their tests need
+
+
+class Partitioning(NamedTuple):
+    """None marks an argument that is not on the mesh, and arrives replicated, or a result that XLA may split
+    as it likes."""
+
+    mesh: MeshShape
+    arguments: tuple[Split | None, ...]
+    results: tuple[Split | None, ...] = ()
+
+
+class Unsupported(Exception):
+    """The graph has an op that the target lacks. The message is for the user."""

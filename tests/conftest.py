@@ -9,7 +9,6 @@ import pytest
 from support import CUDA_SIDES, JitOn
 
 import xtensor as xt
-from lowering.ir.graph import verify
 from lowering.pipeline import inspecting
 from xtensor import _pjrt
 
@@ -61,7 +60,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session", autouse=True)
 def verified_passes():
-    with inspecting(after=lambda _, graph: verify(graph)):
+    with inspecting(verifies=True):
         yield
 
 
@@ -83,7 +82,7 @@ def rng():
 
 
 @pytest.fixture(params=[*_pjrt.matmul_kernels(), None])
-def matmul_kernel(request, monkeypatch):
+def matmul_kernel(request):
     """Each native kernel that this CPU can run, and None for XLA's own."""
-    monkeypatch.setattr(_pjrt, "matmul_kernels", lambda: [request.param] if request.param else [])
-    return request.param
+    with inspecting(matmul_kernel=request.param):
+        yield request.param

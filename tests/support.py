@@ -1,6 +1,9 @@
 """Checks that many tests share. The oracles here are NumPy, finite differences and Python loops."""
 
+import gc
+import importlib
 import os
+import pkgutil
 import subprocess
 import sys
 import textwrap
@@ -12,9 +15,10 @@ import pytest
 import xtensor as xt
 from lowering import dtypes
 from lowering.fast_math import parse_policy
+from xtensor._compare.choice import side_for
 from xtensor._compare.conformance import inputs
-from xtensor._compare.sides import side_for
 from xtensor._compare.subject import Subject
+from xtensor._core.op import Op
 
 ROOT = Path(__file__).parents[1]
 FLOATS = dtypes.FLOATS
@@ -79,7 +83,7 @@ def edge_values(dtype):
     info = xt.finfo(dtype)
     tiny = [info.smallest_subnormal, info.smallest_normal * 0.75, info.smallest_normal, info.eps]
     sizes = [0.0, *tiny, 0.1, 0.5, 1.0, 1 + info.eps, 1.5, 2.5, 3.0, 49.0, 1 / info.eps, info.max / 2, info.max, np.inf]
-    real = np.array([*sizes, *[-x for x in sizes], np.nan]).astype(dtypes.real_of(dtype).dtype)
+    real = np.array([*sizes, *[-x for x in sizes], np.nan]).astype(dtype.component.dtype)
     if dtype.kind == "f":
         return real
     grid = np.empty((len(real), len(real)), dtype.dtype)
@@ -161,3 +165,13 @@ def run_python(script, *arguments, check=True, timeout=300, **variables):
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def _front_end_ops():
+    for module in pkgutil.walk_packages(xt.__path__, "xtensor."):
+        if not module.name.startswith(("xtensor._cli", "xtensor._compare", "xtensor.__main__")):
+            importlib.import_module(module.name)
+    return {x.name: x.traced for x in gc.get_objects() if issubclass(type(x), Op)}
+
+
+OPS = _front_end_ops()  # every op that tracing can give, by name

@@ -10,12 +10,13 @@ import numpy as np
 
 from xtensor import tree
 from xtensor._compare import suite_records
-from xtensor._compare.api import compare, record, simulated_target
+from xtensor._compare.api import compare, record
 from xtensor._compare.gradients import check_grads
 from xtensor._compare.judge import bits_differ, fault_at, is_inexact, outcomes_differ
-from xtensor._compare.reference.registry import widened
+from xtensor._compare.reference.table import widened
 from xtensor._compare.report import example_lines
 from xtensor._compare.session import to_bounds
+from xtensor._compare.target import simulated_target
 from xtensor._core.config import config
 from xtensor._core.tensor import Tensor
 

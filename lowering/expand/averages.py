@@ -9,7 +9,9 @@ from lowering import dtypes
 from lowering.dtypes import Shape
 from lowering.expand.conversion import convert
 from lowering.expand.reduction import repaired, totals
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir.ops import traced_op
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
 
 _TERMS_OF_A_KERNEL = 16384  # past this, each sum on a GPU would end with a kernel of its own
 _Scaled = Callable[[Term, float], Term]
@@ -30,18 +32,18 @@ def _sums_of(term: _Scaled, x: Term, scales: Sequence[float], axes: Shape) -> _S
     if b.backend == "cuda" and whole and len(scales) > 1 and not b.target.partitioned:
         found = dict(zip(scales, totals([term(x, scale) for scale in scales])))
         return lambda _, scale: found[scale]
-    return lambda x, scale: term(x, scale).reduce("add", 0, axes)
+    return lambda x, scale: term(x, scale).reduce(hlo.add, 0, axes)
 
 
 def _times(x: Term, scale: float) -> Term:
     return x if scale == 1 else x * scale
 
 
-@expansion("mean")
-def _mean(b: Builder, x: Term, count: Term, axes: Shape) -> Term:
+@traced_op()
+def mean_op(b: Builder, x: Term, count: Term, axes: Shape) -> Term:
     if x.dtype.kind == "c":
-        return b.complex(_mean(b, x.real, count, axes), _mean(b, x.imag, count, axes))
-    wide = dtypes.accumulator_of(x.dtype)
+        return b.complex(mean_op.expand(b, x.real, count, axes), mean_op.expand(b, x.imag, count, axes))
+    wide = x.dtype.accumulator
     count = convert(count, wide).broadcast(b.result.shape)
     unguarded = _may_overflow(b) or x.dtype is dtypes.float16  # a sum of float16 cannot leave the range of float32
     total = _sums_of(lambda x, scale: _times(x.to(wide), scale), x, [1] if unguarded else [1, 2.0**-48], axes)
@@ -55,8 +57,8 @@ def _mean(b: Builder, x: Term, count: Term, axes: Shape) -> Term:
     return repaired(plain, _overflowed(plain), repair, count, x).to(x.dtype)
 
 
-@expansion("mean_square")
-def _mean_square(b: Builder, x: Term, count: Term, axes: Shape, root: bool) -> Term:
+@traced_op()
+def mean_square_op(b: Builder, x: Term, count: Term, axes: Shape, root: bool) -> Term:
     """Blue's method: where the squares leave the range, sum them again under one of two fixed scales."""
     dtype = b.result.dtype
     exponent = int(dtypes.finfo(dtype).maxexp)
@@ -71,7 +73,7 @@ def _mean_square(b: Builder, x: Term, count: Term, axes: Shape, root: bool) -> T
 
     def average(x: Term, count: Term, factor: float = 1.0) -> Term:
         result = total(x, factor) / count
-        result = b.map("sqrt", result) if root else result
+        result = b.map(hlo.sqrt, result) if root else result
         for _ in range(0 if factor == 1 else 1 if root else 2):
             result = result * (1 / factor)
         return result

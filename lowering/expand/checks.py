@@ -7,8 +7,11 @@ import math
 import operator
 
 from lowering import dtypes
+from lowering.ir import type_rules
 from lowering.ir.checks import FIRST_LOOP_SLOT, SCRAMBLE, Ranges
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir.ops import traced_op
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
 
 
 def _entry(record: Term, slot: int) -> Term:
@@ -16,7 +19,7 @@ def _entry(record: Term, slot: int) -> Term:
 
 
 def _within(x: Term, ranges: Ranges) -> Term:
-    least, most = (-math.inf, math.inf) if x.dtype.kind == "f" else dtypes.integer_range(x.dtype)
+    least, most = x.dtype.limits
     bounds = [(max(low, least), min(high, most)) for low, high in ranges]
     tests = [(x >= low) & (x <= high) for low, high in bounds if low <= high]
     if x.dtype.kind == "f":
@@ -24,16 +27,18 @@ def _within(x: Term, ranges: Ranges) -> Term:
     return functools.reduce(operator.or_, tests) if tests else x.ne(x)
 
 
-@expansion("checked")
-def _checked(b: Builder, x: Term, *_: Term, **params: object) -> Term:
+@traced_op(keeps_bounds=True)
+def checked_op(b: Builder, x: Term, *_: Term, **params: object) -> Term:
     return x
 
 
-@expansion("check")
-def _check(b: Builder, record: Term, x: Term, *witness: Term, number: int, ranges: Ranges) -> Term:
+@traced_op(type_rules.passes_on)
+def check_op(b: Builder, record: Term, x: Term, *witness: Term, number: int, ranges: Ranges) -> Term:
     """A `witness` is a mask of the right elements, or the integers that the floats `x` would be without overflow."""
     if x.dtype.kind == "c":
-        return _check(b, _check(b, record, x.real, number=number, ranges=ranges), x.imag, number=number, ranges=ranges)
+        return check_op.expand(
+            b, check_op.expand(b, record, x.real, number=number, ranges=ranges), x.imag, number=number, ranges=ranges
+        )
     if x.dtype.kind in "bf":
         x = x.to(dtypes.float64 if x.dtype.kind == "f" else dtypes.int32)
     if not witness:
@@ -43,19 +48,19 @@ def _check(b: Builder, record: Term, x: Term, *witness: Term, number: int, range
     else:
         right = ~(abs(x - witness[0].to(x.dtype)) >= 2.0 ** (witness[0].dtype.bits - 1))
     bits = x.to(dtypes.sized(x.dtype.kind, 64)).bitcast(dtypes.uint64)
-    worst = b.select(right, 0, (bits ^ SCRAMBLE).maximum(1)).reduce("maximum", 0, range(len(x.shape)))
+    worst = b.select(right, 0, (bits ^ SCRAMBLE).maximum(1)).reduce(hlo.maximum, 0, range(len(x.shape)))
     rest = record.slice((FIRST_LOOP_SLOT,), record.shape)
     failed = b.concat([b.constant(number, dtypes.uint64, (1,)), worst.reshape((1,)), rest], 0)
-    return b.select((_passing(b, record) & worst.ne(0)).broadcast(record.shape), failed, record)
+    return b.select((passing_op.expand(b, record) & worst.ne(0)).broadcast(record.shape), failed, record)
 
 
-@expansion("passing")
-def _passing(b: Builder, record: Term) -> Term:
+@traced_op(lambda node: type_rules.gives_flag(node.outputs))
+def passing_op(b: Builder, record: Term) -> Term:
     return _entry(record, 0).eq(0)
 
 
-@expansion("count_iterations")
-def _count_iterations(b: Builder, record: Term, slot: int, restart: bool) -> Term:
+@traced_op(type_rules.passes_on)
+def count_iterations_op(b: Builder, record: Term, slot: int, restart: bool) -> Term:
     """The count stands still from the first failure on."""
-    counts = _passing(b, record).broadcast(record.shape) & b.iota(record.shape, dtypes.int32, 0).eq(slot)
+    counts = passing_op.expand(b, record).broadcast(record.shape) & b.iota(record.shape, dtypes.int32, 0).eq(slot)
     return b.select(counts, 0 if restart else record + 1, record)

@@ -9,17 +9,10 @@ from lowering import dtypes
 from lowering.dtypes import DType
 from lowering.expand.conversion import convert
 from lowering.ir import scalars
+from lowering.ir.ops import TracedOp, elementwise, elementwise_op
 from lowering.ir.promotion import holds_every_value
-from lowering.stablehlo.builder import EXPANSIONS, Builder, Term, expansion
+from lowering.stablehlo.builder import Builder, Term
 
-_DIRECTIONS = {
-    "equal": "EQ",
-    "not_equal": "NE",
-    "less": "LT",
-    "less_equal": "LE",
-    "greater": "GT",
-    "greater_equal": "GE",
-}
 _MIRRORED = {"EQ": "EQ", "NE": "NE", "LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
 
 
@@ -57,7 +50,7 @@ def _compare_with_floats(b: Builder, direction: str, x: Term, y: Term) -> Term:
     near, y = x.to(wide), convert(y, wide)
     if x.dtype.bits < 64:
         return near.compare(direction, y)
-    beyond = y >= 2.0 ** dtypes.integer_range(x.dtype)[1].bit_length()
+    beyond = y >= 2.0 ** x.dtype.limits[1].bit_length()
     if_tied = b.select(beyond, direction in ("LT", "LE", "NE"), x.compare(direction, y.to(x.dtype)))
     return b.select(near.eq(y), if_tied, near.compare(direction, y))
 
@@ -65,7 +58,7 @@ def _compare_with_floats(b: Builder, direction: str, x: Term, y: Term) -> Term:
 def _stand_in(b: Builder, direction: str, scalar: Term, dtype: DType) -> Term:
     """`scalar` rounded to `dtype`; where that overflows, a value that every element compares with alike."""
     if dtype.kind == "c":
-        part = dtypes.real_of(dtype)
+        part = dtype.component
         if scalar.dtype.kind != "c":
             return convert(_stand_in(b, direction, scalar, part), dtype)
         return b.complex(_stand_in(b, direction, scalar.real, part), _stand_in(b, direction, scalar.imag, part))
@@ -81,22 +74,27 @@ def _stand_in(b: Builder, direction: str, scalar: Term, dtype: DType) -> Term:
     return b.select(overflowed, b.select(rounded > 0, rounded.like(above), below), rounded)
 
 
-for _op, _direction in _DIRECTIONS.items():
-    EXPANSIONS[_op] = lambda b, x, y, direction=_direction: _compare(b, direction, x, y)
+def _comparison(name: str, direction: str) -> TracedOp:
+    return elementwise(name, lambda b, x, y: _compare(b, direction, x, y))
 
 
-@expansion("isnan")
-def _isnan(b: Builder, x: Term) -> Term:
+equal_op, not_equal_op = _comparison("equal", "EQ"), _comparison("not_equal", "NE")
+less_op, less_equal_op = _comparison("less", "LT"), _comparison("less_equal", "LE")
+greater_op, greater_equal_op = _comparison("greater", "GT"), _comparison("greater_equal", "GE")
+
+
+@elementwise_op
+def isnan_op(b: Builder, x: Term) -> Term:
     return x.real.is_nan() | x.imag.is_nan() if x.dtype.kind == "c" else x.is_nan()
 
 
-@expansion("isinf")
-def _isinf(b: Builder, x: Term) -> Term:
+@elementwise_op
+def isinf_op(b: Builder, x: Term) -> Term:
     return x.real.is_inf() | x.imag.is_inf() if x.dtype.kind == "c" else x.is_inf()
 
 
-@expansion("isfinite")
-def _isfinite(b: Builder, x: Term) -> Term:
+@elementwise_op
+def isfinite_op(b: Builder, x: Term) -> Term:
     if x.dtype.kind == "c":
-        return _isfinite(b, x.real) & _isfinite(b, x.imag)
+        return isfinite_op.expand(b, x.real) & isfinite_op.expand(b, x.imag)
     return abs(x) < math.inf

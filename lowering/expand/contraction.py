@@ -8,8 +8,11 @@ import math
 from lowering import dtypes
 from lowering.dtypes import DType, Shape
 from lowering.expand.conversion import convert
+from lowering.ir import type_rules
+from lowering.ir.ops import traced_op
 from lowering.ir.promotion import holds_every_value
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
 
 # A kernel may add its products one by one, and float32 stalls at 2**24 of them. Longer sums go in blocks of these many.
 _TERMS_OF_A_LOOP = 2**12
@@ -19,12 +22,12 @@ _Pairs = tuple[Shape, ...]  # the axes of each operand
 
 def summing_dtype(operand: DType, result: DType) -> DType:
     """The dtype that products are summed in. Integers take the result's, so that they wrap only where it does."""
-    return dtypes.accumulator_of(result if operand.kind in "biu" or holds_every_value(result, operand) else operand)
+    return (result if operand.kind in "biu" or holds_every_value(result, operand) else operand).accumulator
 
 
 def product_dtypes(b: Builder, operand: DType, result: DType) -> tuple[DType, DType]:
     """The dtypes that a sum of products is fed in and gives, so that it accumulates widely enough."""
-    if operand.kind == "f" and operand.bits == 16 and b.backend == "cuda" and result in (operand, dtypes.float32):
+    if operand.narrow and b.backend == "cuda" and result in (operand, dtypes.float32):
         return operand, result  # tensor cores accumulate in float32 themselves
     wide = summing_dtype(operand, result)
     if wide.kind in "biu" and wide.bits < 32:
@@ -53,13 +56,15 @@ def _matrix_form(shape: Shape, contract: Shape, batch: Shape) -> tuple[Shape, Sh
     return sum(groups, batch), (*[shape[axis] for axis in batch], *lengths), len(batch) + free_first
 
 
-@expansion("dot")
-def _dot(b: Builder, x: Term, y: Term, contract: tuple[Shape, Shape], batch: tuple[Shape, Shape], **_: object) -> Term:
+@traced_op(type_rules.contracts)
+def dot_op(
+    b: Builder, x: Term, y: Term, contract: tuple[Shape, Shape], batch: tuple[Shape, Shape], **_: object
+) -> Term:
     result = b.result
     if x.var.type.size == 0:
         return b.constant(0, result.dtype, result.shape)
     fed, given = product_dtypes(b, x.dtype, result.dtype)
-    if given.bits == 16 and not b.allowed.tf32:  # cuBLAS may keep the parts of a split sum in the result's dtype
+    if given.narrow and not b.allowed.tf32:  # cuBLAS may keep the parts of a split sum in the result's dtype
         given = dtypes.float32
     shape = result.shape
     if not b.target.partitioned:  # merging a sharded axis into another could gather it
@@ -77,14 +82,14 @@ def summed_products(x: Term, y: Term, contract: _Pairs, batch: _Pairs, shape: Sh
     if dtype.kind not in "fc" or math.prod([x.shape[axis] for axis in contract[0]]) <= 4 * block:
         product = _product(x, y, contract, batch, shape, dtype)
     else:
-        product = _product_in_blocks(x, y, contract, batch, shape, dtypes.accumulator_of(dtype), block)
+        product = _product_in_blocks(x, y, contract, batch, shape, dtype.accumulator, block)
     return product.plus_zero() if vector else product
 
 
 def _product(x: Term, y: Term, contract: _Pairs, batch: _Pairs, shape: Shape, dtype: DType) -> Term:
     b = x.builder
-    exact = not b.allowed.tf32 and x.dtype.bits > 16
-    return b.emit("dot_general", [x, y], shape, dtype, contract=contract, batch=batch, full_precision=exact)
+    exact = not b.allowed.tf32 and not x.dtype.narrow
+    return b.emit(hlo.dot_general, [x, y], shape, dtype, contract=contract, batch=batch, full_precision=exact)
 
 
 def _product_in_blocks(
@@ -97,7 +102,7 @@ def _product_in_blocks(
     alike = x.shape == y.shape and contract[0] == contract[1] and batch[0] == batch[1] == tuple(sorted(batch[0]))
     if alike and len(shape) == len(batch[0]) and x.dtype.kind == "f":  # XLA's reductions go in blocks already
         with b.permitting(contract=True):
-            return (x.to(dtype) * y.to(dtype)).reduce("add", 0, contract[0])
+            return (x.to(dtype) * y.to(dtype)).reduce(hlo.add, 0, contract[0])
     block = max(terms * length // math.prod([x.shape[axis] for axis in contract[0]]), 1)
     block = next((n for n in range(block, block // 2, -1) if length % n == 0), block)  # a remainder costs a copy
     whole = length - length % block
@@ -112,7 +117,7 @@ def _product_in_blocks(
     ]
     summed = tuple([tuple([n + (n >= axis) for n in own]) for own, axis in zip(contract, axes)])
     paired = tuple([(axis, *[n + (n > axis) for n in own]) for own, axis in zip(batch, axes)])
-    total = _product(blocks[0], blocks[1], summed, paired, (whole // block, *shape), dtype).reduce("add", 0, [0])
+    total = _product(blocks[0], blocks[1], summed, paired, (whole // block, *shape), dtype).reduce(hlo.add, 0, [0])
     if whole == length:
         return total
     rest = [part(z, axis, whole, length) for z, axis in zip((x, y), axes)]

@@ -8,18 +8,34 @@ from lowering import dtypes
 from lowering.dtypes import TensorType
 from lowering.expand.indexing import read_window, write_window
 from lowering.expand.native_calls import allocate
+from lowering.ir import type_rules
 from lowering.ir.graph import Graph
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir.ops import TracedOp, traced_op
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
 
 _FLOPS_OF_A_SMALL_PROGRAM = 1024
 _LONG_LOOP = 10**7
 
 
-@expansion("switch")
-def _switch(b: Builder, index: Term, *operands: Term, graphs: Sequence[Graph]) -> list[Term]:
+def _unreachable(b: Builder, *_: Term, **__: object) -> Term:
+    raise AssertionError("the inline pass removes this op")
+
+
+call_op, checkpoint_op, custom_op = (
+    TracedOp(name, types=type_rules.calls, expand=_unreachable, inlined=True)
+    for name in ("call", "checkpoint", "custom")
+)
+stop_gradient_op, transfer_op, copy_op = (
+    TracedOp(name, expand=_unreachable, inlined=True) for name in ("stop_gradient", "transfer", "copy")
+)
+
+
+@traced_op(type_rules.branches, moves=True)
+def switch_op(b: Builder, index: Term, *operands: Term, graphs: Sequence[Graph]) -> list[Term]:
     types = [term.var.type for term in operands]
     regions = tuple(b.region(types, lambda *terms, graph=graph: b.splice(graph, terms)) for graph in graphs)
-    return b.emit_many("case", [index, *operands], b.results, graphs=regions)
+    return b.emit_many(hlo.case, [index, *operands], b.results, graphs=regions)
 
 
 def _off_the_calling_thread(b: Builder, state: Sequence[Term]) -> Sequence[Term]:
@@ -28,22 +44,22 @@ def _off_the_calling_thread(b: Builder, state: Sequence[Term]) -> Sequence[Term]
     sizes = {n: x.var.type.size for n, x in enumerate(state) if x.var.type.size}
     if b.backend != "cpu" or b.target.partitioned or not sizes:
         return state
-    one = b.emit("runtime_one", [], (), dtypes.float32)
+    one = b.emit(hlo.runtime_one, [], (), dtypes.float32)
 
     def costly(one: Term) -> list[Term]:
         many = (_FLOPS_OF_A_SMALL_PROGRAM,)
-        return [(b.iota(many, one.dtype, 0) > one.broadcast(many)).reduce("and", True, [0])]
+        return [(b.iota(many, one.dtype, 0) > one.broadcast(many)).reduce(hlo.and_, True, [0])]
 
     branches = (b.region([one.var.type], lambda one: [one < 0]), b.region([one.var.type], costly))
-    never = b.emit("case", [(one < 0).to(dtypes.int32), one], (), dtypes.bool_, graphs=branches)
+    never = b.emit(hlo.case, [(one < 0).to(dtypes.int32), one], (), dtypes.bool_, graphs=branches)
     smallest = min(sizes, key=sizes.__getitem__)
     return [
         b.select(never.broadcast(x.shape), int(x.literal == 0), x) if n == smallest else x for n, x in enumerate(state)
     ]
 
 
-@expansion("while")
-def _while(b: Builder, *state: Term, graphs: Sequence[Graph], groups: tuple[int, int], **_: object) -> list[Term]:
+@traced_op(type_rules.loops, moves=True)
+def while_op(b: Builder, *state: Term, graphs: Sequence[Graph], groups: tuple[int, int], **_: object) -> list[Term]:
     condition, body = graphs
     constants = groups[0]
     final = b.loop(
@@ -54,8 +70,8 @@ def _while(b: Builder, *state: Term, graphs: Sequence[Graph], groups: tuple[int,
     return final[constants:]
 
 
-@expansion("scan")
-def _scan(
+@traced_op(type_rules.scans, moves=True)
+def scan_op(
     b: Builder,
     *operands: Term,
     graphs: Sequence[Graph],
@@ -84,30 +100,31 @@ def _scan(
 
 def true_after(b: Builder, awaited: Sequence[Term]) -> Term:
     """A condition that is true only at run time, and that reads an element of each float in `awaited`."""
-    ready = b.emit("runtime_one", [], (), dtypes.float32) > 0
+    ready = b.emit(hlo.runtime_one, [], (), dtypes.float32) > 0
     for x in awaited:
         if x.var.type.size and x.dtype.kind in "fc":
             ready |= x.slice((0,) * len(x.shape), (1,) * len(x.shape)).reshape(()).is_nan()
     return ready
 
 
-@expansion("barrier")
-def _barrier(b: Builder, *operands: Term, fuses: bool = False, **_: object) -> list[Term]:
+@traced_op(type_rules.passes_on, moves=True)
+def barrier_op(b: Builder, *operands: Term, fuses: bool = False, **_: object) -> list[Term]:
     """The leading operands, once the others are ready. Unless it `fuses`, a GPU stores them."""
     count = len(b.results)
     if b.backend != "cpu" and not fuses:
-        return b.emit_many("optimization_barrier", operands, [x.var.type for x in operands])[:count]
+        return b.emit_many(hlo.optimization_barrier, operands, [x.var.type for x in operands])[:count]
     ready = true_after(b, operands[count:])  # some CPU compilers drop a barrier before they merge equal ops
     return [b.select(ready.broadcast(x.shape), x, 0) for x in operands[:count]]
 
 
-@expansion("embedded")
-def _embedded(b: Builder, data: bytes, result: TensorType) -> Term:
+@traced_op()
+def embedded_op(b: Builder, data: bytes, result: TensorType) -> Term:
     stored = dtypes.uint8 if result.dtype is dtypes.bool_ else result.dtype
-    value = f'value = dense<"0x{data.hex()}"> : {result.with_element(stored.strong).mlir}'
-    return b.emit("constant", [], result.shape, stored, attributes=value).to(result.dtype)
+    return b.emit(hlo.constant, [], result.shape, stored, data=data).to(result.dtype)
 
 
-@expansion("callback")
-def _callback(b: Builder, *operands: Term, function: Callable[..., object], effectful: bool, **_: object) -> list[Term]:
-    return b.emit_many("callback", operands, b.results, function=function, effectful=effectful)
+@traced_op()
+def callback_op(
+    b: Builder, *operands: Term, function: Callable[..., object], effectful: bool, **_: object
+) -> list[Term]:
+    return b.emit_many(hlo.callback, operands, b.results, function=function, effectful=effectful)

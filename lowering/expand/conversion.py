@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from lowering import dtypes
 from lowering.dtypes import DType
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir import type_rules
+from lowering.ir.ops import traced_op
+from lowering.stablehlo.builder import Builder, Term
 
 
-@expansion("convert")
-def _convert(b: Builder, x: Term, **_: object) -> Term:
+@traced_op(type_rules.keeps_shape, keeps_bounds=True, updates=True)
+def convert_op(b: Builder, x: Term, **_: object) -> Term:
     return convert(x, b.result.dtype)
 
 
-@expansion("bitcast")
-def _bitcast(b: Builder, x: Term, **_: object) -> Term:
+@traced_op()
+def bitcast_op(b: Builder, x: Term, **_: object) -> Term:
     return x.bitcast(b.result.dtype)
 
 
@@ -24,16 +26,16 @@ def convert(x: Term, dtype: DType) -> Term:
     if dtype.kind == "b":
         return x.real.ne(0) | x.imag.ne(0) if source.kind == "c" else x.ne(0)
     if dtype.kind == "c":
-        part = dtypes.real_of(dtype)
+        part = dtype.component
         real = convert(x, part)
         return x.builder.complex(real, x.imag.to(part) if source.kind == "c" else real.like(0))
     if source.kind == "c":
         return convert(x.real, dtype)
     if dtype is dtypes.bfloat16 and source.kind in "iu" and source.bits >= 32:
         return convert(_exactly_as_float64(x), dtype)
-    if dtype.kind == "f" and dtype.bits == 16 and source is dtypes.float64:
+    if dtype.narrow and source is dtypes.float64:
         return _round_to_odd(x).to(dtype)
-    if source.kind == "f" and source.bits == 16:
+    if source.narrow:
         return x.to(dtypes.float32).to(dtype)
     return x.to(dtype)
 

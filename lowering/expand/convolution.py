@@ -19,10 +19,12 @@ from lowering.dtypes import DType, Shape
 from lowering.expand.contraction import product_dtypes, summed_products
 from lowering.expand.conversion import convert
 from lowering.expand.reduction import branches_cheaply, unless_none
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir.ops import TracedOp
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
 
 Padding = tuple[tuple[int, int], ...]
-_CHANNELS_LAST = "[b,*,f]x[*,i,o]->[b,*,f]"
+_CHANNELS_LAST = ("b*f", "*io", "b*f")
 _MOST_TERMS = 2**23  # of a sum in float32, which stalls at 2**24 if they are added one by one
 _MOST_PATCH_TAPS = 64  # each is an op to compile
 
@@ -54,23 +56,15 @@ def _convolve(
     shape: Shape,
     dtype: DType,
     padding: Sequence[tuple[int, int]],
-    labels: str = _CHANNELS_LAST,
+    labels: tuple[str, str, str] = _CHANNELS_LAST,
     feature_groups: int = 1,
     batch_groups: int = 1,
     **steps: Shape,
 ) -> Term:
-    """StableHLO's convolution. In `labels`, a star stands for the spatial axes."""
-    b = x.builder
-    precision = f"#stablehlo<precision {'DEFAULT' if b.allowed.tf32 or x.dtype.bits == 16 else 'HIGHEST'}>"
-    attributes = [
-        f"dimension_numbers = #stablehlo.conv<{labels.replace('*', ','.join(map(str, range(len(padding)))))}>",
-        f"padding = dense<{[list(pair) for pair in padding]}> : tensor<{len(padding)}x2xi64>",
-        *[f"{name} = array<i64: {', '.join(map(str, values))}>" for name, values in steps.items()],
-        f"feature_group_count = {feature_groups} : i64",
-        f"batch_group_count = {batch_groups} : i64",
-        f"precision_config = [{precision}, {precision}]",
-    ]
-    return b.emit("convolution", [x, w], shape, dtype, attributes=", ".join(attributes))
+    full_precision = not (x.builder.allowed.tf32 or x.dtype.narrow)
+    groups = {"feature_groups": feature_groups, "batch_groups": batch_groups}
+    params = {"labels": labels, "padding": tuple(padding), "full_precision": full_precision, **groups, **steps}
+    return x.builder.emit(hlo.convolution, [x, w], shape, dtype, **params)
 
 
 _Form = Callable[[Term, Term, Geometry, Shape, DType], Term]
@@ -89,78 +83,75 @@ def _meets_padding(b: Builder, g: Geometry, backward: bool) -> Term:
         position, tap = b.iota(shape, dtypes.int32, axis), b.iota(shape, dtypes.int32, rank + axis) * gap
         met = position + low - tap if backward else position * step + tap - low
         last = (g.output_lengths[axis] - 1) * step if backward else g.lengths[axis] - 1
-        misses += [met < 0, met > last, *([b.map("remainder", met, met.like(step)).ne(0)] if backward else [])]
+        misses += [met < 0, met > last, *([b.map(hlo.remainder, met, met.like(step)).ne(0)] if backward else [])]
     return functools.reduce(operator.or_, misses)
 
 
-def _with_padding_multiplied(result: Term, op: str, factor: Term, g: Geometry) -> Term:
+def _with_padding_multiplied(result: Term, op: TracedOp, factor: Term, g: Geometry) -> Term:
     """A kernel may skip the zeros of padding. This puts NaN where they meet an infinity or NaN of `factor`."""
-    b, rank, backward = result.builder, len(g.window), op == "conv_input_gradient"
+    b, rank, backward = result.builder, len(g.window), op is conv_input_gradient_op
     padded = any(map(any, g.padding)) or (backward and max(*g.window, *g.stride) > 1)
     if not padded or not _may_meet_infinity(b):
         return result
     bad, channels = ~(abs(factor) < math.inf), result.shape[-1]
     positions, taps = range(rank), range(rank, 2 * rank)
     if backward:
-        bad = bad.reshape((*factor.shape[:-1], g.groups, factor.shape[-1] // g.groups)).reduce("or", False, [rank + 2])
+        bad = bad.reshape((*factor.shape[:-1], g.groups, factor.shape[-1] // g.groups)).reduce(
+            hlo.or_, False, [rank + 2]
+        )
         bad = bad.transpose((*positions, rank + 1, rank)).reshape((*g.window, channels))
     else:
-        bad = bad.reduce("or", False, [rank if op == "conv" else 0])
-    given, kept = (positions, taps) if op == "conv_kernel_gradient" else (taps, positions)
+        bad = bad.reduce(hlo.or_, False, [rank if op is conv_op else 0])
+    given, kept = (positions, taps) if op is conv_kernel_gradient_op else (taps, positions)
     grid = (*(g.lengths if backward else g.output_lengths), *g.window, channels)
 
     def spoiled(_: Term, bad: Term) -> list[Term]:
         zeros = _meets_padding(b, g, backward).broadcast(grid, range(2 * rank))
-        return [(zeros & bad.broadcast(grid, (*given, 2 * rank))).reduce("or", False, given)]
+        return [(zeros & bad.broadcast(grid, (*given, 2 * rank))).reduce(hlo.or_, False, given)]
 
     none = b.constant(False, dtypes.bool_, (*[grid[axis] for axis in kept], channels))
     (hit,) = unless_none(bad, [none], spoiled, bad) if branches_cheaply(b, math.prod(grid)) else spoiled(none, bad)
-    axes = (*positions, rank + 1) if op == "conv_kernel_gradient" else range(1, rank + 2)
+    axes = (*positions, rank + 1) if op is conv_kernel_gradient_op else range(1, rank + 2)
     return b.select(hit.broadcast(result.shape, axes), math.nan, result)
 
 
-def _product(op: str) -> Callable[[_Form], _Form]:
-    """Registers a form, which gets operands that are not empty and the dtype that its sums should give."""
+def _product(form: _Form) -> TracedOp:
+    """Declares an op by its form, which gets operands that are not empty and the dtype that its sums should give."""
 
-    def register(form: _Form) -> _Form:
-        @expansion(op)
-        def expand(b: Builder, first: Term, second: Term, geometry: Geometry) -> Term:
-            result = b.result
-            if not (first.var.type.size and second.var.type.size and result.size):
-                return b.constant(0, result.dtype, result.shape)
-            fed, given = product_dtypes(b, result.dtype, result.dtype)
-            if b.backend == "cuda" and op != "conv_input_gradient" and _may_meet_infinity(b):
-                # The copy joins the kernel that makes the input, where the steps below would be kernels of their own.
-                first = _padded(first, ((0, 0), *geometry.padding, (0, 0)))
-                geometry = geometry._replace(lengths=first.shape[1:-1], padding=((0, 0),) * len(geometry.window))
-            terms = second.var.type.size // second.shape[-1]
-            if op != "conv_input_gradient" and terms > _MOST_TERMS:
-                fed = given = dtypes.float64
-            found = convert(
-                form(convert(first, fed), convert(second, fed), geometry, result.shape, given), result.dtype
-            )
-            return _with_padding_multiplied(found, op, first if op == "conv_input_gradient" else second, geometry)
+    def expand(b: Builder, first: Term, second: Term, geometry: Geometry) -> Term:
+        result = b.result
+        if not (first.var.type.size and second.var.type.size and result.size):
+            return b.constant(0, result.dtype, result.shape)
+        fed, given = product_dtypes(b, result.dtype, result.dtype)
+        if b.backend == "cuda" and op is not conv_input_gradient_op and _may_meet_infinity(b):
+            # The copy joins the kernel that makes the input, where the steps below would be kernels of their own.
+            first = _padded(first, ((0, 0), *geometry.padding, (0, 0)))
+            geometry = geometry._replace(lengths=first.shape[1:-1], padding=((0, 0),) * len(geometry.window))
+        terms = second.var.type.size // second.shape[-1]
+        if op is not conv_input_gradient_op and terms > _MOST_TERMS:
+            fed = given = dtypes.float64
+        found = convert(form(convert(first, fed), convert(second, fed), geometry, result.shape, given), result.dtype)
+        return _with_padding_multiplied(found, op, first if op is conv_input_gradient_op else second, geometry)
 
-        return form
-
-    return register
+    op = TracedOp(form.__name__.removesuffix("_op"), expand=expand)
+    return op
 
 
-@_product("conv")
-def _forward(x: Term, w: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
+@_product
+def conv_op(x: Term, w: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
     return _convolve(
         x, w, shape, dtype, g.padding, feature_groups=g.groups, window_strides=g.stride, rhs_dilation=g.dilation
     )
 
 
-@_product("conv_kernel_gradient")
-def _kernel_gradient(x: Term, y: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
+@_product
+def conv_kernel_gradient_op(x: Term, y: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
     """The output is the window here, and the batch is what is summed over."""
     sizes = zip(g.lengths, g.padding, g.reach, g.stride, g.output_lengths)
     padding = [(low, (out - 1) * step + reach - n - low) for n, (low, _), reach, step, out in sizes]
     steps, rank, (inputs, outputs) = {"window_strides": g.dilation, "rhs_dilation": g.stride}, len(g.window), shape[-2:]
     if x.builder.backend != "cpu":
-        return _convolve(x, y, shape, dtype, padding, "[f,*,b]x[i,*,o]->[*,b,f]", 1, g.groups, **steps)
+        return _convolve(x, y, shape, dtype, padding, ("f*b", "i*o", "*bf"), 1, g.groups, **steps)
     if g.groups == 1 and math.prod(shape[:-1]) <= outputs and math.prod(g.window) <= _MOST_PATCH_TAPS:
         return _kernel_gradient_by_patches(x, y, g, shape, dtype)
     spatial = range(1, rank + 1)
@@ -189,15 +180,15 @@ def _padded(x: Term, padding: Sequence[tuple[int, int]]) -> Term:
     if not any(low + high):
         return x
     shape = tuple(map(sum, zip(low, x.shape, high)))
-    return b.emit("pad", [x, b.constant(0, x.dtype)], shape, x.dtype, low=low, high=high, interior=(0,) * len(shape))
+    return b.emit(hlo.pad, [x, b.constant(0, x.dtype)], shape, x.dtype, low=low, high=high, interior=(0,) * len(shape))
 
 
 def _flipped(w: Term, rank: int) -> Term:
-    return w.builder.emit("reverse", [w], w.shape, w.dtype, axes=tuple(range(rank)))
+    return w.builder.emit(hlo.reverse, [w], w.shape, w.dtype, axes=tuple(range(rank)))
 
 
-@_product("conv_input_gradient")
-def _input_gradient(w: Term, y: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
+@_product
+def conv_input_gradient_op(w: Term, y: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
     rank, (inputs, outputs) = len(g.window), w.shape[-2:]
     if w.builder.backend == "cpu" and max(g.stride) > 1 and max(g.dilation) == 1:
         return _input_gradient_by_phase(w, y, g, shape, dtype)
@@ -206,7 +197,7 @@ def _input_gradient(w: Term, y: Term, g: Geometry, shape: Shape, dtype: DType) -
         w = w.transpose((*range(rank), rank + 1, rank, rank + 2)).reshape((*g.window, shape[-1], outputs // g.groups))
     sizes = zip(g.lengths, g.padding, g.reach, g.stride, g.output_lengths)
     padding = [(reach - 1 - low, n + low - 1 - (out - 1) * step) for n, (low, _), reach, step, out in sizes]
-    labels, steps = "[b,*,f]x[*,o,i]->[b,*,f]", {"lhs_dilation": g.stride, "rhs_dilation": g.dilation}
+    labels, steps = ("b*f", "*oi", "b*f"), {"lhs_dilation": g.stride, "rhs_dilation": g.dilation}
     w = _flipped(w, rank)
     if w.builder.backend == "cpu":
         w, labels = w.transpose((*range(rank), rank + 1, rank)), _CHANNELS_LAST

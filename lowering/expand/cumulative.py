@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lowering import dtypes
 from lowering.expand.indexing import scatter
 from lowering.expand.native_calls import call_kernel, has_kernels
-from lowering.expand.reduction import extreme
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir import type_rules
+from lowering.ir.ops import traced_op
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
+from lowering.stablehlo.ops import HloOp
 
 _BLOCK = 16
 
@@ -18,18 +20,15 @@ def _in_three_axes(x: Term, axis: int) -> Term:
     return x.reshape((math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
 
 
-def _scan(x: Term, op: str, identity: Any) -> Term:
+def _scan(x: Term, op: HloOp, identity: Any) -> Term:
     """Scans the middle of three axes in short blocks, then the blocks' totals. The work is linear, the order is
     fixed, and rounding errors grow with the logarithm of the length."""
     b = x.builder
     outer, length, inner = x.shape
     if length <= _BLOCK:
-        attributes = (
-            f"window_dimensions = array<i64: 1, {length}, 1>, "
-            f"padding = dense<[[0, 0], [{length - 1}, 0], [0, 0]]> : tensor<3x2xi64>"
-        )
+        params = {"window": (1, length, 1), "padding": ((0, 0), (length - 1, 0), (0, 0))}
         operands, regions = [x, b.constant(identity, x.dtype)], (b.combiner(op, x.dtype),)
-        return b.emit("reduce_window", operands, x.shape, x.dtype, attributes=attributes, graphs=regions)
+        return b.emit(hlo.reduce_window, operands, x.shape, x.dtype, graphs=regions, **params)
     count = -(-length // _BLOCK)
     padded = b.concat([x, b.constant(identity, x.dtype, (outer, count * _BLOCK - length, inner))], 1)
     blocks = _scan(padded.reshape((outer * count, _BLOCK, inner)), op, identity).reshape((outer, count, _BLOCK, inner))
@@ -39,12 +38,12 @@ def _scan(x: Term, op: str, identity: Any) -> Term:
     return joined.reshape(padded.shape).slice((0, 0, 0), x.shape)
 
 
-@expansion("cumulative_sum")
-def _cumulative_sum(b: Builder, x: Term, axis: int) -> Term:
+@traced_op(type_rules.keeps_shape)
+def cumulative_sum_op(b: Builder, x: Term, axis: int) -> Term:
     if x.dtype.kind == "c":
-        return b.complex(_cumulative_sum(b, x.real, axis), _cumulative_sum(b, x.imag, axis))
-    wide = _in_three_axes(x, axis).to(dtypes.accumulator_of(x.dtype))
-    sums = call_kernel("cumulative_sum", [wide]) if has_kernels(b) else _scan(wide, "add", -0.0)
+        return b.complex(cumulative_sum_op.expand(b, x.real, axis), cumulative_sum_op.expand(b, x.imag, axis))
+    wide = _in_three_axes(x, axis).to(x.dtype.accumulator)
+    sums = call_kernel("cumulative_sum", [wide]) if has_kernels(b) else _scan(wide, hlo.add, -0.0)
     return sums.to(x.dtype).reshape(x.shape)
 
 
@@ -58,36 +57,36 @@ def _complex_products(x: Term) -> Term:
     def alternate(start: int, stop: int) -> Term:
         return x.slice((0, start, 0), (outer, stop, inner), (1, 2, 1))
 
-    odd = _complex_products(b.map("multiply", alternate(0, length - 1), alternate(1, length)))
+    odd = _complex_products(b.map(hlo.multiply, alternate(0, length - 1), alternate(1, length)))
     # The last of these is cut off if the length is even.
     following = alternate(2, length) if length % 2 else b.concat([alternate(2, length), first], 1)
-    pairs = b.concat([y.reshape((outer, half, 1, inner)) for y in (odd, b.map("multiply", odd, following))], 2)
+    pairs = b.concat([y.reshape((outer, half, 1, inner)) for y in (odd, b.map(hlo.multiply, odd, following))], 2)
     return b.concat([first, pairs.reshape((outer, 2 * half, inner)).slice((0, 0, 0), (outer, length - 1, inner))], 1)
 
 
-@expansion("cumulative_prod")
-def _cumulative_prod(b: Builder, x: Term, axis: int) -> Term:
-    wide = _in_three_axes(x, axis).to(dtypes.accumulator_of(x.dtype))
-    products = _complex_products(wide) if x.dtype.kind == "c" else _scan(wide, "multiply", 1)
+@traced_op(type_rules.keeps_shape)
+def cumulative_prod_op(b: Builder, x: Term, axis: int) -> Term:
+    wide = _in_three_axes(x, axis).to(x.dtype.accumulator)
+    products = _complex_products(wide) if x.dtype.kind == "c" else _scan(wide, hlo.multiply, 1)
     return products.to(x.dtype).reshape(x.shape)
 
 
-@expansion("cummax")
-def _cummax(b: Builder, x: Term, axis: int) -> Term:
-    op = "or" if x.dtype.kind == "b" else "maximum"
-    return _scan(_in_three_axes(x, axis), op, extreme(x.dtype, False)).reshape(x.shape)
+@traced_op()
+def cummax_op(b: Builder, x: Term, axis: int) -> Term:
+    op = hlo.or_ if x.dtype.kind == "b" else hlo.maximum
+    return _scan(_in_three_axes(x, axis), op, x.dtype.limits[0]).reshape(x.shape)
 
 
-@expansion("cummin")
-def _cummin(b: Builder, x: Term, axis: int) -> Term:
-    op = "and" if x.dtype.kind == "b" else "minimum"
-    return _scan(_in_three_axes(x, axis), op, extreme(x.dtype, True)).reshape(x.shape)
+@traced_op()
+def cummin_op(b: Builder, x: Term, axis: int) -> Term:
+    op = hlo.and_ if x.dtype.kind == "b" else hlo.minimum
+    return _scan(_in_three_axes(x, axis), op, x.dtype.limits[1]).reshape(x.shape)
 
 
-@expansion("true_positions")
-def _true_positions(b: Builder, mask: Term) -> Term:
+@traced_op()
+def true_positions_op(b: Builder, mask: Term) -> Term:
     """A running count gives each true element its own slot. The false ones are written out of range."""
     axis, index = len(mask.shape) - 1, b.result.dtype
     positions = b.iota(mask.shape, index, axis)
-    slots = b.select(mask, _cumulative_sum(b, mask.to(index), axis) - 1, ~positions).reshape(mask.shape + (1,))
+    slots = b.select(mask, cumulative_sum_op.expand(b, mask.to(index), axis) - 1, ~positions).reshape(mask.shape + (1,))
     return scatter(b.constant(-1, index, mask.shape), positions, slots, (axis,), axis, None, unique=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lowering import dtypes
-from lowering.expand import expansion_of, solver_calls
+from lowering.expand import elementary, solver_calls
 from lowering.expand.matrices import (
     adjoint,
     along_columns,
@@ -23,7 +23,9 @@ from lowering.expand.matrices import (
     screened,
     take_columns,
 )
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir.ops import elementwise_op, traced_op
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
 
 # A vector's anchor is its first element with at least this share of the largest magnitude, and is made real and
 # positive. The largest itself would not do: in a symmetric problem, rounding picks it from among equals.
@@ -46,10 +48,10 @@ def _anchored(v: Term) -> tuple[Term, Term]:
     """Turns each column so that its anchor is real and positive. Also gives what each was multiplied by."""
     b, rows = v.builder, len(v.shape) - 2
     size, row = abs(v), b.iota(v.shape, dtypes.int32, rows)
-    large = size >= along_columns(size.reduce("maximum", 0, [rows]) * ANCHOR_SHARE, v.shape)
+    large = size >= along_columns(size.reduce(hlo.maximum, 0, [rows]) * ANCHOR_SHARE, v.shape)
     last = v.shape[rows] - 1
-    is_anchor = row.eq(along_columns(b.select(large, row, last).reduce("minimum", last, [rows]), v.shape))
-    turn = conjugate(phase(b.select(is_anchor, v, 0).reduce("add", 0, [rows])))
+    is_anchor = row.eq(along_columns(b.select(large, row, last).reduce(hlo.minimum, last, [rows]), v.shape))
+    turn = conjugate(phase(b.select(is_anchor, v, 0).reduce(hlo.add, 0, [rows])))
     return _without_imag(is_anchor, v * along_columns(turn, v.shape)), turn
 
 
@@ -71,18 +73,18 @@ def _resized(x: Term, length: int, fill: float) -> Term:
     return b.concat([x, b.constant(fill, x.dtype, (*leading, length - x.shape[-1]))], len(leading))
 
 
-@expansion("cholesky")
-def _cholesky(b: Builder, a: Term) -> Term:
+@traced_op()
+def cholesky_op(b: Builder, a: Term) -> Term:
     a, finite = screened(_hermitian_from_lower(a))
     factor, info = solver_calls.potrf(a)
     roots = diagonal(factor)
     # An overflow inside can leave NaN without a report.
-    positive = ((roots.real if a.dtype.kind == "c" else roots) > 0).reduce("and", True, [len(roots.shape) - 1])
+    positive = ((roots.real if a.dtype.kind == "c" else roots) > 0).reduce(hlo.and_, True, [len(roots.shape) - 1])
     return or_nan(finite & positive & info.eq(0), b.select(offsets(b, a.shape) <= 0, factor, 0))
 
 
-@expansion("qr")
-def _qr(b: Builder, a: Term, complete: bool) -> list[Term]:
+@traced_op()
+def qr_op(b: Builder, a: Term, complete: bool) -> list[Term]:
     if a.var.type.size == 0:
         return _of_empty(b)
     m, n = a.shape[-2:]
@@ -109,16 +111,16 @@ def _completed(basis: Term, whole: Term) -> Term:
     return whole.builder.concat([basis, _anchored(rest)[0]], last)
 
 
-@expansion("eigh")
-def _eigh(b: Builder, a: Term, vectors: bool) -> list[Term]:
+@traced_op()
+def eigh_op(b: Builder, a: Term, vectors: bool) -> list[Term]:
     a, finite = screened(_hermitian_from_lower(a))
     a, scale = moderated(a)
     v, w, info = solver_calls.syevd(a, vectors)
     return _finished(finite & info.eq(0), scaled(w, scale), *([_anchored(v)[0]] if vectors else []))
 
 
-@expansion("svd")
-def _svd(b: Builder, a: Term, vectors: bool, full: bool) -> list[Term]:
+@traced_op()
+def svd_op(b: Builder, a: Term, vectors: bool, full: bool) -> list[Term]:
     if a.var.type.size == 0:
         return _of_empty(b)
     a, finite = screened(a)
@@ -139,11 +141,11 @@ def _ascending_order(key: Term) -> Term:
     shape = (*key.shape, key.shape[-1])
     own, other = along_leading(key, shape), along_columns(key, shape)
     before = (other < own) | (other.eq(own) & (offsets(b, shape) < 0))
-    return solver_calls.inverted(before.to(dtypes.int32).reduce("add", 0, [last]))
+    return solver_calls.inverted(before.to(dtypes.int32).reduce(hlo.add, 0, [last]))
 
 
-@expansion("eig")
-def _eig(b: Builder, a: Term, vectors: bool) -> list[Term]:
+@traced_op()
+def eig_op(b: Builder, a: Term, vectors: bool) -> list[Term]:
     a, finite = screened(a)
     a, scale = moderated(a)
     w, v, info = solver_calls.geev(a, vectors)
@@ -151,11 +153,11 @@ def _eig(b: Builder, a: Term, vectors: bool) -> list[Term]:
     results = [scaled(take_columns(w, order), scale)]
     if vectors:
         v = take_columns(v, order)
-        length = b.map("sqrt", (v.real * v.real + v.imag * v.imag).reduce("add", 0, [len(v.shape) - 2]))
+        length = b.map(hlo.sqrt, (v.real * v.real + v.imag * v.imag).reduce(hlo.add, 0, [len(v.shape) - 2]))
         results.append(_anchored(by_parts(lambda part: part / along_columns(length, v.shape), v))[0])
     return _finished(finite & info.eq(0), *results)
 
 
-@expansion("ratio")
-def _ratio(b: Builder, x: Term, y: Term) -> Term:
-    return b.select(x.eq(0), x, expansion_of("divide")(b, x, y))
+@elementwise_op
+def ratio_op(b: Builder, x: Term, y: Term) -> Term:
+    return b.select(x.eq(0), x, elementary.divide_op.expand(b, x, y))

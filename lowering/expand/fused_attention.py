@@ -1,8 +1,7 @@
 """cuDNN's fused attention, as the custom calls that XLA's CUDA backend knows.
 
 Tensors are `(batch, heads, length, width)`. The kernels take and give them with heads and length swapped in memory,
-which is how a projection leaves them, so no transpose is left to run. These have no form on another backend, so the op
-that uses them registers them, behind its own check.
+which is how a projection leaves them, so no transpose is left to run.
 """
 
 from __future__ import annotations
@@ -12,9 +11,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering import dtypes
-from lowering.dtypes import TensorType, tensor_type
+from lowering.dtypes import tensor_type
+from lowering.ir.ops import traced_op
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
-from lowering.stablehlo.spelling import layouts, row_major
+from lowering.stablehlo.spelling import row_major
+from lowering.target import Unsupported
 
 # The summed axis and the batch axes of an operand of one of the kernel's matrix products.
 _Axes = tuple[int, tuple[int, int]]
@@ -29,13 +31,19 @@ _BACKWARD_PRODUCTS = {
 }
 
 
-def forward(b: Builder, q: Term, k: Term, v: Term, *bias: Term, scale: float, causal: bool) -> list[Term]:
+def refused(cause: str) -> str:
+    return f'[attention] cuDNN\'s kernel {cause}. Leave out implementation="cudnn" to use the portable form.'
+
+
+@traced_op()
+def cudnn_attention_op(b: Builder, q: Term, k: Term, v: Term, *bias: Term, scale: float, causal: bool) -> list[Term]:
     """The output, and the log of each softmax's sum."""
     config = _config(q, k, scale, causal, _FORWARD_PRODUCTS)
     return _call(b, f"__cudnn$fmha{'ScaleBias' * len(bias)}Softmax", [*_swapped(q, k, v), *bias], config, 1)
 
 
-def backward(b: Builder, *operands: Term, scale: float, causal: bool, **_: object) -> list[Term]:
+@traced_op()
+def cudnn_attention_gradient_op(b: Builder, *operands: Term, scale: float, causal: bool, **_: object) -> list[Term]:
     """The gradients of q, k and v, and that of the bias if the node has a result for it."""
     out, log_sums, cotangent, q, k, v, *bias = operands
     config = _config(q, k, scale, causal, _BACKWARD_PRODUCTS)
@@ -82,16 +90,11 @@ def _config(q: Term, k: Term, scale: float, causal: bool, products: dict[str, tu
     }
 
 
-def _layouts(types: Sequence[TensorType], swapped: int = 0) -> str:
-    """Row-major, but for the first `swapped`."""
-    return layouts([3, 1, 2, 0] if n < swapped else row_major(t.ndim) for n, t in enumerate(types))
-
-
 def _call(b: Builder, target: str, operands: Sequence[Term], config: dict[str, Any], swapped: int) -> list[Term]:
-    results = [*b.results, tensor_type((0,), dtypes.uint8.strong)]  # XLA sizes this workspace
-    quoted = json.dumps({"cudnn_fmha_backend_config": config}).replace('"', "\\22")
-    attributes = (
-        f'call_target_name = "{target}", api_version = 2 : i32, backend_config = "{quoted}", '
-        f"operand_layouts = {_layouts([x.var.type for x in operands])}, result_layouts = {_layouts(results, swapped)}"
-    )
-    return b.emit_many("custom_call", operands, results, attributes=attributes)[:-1]
+    """The first `swapped` results are not row-major."""
+    if b.backend != "cuda":
+        raise Unsupported(refused(f"needs a CUDA device, but this program is for the {b.backend.upper()}"))
+    types = [*b.results, tensor_type((0,), dtypes.uint8.strong)]  # XLA sizes this workspace
+    layouts = tuple((3, 1, 2, 0) if n < swapped else row_major(t.ndim) for n, t in enumerate(types))
+    params = {"target": target, "config": json.dumps({"cudnn_fmha_backend_config": config}), "result_layouts": layouts}
+    return b.emit_many(hlo.custom_call, operands, types, **params)[:-1]

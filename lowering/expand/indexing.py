@@ -9,13 +9,16 @@ from collections.abc import Sequence
 
 from lowering import dtypes
 from lowering.dtypes import Shape, tensor_type
-from lowering.expand.reduction import extreme
 from lowering.expand.repeatable_scatter import ends_of_runs, flat_keys, running_sums, sorted_with_order
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir import type_rules
+from lowering.ir.ops import traced_op
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
+from lowering.stablehlo.ops import HloOp
 
-_COMBINERS = {"add": "add", "multiply": "multiply", "min": "minimum", "max": "maximum"}
-_BOOL_COMBINERS = {"add": "or", "multiply": "and", "min": "and", "max": "or"}
-_ORDERED_BY_BITS = ("minimum", "maximum")  # on CUDA, whose kernel for floats takes -0 for 0
+_COMBINERS = {"add": hlo.add, "multiply": hlo.multiply, "min": hlo.minimum, "max": hlo.maximum}
+_BOOL_COMBINERS = {"add": hlo.or_, "multiply": hlo.and_, "min": hlo.and_, "max": hlo.or_}
+_ORDERED_BY_BITS = (hlo.minimum, hlo.maximum)  # on CUDA, whose kernel for floats takes -0 for 0
 _MOST_UPDATES, _MOST_UPDATES_TO_A_SMALL_TABLE = 2**16, 2**13
 _WIDER = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
@@ -42,7 +45,7 @@ def read_window(x: Term, starts: Sequence[Term], axes: Shape, sizes: Sequence[in
     if all(offset.literal is not None for offset in offsets):
         first = tuple(offset.literal for offset in offsets)
         return x.slice(first, tuple(map(operator.add, first, shape)))
-    return x.builder.emit("dynamic_slice", [x, *offsets], shape, x.dtype)
+    return x.builder.emit(hlo.dynamic_slice, [x, *offsets], shape, x.dtype, sizes=shape)
 
 
 def write_window(x: Term, update: Term, starts: Sequence[Term], axes: Shape, sizes: Sequence[int | None]) -> Term:
@@ -51,16 +54,16 @@ def write_window(x: Term, update: Term, starts: Sequence[Term], axes: Shape, siz
         return x
     if shape == x.shape:
         return update.reshape(shape)
-    return x.builder.map("dynamic_update_slice", x, update.reshape(shape), *offsets)
+    return x.builder.map(hlo.dynamic_update_slice, x, update.reshape(shape), *offsets)
 
 
-@expansion("dynamic_slice")
-def _dynamic_slice(b: Builder, x: Term, *starts: Term, axes: Shape, sizes: Sequence[int | None]) -> Term:
+@traced_op(moves=True, keeps_bounds=True)
+def dynamic_slice_op(b: Builder, x: Term, *starts: Term, axes: Shape, sizes: Sequence[int | None]) -> Term:
     return read_window(x, starts, axes, sizes).reshape(b.result.shape)
 
 
-@expansion("dynamic_update_slice")
-def _dynamic_update_slice(
+@traced_op(moves=True, updates=True)
+def dynamic_update_slice_op(
     b: Builder, x: Term, update: Term, *starts: Term, axes: Shape, sizes: Sequence[int | None]
 ) -> Term:
     if update.var.type.size and x.literal is not None and update.literal is None and repr(x.literal) in ("0", "0.0"):
@@ -69,7 +72,7 @@ def _dynamic_update_slice(
             low = tuple(offset.literal for offset in offsets)
             high = tuple(whole - before - n for whole, before, n in zip(x.shape, low, shape))
             operands = [update.reshape(shape), b.constant(0, x.dtype)]
-            return b.emit("pad", operands, x.shape, x.dtype, low=low, high=high, interior=(0,) * len(low))
+            return b.emit(hlo.pad, operands, x.shape, x.dtype, low=low, high=high, interior=(0,) * len(low))
     return write_window(x, update, starts, axes, sizes)
 
 
@@ -103,59 +106,45 @@ def _positions(x: Term, indices: Sequence[Term], axes: Shape, clip: bool) -> tup
 def gather(x: Term, positions: Term, axes: Shape, batch: int) -> Term:
     rank = len(positions.shape) - 1
     kept = [n for axis, n in enumerate(x.shape) if axis >= batch and axis not in axes]
-    sizes = ", ".join(str(1 if axis < batch or axis in axes else n) for axis, n in enumerate(x.shape))
-    attributes = (
-        f"dimension_numbers = #stablehlo.gather<offset_dims = {list(range(rank, rank + len(kept)))}, "
-        f"collapsed_slice_dims = {sorted(axes)}, operand_batching_dims = {list(range(batch))}, "
-        f"start_indices_batching_dims = {list(range(batch))}, start_index_map = {list(axes)}, "
-        f"index_vector_dim = {rank}>, slice_sizes = array<i64: {sizes}>"
-    )
-    shape = positions.shape[:-1] + tuple(kept)
-    return x.builder.emit("gather", [x, positions], shape, x.dtype, attributes=attributes)
+    params = {"axes": axes, "batch": batch, "kept": tuple(range(rank, rank + len(kept))), "index_axis": rank}
+    return x.builder.emit(hlo.gather, [x, positions], positions.shape[:-1] + tuple(kept), x.dtype, **params)
 
 
 def scatter(
-    x: Term, updates: Term, positions: Term, axes: Shape, batch: int, combiner: str | None, unique: bool = False
+    x: Term, updates: Term, positions: Term, axes: Shape, batch: int, combiner: HloOp | None, unique: bool = False
 ) -> Term:
     """A promise that the positions are `unique` spares a GPU the sort that makes repeated writes repeatable."""
     b = x.builder
     if b.backend == "cuda" and not unique:
         if combiner in _ORDERED_BY_BITS and x.dtype.kind == "f":
-            keys = [_ordered_bits(each, nan_is_largest=combiner == "maximum") for each in (x, updates)]
+            keys = [_ordered_bits(each, nan_is_largest=combiner is hlo.maximum) for each in (x, updates)]
             return _flip_negatives(scatter(keys[0], keys[1], positions, axes, batch, combiner)).bitcast(x.dtype)
-        flushes = combiner == "add" and x.dtype in _WIDER and not b.target.repeatable
+        flushes = combiner is hlo.add and x.dtype in _WIDER and not b.target.repeatable
         if flushes and not b.allowed.flush_subnormals:  # as float32's atomic sum does, and float64's does not
             wide = _WIDER[x.dtype]
             return scatter(x.to(wide), updates.to(wide), positions, axes, batch, combiner).to(x.dtype)
     if b.backend == "cuda":  # XLA's rewrite for that sort mixes in int64, which only its simplifier would repair
         positions = positions.to(dtypes.int64)
-    rank = len(positions.shape) - 1
-    attributes = (
-        f"scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = "
-        f"{list(range(rank, len(updates.shape)))}, inserted_window_dims = {sorted(axes)}, "
-        f"input_batching_dims = {list(range(batch))}, scatter_indices_batching_dims = {list(range(batch))}, "
-        f"scatter_dims_to_operand_dims = {list(axes)}, index_vector_dim = {rank}>, "
-        f"unique_indices = {str(unique).lower()}"
-    )
     if combiner is None:
         region = b.region([tensor_type((), x.dtype.strong)] * 2, lambda old, new: [new])
     else:
         region = b.combiner(combiner, x.dtype)
-    return b.emit("scatter", [x, positions, updates], x.shape, x.dtype, attributes=attributes, graphs=(region,))
+    params = {"axes": axes, "batch": batch, "unique": unique, "graphs": (region,)}
+    return b.emit(hlo.scatter, [x, positions, updates], x.shape, x.dtype, **params)
 
 
 def _ordered_bits(x: Term, nan_is_largest: bool) -> Term:
     """Integers in the order of the floats, with -0 below 0, and NaN at one end."""
     signed = dtypes.sized("i", x.dtype.bits)
-    return x.builder.select(x.is_nan(), extreme(signed, nan_is_largest), _flip_negatives(x.bitcast(signed)))
+    return x.builder.select(x.is_nan(), signed.limits[nan_is_largest], _flip_negatives(x.bitcast(signed)))
 
 
 def _flip_negatives(bits: Term) -> Term:
-    return bits.builder.select(bits < 0, bits ^ extreme(bits.dtype, True), bits)
+    return bits.builder.select(bits < 0, bits ^ bits.dtype.limits[1], bits)
 
 
-@expansion("gather")
-def _gather_or_fill(b: Builder, x: Term, *indices: Term, axes: Shape, batch: int, mode: str) -> Term:
+@traced_op()
+def gather_op(b: Builder, x: Term, *indices: Term, axes: Shape, batch: int, mode: str) -> Term:
     """`mode` says what an index out of range reads: "fill" NaN, "zero" 0, and "clip" the nearest element."""
     missing = {"f": math.nan, "c": complex(math.nan, math.nan)}.get(x.dtype.kind, 0) if mode != "zero" else 0
     if x.var.type.size == 0:
@@ -167,8 +156,8 @@ def _gather_or_fill(b: Builder, x: Term, *indices: Term, axes: Shape, batch: int
     return b.select(inside.broadcast(found.shape, range(len(inside.shape))), found, missing)
 
 
-@expansion("scatter")
-def _scatter_in_range(
+@traced_op(updates=True)
+def scatter_op(
     b: Builder, x: Term, updates: Term, *indices: Term, axes: Shape, batch: int, mode: str, combine: str
 ) -> Term:
     if updates.var.type.size == 0:
@@ -181,16 +170,16 @@ def _scatter_in_range(
             positions, unique = _only(last.eq(order), positions), True
         return scatter(x, updates, positions, axes, batch, None, unique)
     combiner = (_BOOL_COMBINERS if x.dtype.kind == "b" else _COMBINERS)[combine]
-    wide = _summing_dtype(x, updates, positions) if combiner == "add" else dtypes.accumulator_of(x.dtype)
+    wide = _summing_dtype(x, updates, positions) if combiner is hlo.add else x.dtype.accumulator
     updates = updates.to(wide)
-    if _sorts(b) and combiner == "add" and wide.kind in "fc" and not unique and x.var.type.size:
+    if _sorts(b) and combiner is hlo.add and wide.kind in "fc" and not unique and x.var.type.size:
         updates, positions = _totals_by_sorting(x, updates, positions, axes, batch)
         axes, batch, unique = (*range(batch), *axes), 0, True
     return scatter(x.to(wide), updates, positions, axes, batch, combiner, unique).to(x.dtype)
 
 
-@expansion("scatter_totals")
-def _scatter_totals(
+@traced_op(type_rules.keeps_shape)
+def scatter_totals_op(
     b: Builder, x: Term, updates: Term, *indices: Term, axes: Shape, batch: int, mode: str, scale: float, **_: object
 ) -> Term:
     """`x` plus `scale` times the scatter of `updates` into zeros."""
@@ -204,14 +193,14 @@ def _scatter_totals(
         slots = b.select(inside, last, count).reshape((count, 1))
         rows = updates.reshape((count, *updates.shape[len(order.shape) :]))
         rows = rows.to(_summing_dtype(x, updates, positions))
-        totals = scatter(rows.like(0), rows, slots, (0,), 0, "add").to(x.dtype).reshape(updates.shape)
+        totals = scatter(rows.like(0), rows, slots, (0,), 0, hlo.add).to(x.dtype).reshape(updates.shape)
         positions = _only(last.eq(order), positions)
-    return scatter(x + 0.0 * scale, (totals * scale).isolated(), positions, axes, batch, "add", unique=True)
+    return scatter(x + 0.0 * scale, (totals * scale).isolated(), positions, axes, batch, hlo.add, unique=True)
 
 
 def _summing_dtype(x: Term, updates: Term, positions: Term) -> dtypes.DType:
     """Unless they are sorted, a position's updates are added one by one, and many of them lose float32's digits."""
-    dtype, count = dtypes.accumulator_of(x.dtype), math.prod(positions.shape[:-1])
+    dtype, count = x.dtype.accumulator, math.prod(positions.shape[:-1])
     most = _MOST_UPDATES if x.var.type.size > updates.var.type.size else _MOST_UPDATES_TO_A_SMALL_TABLE
     return _WIDER.get(dtype, dtype) if count > most and not _sorts(x.builder) else dtype
 
@@ -251,4 +240,4 @@ def _last_writes(x: Term, positions: Term, axes: Shape, batch: int) -> tuple[Ter
     order = b.iota((count,), dtype, 0).reshape(shape)
     slots = b.constant(0, dtype, x.shape[:batch] + tuple(x.shape[axis] for axis in axes))
     slot_axes = tuple(range(batch, batch + len(axes)))
-    return order, gather(scatter(slots, order, positions, slot_axes, batch, "maximum"), positions, slot_axes, batch)
+    return order, gather(scatter(slots, order, positions, slot_axes, batch, hlo.maximum), positions, slot_axes, batch)

@@ -23,7 +23,9 @@ from lowering.expand.matrices import (
     screened,
     take,
 )
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir.ops import traced_op
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
 
 _SAFE_LOG = 700.0  # no product of float64s overflows or underflows if their logs' magnitudes sum to less
 
@@ -32,8 +34,8 @@ def _solution(x: Term, triangle: Term, rhs: Term, ok: Term) -> Term:
     """`x`, with NaN where `triangle` is singular or a column of `rhs` is not finite."""
     row_axis = len(x.shape) - 2
     pivots = diagonal(triangle)
-    ok &= (pivots.ne(0) & is_finite(pivots)).reduce("and", True, [row_axis])
-    columns = is_finite(rhs).reduce("and", True, [row_axis])
+    ok &= (pivots.ne(0) & is_finite(pivots)).reduce(hlo.and_, True, [row_axis])
+    columns = is_finite(rhs).reduce(hlo.and_, True, [row_axis])
     return x.builder.select(along_leading(ok, x.shape) & along_columns(columns, x.shape), x, not_a_number(x))
 
 
@@ -43,8 +45,8 @@ def _unscaled(x: Term, by_row: Term, by_column: Term) -> Term:
     return by_parts(lambda part: part * factor, x)
 
 
-@expansion("triangular_solve")
-def _triangular_solve(b: Builder, a: Term, rhs: Term, lower: bool, unit: bool) -> Term:
+@traced_op()
+def triangular_solve_op(b: Builder, a: Term, rhs: Term, lower: bool, unit: bool) -> Term:
     offset = offsets(b, a.shape)
     a = b.select(offset <= 0 if lower else offset >= 0, a, 0)
     a, finite = screened(b.select(offset.eq(0), 1, a) if unit else a)
@@ -55,8 +57,8 @@ def _triangular_solve(b: Builder, a: Term, rhs: Term, lower: bool, unit: bool) -
     return _solution(_unscaled(solver_calls.trsm(a, x, lower, unit), factor, undo), a, rhs, finite)
 
 
-@expansion("solve")
-def _solve(b: Builder, a: Term, rhs: Term, transposed: bool) -> Term:
+@traced_op()
+def solve_op(b: Builder, a: Term, rhs: Term, transposed: bool) -> Term:
     """Both directions factor `a` itself, so that a solve and its derivative share that call."""
     a, finite = screened(a)
     a, factor, _ = moderated_columns(a)
@@ -80,32 +82,34 @@ def _determinant_factors(b: Builder, a: Term) -> tuple[Term, Term, Term]:
     factors = b.concat([factors, convert(undo, wide)], last)
     size = abs(factors)
     tiny = size < 2.0**-1000  # XLA's log takes a subnormal for zero
-    logs = b.map("log", b.select(tiny, size * 2.0**100, size))
+    logs = b.map(hlo.log, b.select(tiny, size * 2.0**100, size))
     return factors, b.select(tiny, logs - 100 * math.log(2), logs), finite
 
 
 def _sign_and_log(factors: Term, logs: Term) -> tuple[Term, Term]:
     last = [len(factors.shape) - 1]
-    singular = factors.eq(0).reduce("or", False, last)
-    return factors.builder.select(singular, 0, phase(factors).reduce("multiply", 1, last)), logs.reduce("add", 0, last)
+    singular = factors.eq(0).reduce(hlo.or_, False, last)
+    return factors.builder.select(singular, 0, phase(factors).reduce(hlo.multiply, 1, last)), logs.reduce(
+        hlo.add, 0, last
+    )
 
 
-@expansion("slogdet")
-def _slogdet(b: Builder, a: Term) -> list[Term]:
+@traced_op()
+def slogdet_op(b: Builder, a: Term) -> list[Term]:
     if a.shape[-1] == 0:
         return [b.constant(value, result.dtype, result.shape) for value, result in zip((1, 0), b.results)]
     factors, logs, finite = _determinant_factors(b, a)
     return [or_nan(finite, convert(x, result.dtype)) for x, result in zip(_sign_and_log(factors, logs), b.results)]
 
 
-@expansion("det")
-def _det(b: Builder, a: Term) -> Term:
+@traced_op()
+def det_op(b: Builder, a: Term) -> Term:
     if a.shape[-1] == 0:
         return b.constant(1, a.dtype, b.result.shape)
     factors, logs, finite = _determinant_factors(b, a)
     last = [len(factors.shape) - 1]
     sign, log = _sign_and_log(factors, logs)
-    root = b.map("exponential", (log * 0.5).minimum(_SAFE_LOG))  # in halves, so that the last product rounds
-    in_range = abs(logs).reduce("add", 0, last) < _SAFE_LOG
-    product = b.select(in_range, factors.reduce("multiply", 1, last), scaled(scaled(sign, root), root))
+    root = b.map(hlo.exponential, (log * 0.5).minimum(_SAFE_LOG))  # in halves, so that the last product rounds
+    in_range = abs(logs).reduce(hlo.add, 0, last) < _SAFE_LOG
+    product = b.select(in_range, factors.reduce(hlo.multiply, 1, last), scaled(scaled(sign, root), root))
     return or_nan(finite, convert(product, a.dtype))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from lowering import dtypes
 from lowering.dtypes import Shape
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
 
 
@@ -55,22 +56,11 @@ def diagonal(x: Term) -> Term:
 
 def take(x: Term, indices: Term, axis: int) -> Term:
     """Reorders `axis` of `x`. `indices` has the leading axes of `x` and one more, and is clamped."""
-    leading = list(range(len(indices.shape) - 1))
-    others = [a for a in range(len(leading), len(x.shape)) if a != axis]
-    sizes = [n if a in others else 1 for a, n in enumerate(x.shape)]
-    numbers = {
-        "offset_dims": others,
-        "collapsed_slice_dims": [axis],
-        "operand_batching_dims": leading,
-        "start_indices_batching_dims": leading,
-        "start_index_map": [axis],
-    }
-    fields = "".join(f"{name} = {axes}, " for name, axes in numbers.items() if axes)
-    attributes = (
-        f"dimension_numbers = #stablehlo.gather<{fields}index_vector_dim = {len(indices.shape)}>, "
-        f"slice_sizes = array<i64: {', '.join(map(str, sizes))}>"
+    rank = len(indices.shape)
+    kept = tuple(other for other in range(rank - 1, len(x.shape)) if other != axis)
+    return x.builder.emit(
+        hlo.gather, [x, indices], x.shape, x.dtype, axes=(axis,), batch=rank - 1, kept=kept, index_axis=rank
     )
-    return x.builder.emit("gather", [x, indices], x.shape, x.dtype, attributes=attributes)
 
 
 def take_columns(x: Term, indices: Term) -> Term:
@@ -99,7 +89,7 @@ def screened(a: Term) -> tuple[Term, Term]:
     Given NaN or infinity, LAPACK may print, loop for ever or return finite nonsense.
     """
     b, rank = a.builder, len(a.shape)
-    finite = is_finite(a).reduce("and", True, [rank - 2, rank - 1])
+    finite = is_finite(a).reduce(hlo.and_, True, [rank - 2, rank - 1])
     return b.select(along_leading(finite, a.shape), a, identity(b, a.shape, a.dtype)), finite
 
 
@@ -114,9 +104,9 @@ def not_a_number(x: Term) -> Term:
 
 def _powers_of_two(a: Term, axes: list[int], ceiling: float) -> tuple[Term, Term]:
     """What brings the largest magnitude over `axes` between `1 / _comfortable` and `ceiling`, and its inverse."""
-    real = dtypes.real_of(a.dtype)
+    real = a.dtype.component
     bits = _exponent_bits(a.real).maximum(_exponent_bits(a.imag)) if a.dtype.kind == "c" else _exponent_bits(a)
-    power = bits.reduce("maximum", 0, axes).bitcast(real).maximum(float(dtypes.finfo(real).smallest_normal))
+    power = bits.reduce(hlo.maximum, 0, axes).bitcast(real).maximum(float(dtypes.finfo(real).smallest_normal))
     wanted = power.maximum(1 / _comfortable(a)).minimum(ceiling)
     return wanted / power, power / wanted
 

@@ -7,11 +7,12 @@ import itertools
 import math
 
 from lowering.dtypes import Shape
-from lowering.expand import expansion_of
+from lowering.expand import elementary
 from lowering.expand.indexing import gather
-from lowering.expand.reduction import extreme
 from lowering.ir import scalars
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir.ops import elementwise_op, traced_op
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
 
 _MOST_SLICES = 9  # a small window is faster as elementwise ops than as a reduction
 SATURATED = 1000.0  # past this, a sigmoid is 0 or 1 in every dtype
@@ -24,20 +25,20 @@ def spread(reduced: Term, shape: Shape, axes: Shape) -> Term:
 def _exponentials(b: Builder, x: Term, axis: int) -> tuple[Term, Term, Term]:
     """The maximum, `x` less that, and the exponential of this, which is 0 for a row of minus infinities."""
     with b.permitting(no_nans=True):  # a NaN reaches the sum in any case
-        top = x.reduce("maximum", -scalars.largest(x.dtype), [axis])
+        top = x.reduce(hlo.maximum, -scalars.largest(x.dtype), [axis])
     if b.backend == "cuda":  # Triton's kernels take a reduction's start for an identity, and leave it out
         top = top.maximum(-scalars.largest(x.dtype))
     shifted = x - spread(top, x.shape, (axis,))
-    return top, shifted, b.map("exponential", shifted)
+    return top, shifted, b.map(hlo.exponential, shifted)
 
 
-@expansion("relu")
-def _relu(b: Builder, x: Term) -> Term:
+@elementwise_op
+def relu_op(b: Builder, x: Term) -> Term:
     return b.select(x <= 0, 0, x)
 
 
-@expansion("finite_part")
-def _finite_part(b: Builder, x: Term) -> Term:
+@elementwise_op
+def finite_part_op(b: Builder, x: Term) -> Term:
     return b.select(abs(x) < math.inf, x, 0)
 
 
@@ -45,7 +46,7 @@ def _opening(b: Builder, x: Term, linear: float, cubic: float) -> tuple[Term, Te
     """The sigmoid of `gate`, as two factors. Far to the left it underflows, though its product with `x` does not."""
     negated, shift = (x * (x * x * -cubic - linear) if cubic else x * -linear).isolated(), x.dtype.bits
     far = negated > 2 * shift
-    opened = 1 / (1 + b.map("exponential", b.select(far, negated - shift, negated).isolated()))
+    opened = 1 / (1 + b.map(hlo.exponential, b.select(far, negated - shift, negated).isolated()))
     return opened, b.select(far, x.like(math.exp(-shift)), 1)
 
 
@@ -53,26 +54,26 @@ def _bounded_below(b: Builder, x: Term) -> Term:
     return b.select(x < -SATURATED, -SATURATED, x)
 
 
-@expansion("gate")
-def _gate(b: Builder, x: Term, linear: float, cubic: float) -> Term:
+@elementwise_op
+def gate_op(b: Builder, x: Term, linear: float, cubic: float) -> Term:
     x = _bounded_below(b, x)  # so that minus infinity gives -0
     opened, tail = _opening(b, x, linear, cubic)
     return x * opened * tail
 
 
-@expansion("gate_slope")
-def _gate_slope(b: Builder, x: Term, linear: float, cubic: float) -> Term:
+@elementwise_op
+def gate_slope_op(b: Builder, x: Term, linear: float, cubic: float) -> Term:
     x = _bounded_below(b, b.select(x > SATURATED, SATURATED, x))
     opened, tail = _opening(b, x, linear, cubic)
     steepness = x * (x * x * (3 * cubic) + linear) if cubic else x * linear
     return opened * (1 + steepness * (1 - opened)) * tail
 
 
-@expansion("first_max")
-def _first_max(b: Builder, x: Term, axes: Shape) -> Term:
+@traced_op()
+def first_max_op(b: Builder, x: Term, axes: Shape) -> Term:
     window = [x.shape[axis] for axis in axes]
     if b.backend != "cpu" or not 0 < math.prod(window) <= _MOST_SLICES:
-        return x.reduce("maximum", extreme(x.dtype, False), axes)
+        return x.reduce(hlo.maximum, x.dtype.limits[0], axes)
     slices = []
     for position in itertools.product(*map(range, window)):
         at = dict(zip(axes, position))
@@ -82,36 +83,36 @@ def _first_max(b: Builder, x: Term, axes: Shape) -> Term:
     return functools.reduce(Term.maximum, slices)
 
 
-@expansion("softmax")
-def _softmax(b: Builder, x: Term, axis: int, masked: bool) -> Term:
+@traced_op()
+def softmax_op(b: Builder, x: Term, axis: int, masked: bool) -> Term:
     *_, powers = _exponentials(b, x, axis)
-    total = powers.reduce("add", 0, [axis])
+    total = powers.reduce(hlo.add, 0, [axis])
     return powers * spread(1 / (b.select(total.eq(0), 1, total) if masked else total), x.shape, (axis,))
 
 
-@expansion("log_softmax")
-def _log_softmax(b: Builder, x: Term, axis: int) -> Term:
+@traced_op()
+def log_softmax_op(b: Builder, x: Term, axis: int) -> Term:
     """The ones are counted apart, so that a total just over 1 keeps its digits."""
     _, shifted, powers = _exponentials(b, x, axis)
     ones = b.select(shifted.eq(0), x.like(1), 0)
-    excess = (powers - ones).reduce("add", 0, [axis]) + (ones.reduce("add", 0, [axis]) - 1)
+    excess = (powers - ones).reduce(hlo.add, 0, [axis]) + (ones.reduce(hlo.add, 0, [axis]) - 1)
     return shifted - spread(_log1p(excess), x.shape, (axis,))
 
 
 def _log1p(x: Term) -> Term:
-    return expansion_of("log1p")(x.builder, x)
+    return elementary.log1p_op.expand(x.builder, x)
 
 
-@expansion("cross_entropy")
-def _cross_entropy(b: Builder, logits: Term, labels: Term) -> Term:
+@traced_op()
+def cross_entropy_op(b: Builder, logits: Term, labels: Term) -> Term:
     """The label's own term is left out of the sum, so that a small loss keeps its digits."""
     axis = len(labels.shape)
     top, shifted, powers = _exponentials(b, logits, axis)
     chosen = spread(labels, logits.shape, (axis,)).eq(b.iota(logits.shape, labels.dtype, axis))
     if b.target.partitioned or not logits.var.type.size:
-        picked = b.select(chosen, shifted, 0).reduce("add", 0, [axis])
+        picked = b.select(chosen, shifted, 0).reduce(hlo.add, 0, [axis])
     else:
         picked = gather(logits, labels.reshape((*labels.shape, 1)), (axis,), axis) - top
-    others = b.select(chosen, 0, powers).reduce("add", 0, [axis])
-    excess = b.select(picked.eq(0), others, (others - 1) + b.map("exponential", picked))
+    others = b.select(chosen, 0, powers).reduce(hlo.add, 0, [axis])
+    excess = b.select(picked.eq(0), others, (others - 1) + b.map(hlo.exponential, picked))
     return b.select(labels < 0, math.nan, _log1p(excess) - picked)

@@ -8,7 +8,10 @@ from lowering import dtypes
 from lowering.dtypes import Shape
 from lowering.expand.neural import spread
 from lowering.expand.reduction import branches_cheaply, unless_none
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir import type_rules
+from lowering.ir.ops import traced_op
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
 
 _FAR_FROM_ZERO = 64  # the squared mean over the variance, from where the mean's rounding shows in the result
 
@@ -23,14 +26,14 @@ class _Rows:
         self.underflow_shows = eps < 2.0 ** (-self.exponent // 2)
 
     def _mean(self, x: Term) -> Term:
-        return x.reduce("add", 0, self.axes) / self.count
+        return x.reduce(hlo.add, 0, self.axes) / self.count
 
     def _less(self, x: Term, mean: Term) -> Term:
         return x - spread(mean, x.shape, self.axes) if self.center else x
 
     def _factor(self, variance: Term) -> Term:
         # An infinite element would silently turn the rest of its row into zeros.
-        return self.b.select(variance.eq(math.inf), math.nan, 1 / self.b.map("sqrt", variance))
+        return self.b.select(variance.eq(math.inf), math.nan, 1 / self.b.map(hlo.sqrt, variance))
 
     def plain(self, x: Term) -> tuple[list[Term], Term]:
         """Also the rows for which these are not good enough."""
@@ -56,9 +59,9 @@ class _Rows:
         chain of reductions, unless it `stores` them."""
         b, kept = self.b, _behind_a_barrier if stores else lambda *terms: terms
         with b.permitting(no_nans=True):  # a NaN reaches the sums in any case
-            size = abs(x).reduce("maximum", -math.inf, self.axes)
+            size = abs(x).reduce(hlo.maximum, -math.inf, self.axes)
         early = self.center and (stores or b.backend == "cpu")
-        sums = [terms.reduce("add", 0, self.axes) for terms in (x * self.shrinking, x)] if early else []
+        sums = [terms.reduce(hlo.add, 0, self.axes) for terms in (x * self.shrinking, x)] if early else []
         size, *sums = kept(size, *sums)
         scale = self._scale(size)
         x, mean = x * spread(scale, x.shape, self.axes), scale.like(0)
@@ -89,11 +92,11 @@ class _Rows:
 
 
 def _behind_a_barrier(*terms: Term) -> list[Term]:
-    return terms[0].builder.emit_many("optimization_barrier", terms, [term.var.type for term in terms])
+    return terms[0].builder.emit_many(hlo.optimization_barrier, terms, [term.var.type for term in terms])
 
 
-@expansion("standardize")
-def _standardize(b: Builder, x: Term, axes: Shape, eps: float, center: bool, stores: bool = False) -> list[Term]:
+@traced_op(type_rules.keeps_shape)
+def standardize_op(b: Builder, x: Term, axes: Shape, eps: float, center: bool, stores: bool = False) -> list[Term]:
     """Unless it `stores` its statistics, XLA may compute them again for each kernel that reads the result."""
     rows = _Rows(x, axes, eps, center)
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from lowering import dtypes
-from lowering.dtypes import DType, Shape
+from lowering.dtypes import Shape
 from lowering.expand.native_calls import call_kernel, has_kernels
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir import type_rules
+from lowering.ir.ops import traced_op
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
 
 # From this many elements the CPU reduces with YNNPACK, which does not order the zeros, and a branch is worth its cost.
 _LARGE = 4096
@@ -19,22 +21,15 @@ _ROWS_OF_A_KERNEL = 4096  # the most that one of XLA's GPU kernels sums down a c
 _COLUMNS_TO_FILL_A_GPU = 512
 
 
-def extreme(dtype: DType, largest: bool) -> Any:
-    """The largest or smallest value of `dtype`."""
-    if dtype.kind == "f":
-        return math.inf if largest else -math.inf
-    return dtypes.integer_range(dtype)[largest]
-
-
-@expansion("sum")
-def _sum(b: Builder, x: Term, axes: Shape) -> Term:
-    wide = x.to(dtypes.accumulator_of(x.dtype))
+@traced_op(type_rules.reduces)
+def sum_op(b: Builder, x: Term, axes: Shape) -> Term:
+    wide = x.to(x.dtype.accumulator)
     if b.backend == "cuda" and not b.target.partitioned and _has_long_columns(x.shape, axes):
         # XLA would sum these in two kernels. Here the second step is so short that it joins the kernel that reads it.
         groups = wide.reshape((FUSED_TERMS, math.prod(x.shape[: len(axes)]) // FUSED_TERMS, *b.result.shape))
-        halfway = groups.reduce("add", 0, [1])
-        return halfway.reduce("add", -0.0, [0]).plus_zero().to(x.dtype)  # with equal starts, XLA merges them
-    total = wide.reduce("add", 0, axes)
+        halfway = groups.reduce(hlo.add, 0, [1])
+        return halfway.reduce(hlo.add, -0.0, [0]).plus_zero().to(x.dtype)  # with equal starts, XLA merges them
+    total = wide.reduce(hlo.add, 0, axes)
     return (total.plus_zero() if axes and b.backend == "cuda" else total).to(x.dtype)
 
 
@@ -49,14 +44,13 @@ def totals(terms: Sequence[Term]) -> list[Term]:
     """The sum of each tensor, in one reduction. They have one type."""
     b, count, scalar = terms[0].builder, len(terms), terms[0].var.type.with_shape(())
     combiner = b.region([scalar] * (2 * count), lambda *x: [x[n] + x[count + n] for n in range(count)])
-    operands, axes = [*terms, *[b.constant(0, scalar.dtype)] * count], ", ".join(map(str, range(len(terms[0].shape))))
-    attributes = f"dimensions = array<i64: {axes}>"
-    return b.emit_many("variadic_reduce", operands, [scalar] * count, attributes=attributes, graphs=(combiner,))
+    operands, axes = [*terms, *[b.constant(0, scalar.dtype)] * count], tuple(range(len(terms[0].shape)))
+    return b.emit_many(hlo.variadic_reduce, operands, [scalar] * count, axes=axes, graphs=(combiner,))
 
 
-@expansion("prod")
-def _prod(b: Builder, x: Term, axes: Shape) -> Term:
-    return x.to(dtypes.accumulator_of(x.dtype)).reduce("multiply", 1, axes).to(x.dtype)
+@traced_op(type_rules.reduces)
+def prod_op(b: Builder, x: Term, axes: Shape) -> Term:
+    return x.to(x.dtype.accumulator).reduce(hlo.multiply, 1, axes).to(x.dtype)
 
 
 def repaired(plain: Term, doubtful: Term, repair: Callable[..., Term], *operands: Term) -> Term:
@@ -77,14 +71,14 @@ def unless_none(
     """`repair(*plain, *operands)`, or just `plain` if nothing is `doubtful`."""
     b, types = doubtful.builder, [x.var.type for x in (*plain, *operands)]
     branches = (b.region(types, lambda *terms: terms[: len(plain)]), b.region(types, repair))
-    choice = doubtful.reduce("or", False, range(len(doubtful.shape))).to(dtypes.int32)
-    return b.emit_many("case", [choice, *plain, *operands], types[: len(plain)], graphs=branches)
+    choice = doubtful.reduce(hlo.or_, False, range(len(doubtful.shape))).to(dtypes.int32)
+    return b.emit_many(hlo.case, [choice, *plain, *operands], types[: len(plain)], graphs=branches)
 
 
 def _extremum(x: Term, axes: Shape, largest: bool) -> Term:
     """Of two zeros, this may give either."""
-    ops = ("and", "or") if x.dtype.kind == "b" else ("minimum", "maximum")
-    return x.reduce(ops[largest], extreme(x.dtype, not largest), axes)
+    ops = (hlo.and_, hlo.or_) if x.dtype.kind == "b" else (hlo.minimum, hlo.maximum)
+    return x.reduce(ops[largest], x.dtype.limits[not largest], axes)
 
 
 def _ordering_zeros(b: Builder, x: Term, axes: Shape, largest: bool) -> Term:
@@ -96,19 +90,19 @@ def _ordering_zeros(b: Builder, x: Term, axes: Shape, largest: bool) -> Term:
         return y.bitcast(dtypes.sized("u", y.dtype.bits)).eq(negative << (y.dtype.bits - 1))
 
     def repair(plain: Term, x: Term) -> Term:
-        beaten = is_zero(plain, largest) & is_zero(x, not largest).reduce("or", False, axes)
+        beaten = is_zero(plain, largest) & is_zero(x, not largest).reduce(hlo.or_, False, axes)
         return b.select(beaten, -plain, plain)
 
     return repaired(plain, is_zero(plain, largest), repair, x)
 
 
-@expansion("max")
-def _max(b: Builder, x: Term, axes: Shape) -> Term:
+@traced_op(keeps_bounds=True)
+def max_op(b: Builder, x: Term, axes: Shape) -> Term:
     return _ordering_zeros(b, x, axes, largest=True)
 
 
-@expansion("min")
-def _min(b: Builder, x: Term, axes: Shape) -> Term:
+@traced_op(keeps_bounds=True)
+def min_op(b: Builder, x: Term, axes: Shape) -> Term:
     return _ordering_zeros(b, x, axes, largest=False)
 
 
@@ -125,14 +119,14 @@ def _first_position(b: Builder, x: Term, axis: int, largest: bool) -> Term:
     if x.dtype.kind == "f" and not b.allowed.no_nans:
         found = found | x.is_nan()
     positions = b.select(found, b.iota(x.shape, index, axis), length - 1)
-    return positions.reduce("minimum", extreme(index, True), [axis]).to(b.result.dtype)
+    return positions.reduce(hlo.minimum, index.limits[1], [axis]).to(b.result.dtype)
 
 
-@expansion("argmax")
-def _argmax(b: Builder, x: Term, axis: int, **_: object) -> Term:
+@traced_op()
+def argmax_op(b: Builder, x: Term, axis: int, **_: object) -> Term:
     return _first_position(b, x, axis, largest=True)
 
 
-@expansion("argmin")
-def _argmin(b: Builder, x: Term, axis: int, **_: object) -> Term:
+@traced_op()
+def argmin_op(b: Builder, x: Term, axis: int, **_: object) -> Term:
     return _first_position(b, x, axis, largest=False)

@@ -10,6 +10,7 @@ import math
 from lowering import dtypes
 from lowering.dtypes import Shape
 from lowering.expand.reduction import FUSED_TERMS
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
 
 
@@ -49,7 +50,7 @@ def running_sums(keys: Term, rows: Term) -> Term:
     counts = keys.broadcast(pairs, (0, 1)).eq(keys.broadcast(pairs, (0, 2)))
     counts &= b.iota(pairs, dtypes.int32, 1) <= b.iota(pairs, dtypes.int32, 2)
     terms = b.select(counts.broadcast((*pairs, width), (0, 1, 2)), rows.broadcast((*pairs, width), (0, 1, 3)), nothing)
-    sums = terms.reduce("add", nothing, [1])
+    sums = terms.reduce(hlo.add, nothing, [1])
     if count > 1:
         last_keys = keys.slice((0, block - 1), (count - 1, block)).reshape((count - 1,))
         last_sums = sums.slice((0, block - 1, 0), (count - 1, block, width)).reshape((count - 1, width))

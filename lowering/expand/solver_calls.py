@@ -7,11 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from lowering import dtypes
 from lowering.dtypes import DType, Shape, TensorType, tensor_type
 from lowering.expand.matrices import adjoint, along_columns, corner, take_columns
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
-from lowering.stablehlo.spelling import layouts, row_major
+from lowering.stablehlo.spelling import row_major
 
 _LAPACK_PREFIXES = {dtypes.float32: "s", dtypes.float64: "d", dtypes.complex64: "c", dtypes.complex128: "z"}
 _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd"}
@@ -19,42 +22,6 @@ _JACOBI_LIMIT = 1024  # past this, cuSOLVER's QR iteration is the faster SVD
 _BATCHED_JACOBI_LIMIT = 32  # with both sides up to this there is a batched kernel, which only gives full factors
 
 Setting = bool | int | str  # a string is one of LAPACK's character flags
-
-
-def custom_call(
-    target: str,
-    operands: Sequence[Term],
-    results: Sequence[TensorType],
-    settings: dict[str, Setting],
-    overwrites: int | None,
-    column_major: bool,
-) -> list[Term]:
-    """The first result reuses the memory of the operand at `overwrites`."""
-    rank = len(operands[0].shape)
-
-    def layout(ndim: int) -> list[int]:
-        order = row_major(ndim)
-        if column_major and ndim == rank:
-            order[:2] = order[1::-1]
-        return order
-
-    def spelled(value: Setting) -> str:
-        if isinstance(value, bool):
-            return str(value).lower()
-        return f"{ord(value) if isinstance(value, str) else value} : ui8"
-
-    config = ", ".join(f"{name} = {spelled(value)}" for name, value in settings.items())
-    attributes = (
-        f'call_target_name = "{target}", api_version = 4 : i32, backend_config = {{{config}}}, '
-        f"operand_layouts = {layouts(layout(len(x.shape)) for x in operands)}, "
-        f"result_layouts = {layouts(layout(result.ndim) for result in results)}"
-    )
-    if overwrites is not None:
-        attributes += (
-            f", output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = "
-            f"[{'0' * (len(results) > 1)}], operand_index = {overwrites}, operand_tuple_indices = []>]"
-        )
-    return operands[0].builder.emit_many("custom_call", operands, results, attributes=attributes)
 
 
 def _call(
@@ -65,13 +32,31 @@ def _call(
     column_major: bool = True,
     **settings: Setting,
 ) -> list[Term]:
+    """The first result reuses the memory of the operand at `overwrites`."""
     a = operands[0]
+
+    def layout(ndim: int) -> Shape:
+        order = row_major(ndim)
+        return order[1::-1] + order[2:] if column_major and ndim == len(a.shape) else order
+
+    def encoded(value: Setting) -> bool | np.uint8:
+        return value if isinstance(value, bool) else np.uint8(ord(value) if isinstance(value, str) else value)
+
     if _on_cpu(a):
         name = _COMPLEX_NAMES.get(routine, routine) if a.dtype.kind == "c" else routine
         target = f"lapack_{_LAPACK_PREFIXES[a.dtype]}{name}_ffi"
     else:
         target = f"cusolver_{routine}_ffi"
-    return custom_call(target, operands, results, settings, overwrites, column_major)
+    return a.builder.emit_many(
+        hlo.custom_call,
+        operands,
+        results,
+        target=target,
+        config=tuple((name, encoded(value)) for name, value in settings.items()),
+        overwrites=overwrites,
+        operand_layouts=tuple(layout(len(x.shape)) for x in operands),
+        result_layouts=tuple(layout(result.ndim) for result in results),
+    )
 
 
 def _on_cpu(a: Term) -> bool:
@@ -101,13 +86,14 @@ def permutation(pivots: Term, inverse: bool) -> Term:
     """The original row that the swaps bring to each place, or the place that they take each row to."""
     b, shape, last = pivots.builder, pivots.shape, len(pivots.shape) - 1
     if not _on_cpu(pivots):
-        (rows,) = custom_call("cu_lu_pivots_to_permutation", [pivots], [pivots.var.type], {}, None, False)
+        rows = b.emit(hlo.custom_call, [pivots], shape, pivots.dtype, target="cu_lu_pivots_to_permutation")
         return inverted(rows) if inverse else rows
 
     def swap(count: Term, places: Term, pivots: Term) -> list[Term]:
         step = count if inverse else (shape[-1] - 1) - count
         starts = [b.constant(0, dtypes.int32)] * last + [step]
-        other = b.emit("dynamic_slice", [pivots, *starts], (*shape[:-1], 1), dtypes.int32)
+        sizes = (*shape[:-1], 1)
+        other = b.emit(hlo.dynamic_slice, [pivots, *starts], sizes, dtypes.int32, sizes=sizes)
         here, there = step.broadcast(shape), other.broadcast(shape)
         return [count + 1, b.select(places.eq(here), there, b.select(places.eq(there), here, places)), pivots]
 
@@ -120,7 +106,7 @@ def inverted(order: Term) -> Term:
     b, shape = order.builder, (*order.shape, order.shape[-1])
     last = len(order.shape)
     found = along_columns(order, shape).eq(b.iota(shape, dtypes.int32, last - 1))
-    return b.select(found, b.iota(shape, dtypes.int32, last), 0).reduce("add", 0, [last])
+    return b.select(found, b.iota(shape, dtypes.int32, last), 0).reduce(hlo.add, 0, [last])
 
 
 def trsm(a: Term, rhs: Term, lower: bool, unit: bool, transposed: bool = False) -> Term:
@@ -128,11 +114,8 @@ def trsm(a: Term, rhs: Term, lower: bool, unit: bool, transposed: bool = False) 
     if _on_cpu(a):
         flags = {"uplo": "UL"[lower], "trans_x": "NT"[transposed], "diag": "NU"[unit]}
         return _call("trsm", [a, rhs], [_same(rhs)], 1, True, side="L", **flags)[0]
-    attributes = (  # XLA calls cuBLAS for this
-        f"left_side = true, lower = {str(lower).lower()}, unit_diagonal = {str(unit).lower()}, "
-        f"transpose_a = #stablehlo<transpose {'TRANSPOSE' if transposed else 'NO_TRANSPOSE'}>"
-    )
-    return a.builder.emit("triangular_solve", [a, rhs], rhs.shape, rhs.dtype, attributes=attributes)
+    params = {"lower": lower, "unit": unit, "transposed": transposed}
+    return a.builder.emit(hlo.triangular_solve, [a, rhs], rhs.shape, rhs.dtype, **params)  # XLA calls cuBLAS for this
 
 
 def potrf(a: Term) -> list[Term]:
@@ -152,7 +135,7 @@ def orgqr(reflectors: Term, scales: Term) -> Term:
 
 def syevd(a: Term, vectors: bool) -> list[Term]:
     """The eigenvectors (anything, unless asked for), the ascending eigenvalues and `info`."""
-    results = [_same(a), _each(a, a.shape[-1], dtype=dtypes.real_of(a.dtype)), _info(a)]
+    results = [_same(a), _each(a, a.shape[-1], dtype=a.dtype.component), _info(a)]
     if _on_cpu(a):
         return _call("syevd", [a], results, mode="NV"[vectors], uplo="L")
     return _call("syevd", [a], results, lower=True, algorithm=0)
@@ -165,7 +148,7 @@ def gesvd(a: Term, vectors: bool, full: bool) -> list[Term]:
     left, right = (m, n) if full else (k, k)
 
     def results(u: Shape, v: Shape) -> list[TensorType]:
-        return [_same(a), _each(a, k, dtype=dtypes.real_of(a.dtype)), _each(a, *u), _each(a, *v), _info(a)]
+        return [_same(a), _each(a, k, dtype=a.dtype.component), _each(a, *u), _each(a, *v), _info(a)]
 
     if _on_cpu(a):
         mode = "SA"[full] if vectors else "N"
@@ -206,7 +189,7 @@ def _unpacked(w: Term, packed: Term) -> Term:
     b, shape, last = w.builder, packed.shape, len(w.shape)
     paired = w.imag.ne(0)
     so_far = b.iota(shape, dtypes.int32, last) <= b.iota(shape, dtypes.int32, last - 1)
-    count = (along_columns(paired, shape) & so_far).to(dtypes.int32).reduce("add", 0, [last])
+    count = (along_columns(paired, shape) & so_far).to(dtypes.int32).reduce(hlo.add, 0, [last])
     first = paired & (count & 1).eq(1)
     start = b.iota(w.shape, dtypes.int32, last - 1) - (paired & ~first).to(dtypes.int32)
     imag = take_columns(packed, start + 1)

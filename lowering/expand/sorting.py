@@ -5,7 +5,8 @@ from __future__ import annotations
 from lowering import dtypes
 from lowering.expand.indexing import gather
 from lowering.expand.native_calls import call_kernel, has_kernels
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir.ops import traced_op
+from lowering.stablehlo.builder import Builder, Term
 
 
 def _keys(x: Term, descending: bool) -> Term:
@@ -34,19 +35,19 @@ def _sort_by_key(keys: Term, values: Term, axis: int) -> Term:
     return b.sort([keys, values], axis)[1]
 
 
-@expansion("sort")
-def _sort(b: Builder, x: Term, axis: int, descending: bool) -> Term:
+@traced_op(keeps_bounds=True)
+def sort_op(b: Builder, x: Term, axis: int, descending: bool) -> Term:
     return _sort_by_key(_keys(x, descending), x, axis)
 
 
-@expansion("argsort")
-def _argsort(b: Builder, x: Term, axis: int, descending: bool) -> Term:
+@traced_op()
+def argsort_op(b: Builder, x: Term, axis: int, descending: bool) -> Term:
     positions = b.iota(x.shape, dtypes.int32 if x.shape[axis] < 2**31 else dtypes.int64, axis)
     return _sort_by_key(_keys(x, descending), positions, axis).to(b.result.dtype)
 
 
-@expansion("searchsorted")
-def _searchsorted(b: Builder, rows: Term, queries: Term, right: bool) -> Term:
+@traced_op()
+def searchsorted_op(b: Builder, rows: Term, queries: Term, right: bool) -> Term:
     """Bisects each row of a matrix for the same row of `queries`, fixing one bit of the answer at each step."""
     length, index = rows.shape[1], b.result.dtype
     if length == 0:

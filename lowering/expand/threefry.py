@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from lowering import dtypes
-from lowering.stablehlo.builder import Builder, Term, expansion
+from lowering.ir.ops import elementwise_op
+from lowering.stablehlo.builder import Builder, Term
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
 
 
-@expansion("threefry")
-def _threefry(b: Builder, key0: Term, key1: Term, x0: Term, x1: Term) -> Term:
+@elementwise_op
+def threefry_op(b: Builder, key0: Term, key1: Term, x0: Term, x1: Term) -> Term:
     schedule = (key0, key1, key0 ^ key1 ^ _PARITY)
     x0, x1 = x0 + key0, x1 + key1
     for group in range(1, 6):

@@ -57,15 +57,15 @@ def fitting_range(source: DType, dtype: DType) -> tuple[Any, Any] | None:
     high: float
     low: float
     if dtype.kind in "iu":
-        low, high = dtypes.integer_range(dtype)
+        low, high = dtype.limits
     else:
-        largest = scalars.largest(dtypes.real_of(dtype))
+        largest = scalars.largest(dtype.component)
         if largest == scalars.largest(dtypes.float64):
             return None
         edge = (largest + 2.0 ** math.frexp(largest)[1]) / 2  # the first number that rounds to infinity
         high = int(edge) - 1 if source.kind in "iu" else math.nextafter(edge, 0)
         low = -high
     if source.kind in "iu":
-        least, most = dtypes.integer_range(source)
+        least, most = source.limits
         return (low, high) if least < low or most > high else None
-    return (low, high) if dtype.kind in "fc" and scalars.largest(dtypes.real_of(source)) > high else None
+    return (low, high) if dtype.kind in "fc" and scalars.largest(source.component) > high else None

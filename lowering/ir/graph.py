@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from lowering.dtypes import DType, TensorType
 from lowering.fast_math import Policy
@@ -12,6 +12,16 @@ from lowering.ir import scalars
 from lowering.ir.source import Source
 
 Params = dict[str, Any]
+
+# The two IRs are graphs that differ in their kind of op. Where none is named, it is the traced one.
+if TYPE_CHECKING:
+    import typing_extensions
+
+    from lowering.ir.ops import Operation, TracedOp
+
+    AnyOp = typing_extensions.TypeVar("AnyOp", bound=Operation, default=TracedOp)
+else:
+    AnyOp = TypeVar("AnyOp")
 
 
 class Var:
@@ -37,24 +47,30 @@ class Literal(Var):
         return self.type, scalars.identity(self.value)
 
 
-class Instruction:
+class LoopGroups(NamedTuple):
+    """How many operands of a loop are the same at each step, are carried on, and give one row to each step."""
+
+    fixed: int
+    carried: int
+    sliced: int = 0
+
+
+class Instruction(Generic[AnyOp]):
     """What a node does, apart from the values it does it to. Many nodes share one.
 
-    Promotion is implicit. Where `compute` is set, the operands marked in `promoted` are converted to it, and an
-    `elementwise` op broadcasts all its operands, by a pass and not by nodes of the traced graph. Another
-    pass adds the run-time checks of one that is `checked`.
+    A traced graph has no nodes for promotion. Where `compute` is set, a pass converts the operands that are marked in
+    `promoted` to that dtype. Another pass adds the run-time checks of an instruction that is `checked`.
     """
 
-    __slots__ = ("checked", "compute", "effectful", "elementwise", "op", "params", "policy", "promoted", "subgraphs")
+    __slots__ = ("checked", "compute", "effectful", "op", "params", "policy", "promoted", "subgraphs")
 
     def __init__(
         self,
-        op: str,
+        op: AnyOp,
         params: Params,
         policy: Policy,
         compute: DType | None = None,
         promoted: tuple[bool, ...] = (),
-        elementwise: bool = False,
         checked: bool = False,
     ) -> None:
         self.op = op
@@ -62,26 +78,28 @@ class Instruction:
         self.policy = policy
         self.compute = compute
         self.promoted = promoted
-        self.elementwise = elementwise
         self.checked = checked
-        self.subgraphs: tuple[Graph, ...] = params.get("graphs", ())
+        self.subgraphs: tuple[Graph[AnyOp], ...] = params.get("graphs", ())
         self.effectful: bool = params.get("effectful", False)
         if self.subgraphs:
             self.effectful = self.effectful or any(graph.effectful for graph in self.subgraphs)
 
-    def with_params(self, **changes: Any) -> Instruction:
-        params = self.params | changes
-        return Instruction(self.op, params, self.policy, self.compute, self.promoted, self.elementwise, self.checked)
+    @property
+    def groups(self) -> LoopGroups:
+        return LoopGroups(*self.params["groups"])
 
-    def map_subgraphs(self, transform: Callable[[Graph], Graph]) -> Instruction:
+    def with_params(self, **changes: Any) -> Instruction[AnyOp]:
+        return Instruction(self.op, self.params | changes, self.policy, self.compute, self.promoted, self.checked)
+
+    def map_subgraphs(self, transform: Callable[[Graph[AnyOp]], Graph[AnyOp]]) -> Instruction[AnyOp]:
         return self.with_params(graphs=tuple(map(transform, self.subgraphs))) if self.subgraphs else self
 
 
-class Node:
+class Node(Generic[AnyOp]):
     __slots__ = ("inputs", "instruction", "outputs", "source")
 
     def __init__(
-        self, instruction: Instruction, inputs: Sequence[Var], outputs: Sequence[Var], source: Source | None
+        self, instruction: Instruction[AnyOp], inputs: Sequence[Var], outputs: Sequence[Var], source: Source | None
     ) -> None:
         self.instruction = instruction
         self.inputs = inputs
@@ -89,7 +107,7 @@ class Node:
         self.source = source
 
 
-class Graph:
+class Graph(Generic[AnyOp]):
     """Nodes in execution order. A graph is closed: it reads only its inputs and literals.
 
     Graphs are equal when they have the same structure and source lines, so they can key a cache.
@@ -97,7 +115,7 @@ class Graph:
 
     __slots__ = ("__weakref__", "_effectful", "_hash", "_structure", "derived", "inputs", "nodes", "outputs")
 
-    def __init__(self, inputs: Sequence[Var], nodes: list[Node], outputs: Sequence[Var]) -> None:
+    def __init__(self, inputs: Sequence[Var], nodes: list[Node[AnyOp]], outputs: Sequence[Var]) -> None:
         self.inputs = inputs
         self.nodes = nodes
         self.outputs = outputs
@@ -120,14 +138,14 @@ class Graph:
     def output_types(self) -> list[TensorType]:
         return [var.type for var in self.outputs]
 
-    def walk(self) -> Iterator[Node]:
+    def walk(self) -> Iterator[Node[AnyOp]]:
         """Every node, those of subgraphs included."""
         for node in self.nodes:
             yield node
             for subgraph in node.instruction.subgraphs:
                 yield from subgraph.walk()
 
-    def producers(self) -> dict[Var, Node]:
+    def producers(self) -> dict[Var, Node[AnyOp]]:
         return {var: node for node in self.nodes for var in node.outputs}
 
     def use_counts(self) -> Counter[Var]:
@@ -160,7 +178,7 @@ class Graph:
         return "\n".join(_lines(self, {}))
 
 
-def _lines(graph: Graph, names: dict[Var, str]) -> list[str]:
+def _lines(graph: Graph[Any], names: dict[Var, str]) -> list[str]:
     def declare(variables: Sequence[Var]) -> str:
         return ", ".join(f"{names.setdefault(var, f'%{len(names)}')}: {var.type}" for var in variables)
 
@@ -177,27 +195,3 @@ def _lines(graph: Graph, names: dict[Var, str]) -> list[str]:
         for subgraph in instruction.subgraphs:
             lines += ["    " + line for line in _lines(subgraph, names)]
     return [*lines, f"  return {', '.join(use(graph.outputs))}", "}"]
-
-
-def verify(graph: Graph) -> None:
-    """Raises `ValueError` unless every value is defined once, before its uses."""
-    defined: set[Var] = set()
-
-    def define(variables: Sequence[Var], where: str) -> None:
-        for var in variables:
-            if var in defined or isinstance(var, Literal):
-                raise ValueError(f"{where} redefines a {var.type}")
-            defined.add(var)
-
-    def use(variables: Sequence[Var], where: str) -> None:
-        for var in variables:
-            if var not in defined and not isinstance(var, Literal):
-                raise ValueError(f"{where} reads an undefined {var.type}")
-
-    define(graph.inputs, "the input list")
-    for node in graph.nodes:
-        use(node.inputs, node.instruction.op)
-        define(node.outputs, node.instruction.op)
-        for subgraph in node.instruction.subgraphs:
-            verify(subgraph)
-    use(graph.outputs, "the output list")

@@ -34,7 +34,6 @@ _LATTICE = {
     "complex128": [],
 }
 _WEAK_NAMES = {"u": "int*", "i": "int*", "f": "float*", "c": "complex*"}
-_KIND_RANK = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 _TENSORFLOW_WEAK = (dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64, dtypes.complex128)
 
 
@@ -59,15 +58,15 @@ def _least_upper_bound(a: Element, b: Element) -> str:
 def holds_every_value(wide: DType, narrow: DType) -> bool:
     if narrow.kind == "b":
         return True
-    if _KIND_RANK[wide.kind] < _KIND_RANK[narrow.kind]:
+    if wide.rank < narrow.rank:
         return False
     if narrow.kind in "fc":
         outer, inner = dtypes.finfo(wide), dtypes.finfo(narrow)
         return bool(outer.nmant >= inner.nmant and outer.maxexp >= inner.maxexp)
-    low, high = dtypes.integer_range(narrow)
+    low, high = narrow.limits
     if wide.kind in "fc":
         return bool(high.bit_length() <= dtypes.finfo(wide).nmant + 1)
-    wide_low, wide_high = dtypes.integer_range(wide)
+    wide_low, wide_high = wide.limits
     return wide_low <= low and high <= wide_high
 
 
@@ -113,7 +112,7 @@ class Promotion:
             return SCALARS["u" if kind == "i" and "u" in (a.dtype.kind, b.dtype.kind) else kind]
         if self.mode == LIBRARY and result.weak and (a.scalar or b.scalar):
             tensor = b if a.scalar else a
-            if tensor.weak and _KIND_RANK[tensor.dtype.kind] == _KIND_RANK[result.dtype.kind]:
+            if tensor.weak and tensor.dtype.rank == result.dtype.rank:
                 return tensor
         return self.settled(result)
 
@@ -147,7 +146,7 @@ def _strict_allows(a: Element, b: Element) -> bool:
     if a is b or (a.weak and b.weak):
         return True
     weak, other = (a, b) if a.weak else (b, a)
-    return weak.weak and _KIND_RANK[weak.dtype.kind] <= _KIND_RANK[other.dtype.kind]
+    return weak.weak and weak.dtype.rank <= other.dtype.rank
 
 
 def _safe_allows(a: Element, b: Element, result: DType) -> bool:
@@ -159,7 +158,7 @@ def _tensorflow_operand(element: Element) -> Element:
     """TensorFlow has five weak types; any other takes the nearest."""
     if not element.weak:
         return element
-    kin = [dtype for dtype in _TENSORFLOW_WEAK if _KIND_RANK[dtype.kind] == _KIND_RANK[element.dtype.kind]]
+    kin = [dtype for dtype in _TENSORFLOW_WEAK if dtype.rank == element.dtype.rank]
     return next((dtype for dtype in kin if holds_every_value(dtype, element.dtype)), kin[-1]).weak
 
 

@@ -47,12 +47,12 @@ def cast(value: Any, dtype: DType) -> Scalar:
     if dtype.kind == "b":
         return bool(value)
     if dtype.kind == "c":
-        part = dtypes.real_of(dtype)
+        part = dtype.component
         return complex(_round_real(value.real, part), _round_real(value.imag, part))
     value = value.real
     if dtype.kind == "f":
         return _round_real(value, dtype)
-    low, high = dtypes.integer_range(dtype)
+    low, high = dtype.limits
     if isinstance(value, float):
         return 0 if math.isnan(value) else int(min(max(value, low), high))
     return (value - low) % (1 << dtype.bits) + low
@@ -61,11 +61,11 @@ def cast(value: Any, dtype: DType) -> Scalar:
 def fits(value: Any, dtype: DType) -> bool:
     """False for an int out of range, and for a finite number that would become infinite."""
     if dtype.kind in "iu":
-        low, high = dtypes.integer_range(dtype)
+        low, high = dtype.limits
         return not isinstance(value, int) or low <= value <= high
     if dtype.kind not in "fc":
         return True
-    part = dtypes.real_of(dtype)
+    part = dtype.component
     limit = largest(part)
     return all(
         not limit < abs(component) < math.inf or math.isfinite(_round_real(component, part))

@@ -1,1 +1,1 @@
-"""Graph-to-graph passes, one to a file. `lowering.pipeline` runs them in order."""
+"""Passes, one to a file. Each takes a graph and the plan, and gives a graph. `lowering.pipeline` orders them."""

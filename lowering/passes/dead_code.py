@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from lowering.ir.graph import Graph
+from lowering.ir.graph import AnyOp, Graph
 
 
-def remove_dead_code(graph: Graph, keep_effects: bool = True) -> Graph:
+def remove_dead_code(graph: Graph[AnyOp], plan: object = None, *, keep_effects: bool = True) -> Graph[AnyOp]:
     live = set(graph.outputs)
     kept = []
     for node in reversed(graph.nodes):

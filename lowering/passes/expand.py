@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 
-from lowering.expand import expansion_of
 from lowering.ir.graph import Graph, Instruction, Literal, Var
+from lowering.passes.rewriter import in_every_graph
 from lowering.passes.stablehlo.enforce_ieee import enforce_ieee
 from lowering.passes.stablehlo.simplify import simplify
+from lowering.plan import Plan
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
-from lowering.target import Target
+from lowering.stablehlo.ops import HloGraph
 
 _WORTH_A_FUNCTION = 8  # StableHLO ops
 
 
-def expand(graph: Graph, target: Target) -> Graph:
-    expander = _Expander()
-    builder = Builder(target, expander)
+def expand(graph: Graph, plan: Plan) -> HloGraph:
+    expander = _Expander(plan)
+    builder = Builder(plan.target, expander)
     outputs = expander.splice(builder, graph, [Term(builder, var) for var in graph.inputs])
     return Graph(graph.inputs, builder.nodes, [term.var for term in outputs])
 
@@ -24,9 +26,10 @@ def expand(graph: Graph, target: Target) -> Graph:
 class _Expander:
     """A long expansion that recurs, such as an activation's, becomes a function, and passes see it once."""
 
-    def __init__(self) -> None:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
         self.lengths: dict[Hashable, int] = {}
-        self.functions: dict[Hashable, Graph] = {}
+        self.functions: dict[Hashable, HloGraph] = {}
 
     def splice(self, builder: Builder, graph: Graph, arguments: list[Term]) -> list[Term]:
         terms = dict(zip(graph.inputs, arguments, strict=True))
@@ -43,10 +46,10 @@ class _Expander:
             results: Term | Sequence[Term]
             if not instruction.effectful and all(var.type.size == 0 for var in node.outputs):
                 results = [builder.constant(0, var.type.dtype, var.type.shape) for var in node.outputs]
-            elif instruction.elementwise and len(node.inputs) == 1 and not builder.target.partitioned:
+            elif instruction.op.elementwise and len(node.inputs) == 1 and not builder.target.partitioned:
                 results = self._unary(builder, instruction, read(node.inputs[0]))
             else:
-                results = expansion_of(instruction.op)(builder, *map(read, node.inputs), **instruction.params)
+                results = instruction.op.expand(builder, *map(read, node.inputs), **instruction.params)
             for var, term in zip(node.outputs, [results] if isinstance(results, Term) else results, strict=True):
                 assert term.var.type.mlir == var.type.mlir, f"{instruction.op} gave {term.var.type} for {var.type}"
                 terms[var] = term
@@ -56,7 +59,7 @@ class _Expander:
 
     def _unary(self, builder: Builder, instruction: Instruction, x: Term) -> Term:
         def in_place(operand: Term) -> Term:
-            return expansion_of(instruction.op)(builder, operand, **instruction.params)
+            return instruction.op.expand(builder, operand, **instruction.params)
 
         key = instruction.op, instruction.policy, x.var.type.mlir, *instruction.params.values()
         if x.dtype.kind != "f" or x.literal is not None:
@@ -72,5 +75,5 @@ class _Expander:
         key = key, builder.policy, x.var.type.mlir
         if key not in self.functions:
             body = builder.region([x.var.type], lambda operand: [function(operand)])
-            self.functions[key] = enforce_ieee(simplify(body, builder.backend), builder.backend)
-        return builder.emit_many("function", [x], self.functions[key].output_types, body=self.functions[key])[0]
+            self.functions[key] = enforce_ieee(in_every_graph(simplify, body, self.plan), self.plan)
+        return builder.emit_many(hlo.function, [x], self.functions[key].output_types, body=self.functions[key])[0]

@@ -1,24 +1,37 @@
-"""The node-by-node walk that most passes share."""
+"""The walks that passes share: into subgraphs, and node by node."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Generic
 
 from lowering.dtypes import TensorType
-from lowering.ir.graph import Graph, Instruction, Node, Var
+from lowering.ir.graph import AnyOp, Graph, Instruction, Node, Var
+from lowering.plan import Plan
 
 
-class Rewriter:
+def in_every_graph(run: Callable[[Graph[AnyOp], Plan], Graph[AnyOp]], graph: Graph[AnyOp], plan: Plan) -> Graph[AnyOp]:
+    """Runs a pass on the graph's subgraphs, the innermost first, and then on the graph."""
+
+    def entered(node: Node[AnyOp]) -> Node[AnyOp]:
+        instruction = node.instruction.map_subgraphs(lambda subgraph: in_every_graph(run, subgraph, plan))
+        return Node(instruction, node.inputs, node.outputs, node.source)
+
+    nodes = [entered(node) if node.instruction.subgraphs else node for node in graph.nodes]
+    return run(graph if nodes == graph.nodes else Graph(graph.inputs, nodes, graph.outputs), plan)
+
+
+class Rewriter(Generic[AnyOp]):
     """Copies a graph, letting `rewrite` replace each node. Kept nodes keep their output variables."""
 
     def __init__(self) -> None:
-        self.nodes: list[Node] = []
+        self.nodes: list[Node[AnyOp]] = []
 
-    def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
+    def rewrite(self, node: Node[AnyOp], inputs: Sequence[Var]) -> Sequence[Var]:
         """Appends what replaces `node`, and returns the values that stand for its outputs."""
         raise NotImplementedError
 
-    def run(self, graph: Graph) -> Graph:
+    def run(self, graph: Graph[AnyOp]) -> Graph[AnyOp]:
         outer, self.nodes = self.nodes, []
         replaced: dict[Var, Var] = {}
         unreplaced = replaced.keys().isdisjoint
@@ -32,16 +45,11 @@ class Rewriter:
         nodes, self.nodes = self.nodes, outer
         return Graph(graph.inputs, nodes, [replaced.get(var, var) for var in graph.outputs])
 
-    def keep(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
-        instruction = node.instruction
-        if instruction.subgraphs:
-            node = Node(instruction.map_subgraphs(self.run), inputs, node.outputs, node.source)
-        elif inputs is not node.inputs:
-            node = Node(instruction, inputs, node.outputs, node.source)
-        self.nodes.append(node)
+    def keep(self, node: Node[AnyOp], inputs: Sequence[Var]) -> Sequence[Var]:
+        self.nodes.append(node if inputs is node.inputs else Node(node.instruction, inputs, node.outputs, node.source))
         return node.outputs
 
-    def insert(self, near: Node, op: str, inputs: Sequence[Var], result: TensorType, **params: object) -> Var:
+    def insert(self, near: Node[AnyOp], op: AnyOp, inputs: Sequence[Var], result: TensorType, **params: object) -> Var:
         """Appends a new node with the policy and source line of `near`."""
         output = Var(result)
         self.nodes.append(Node(Instruction(op, params, near.instruction.policy), inputs, (output,), near.source))

@@ -1,1 +1,1 @@
-"""Prints a graph of StableHLO nodes as a module."""
+"""The second IR: its ops, the builder that expansions use, and the printer."""

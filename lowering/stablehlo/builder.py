@@ -7,31 +7,20 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import DType, Element, Shape, TensorType, tensor_type
 from lowering.fast_math import STRICT, STRICT_POLICY, Policy, policy_for
 from lowering.ir import scalars
 from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.ops import HloGraph, HloNode, HloOp
 from lowering.target import Target
-
-# An expansion takes the builder, the operands (promoted and broadcast) and the op's parameters.
-EXPANSIONS: dict[str, Callable[..., Any]] = {}
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def expansion(op: str) -> Callable[[_Function], _Function]:
-    def register(function: _Function) -> _Function:
-        EXPANSIONS[op] = function
-        return function
-
-    return register
 
 
 @functools.lru_cache(maxsize=1024)
-def _without_params(op: str, policy: Policy) -> Instruction:
+def _without_params(op: HloOp, policy: Policy) -> Instruction[HloOp]:
     return Instruction(op, {}, policy)
 
 
@@ -47,14 +36,14 @@ class Builder:
     def __init__(self, target: Target, expander: Any = None) -> None:
         self.target = target
         self.backend = target.backend
-        self.nodes: list[Node] = []
-        self.node: Node | None = None
+        self.nodes: list[HloNode] = []
+        self.node: Node[Any] | None = None
         self.policy = STRICT_POLICY
         self.allowed = STRICT
         self.numbers = itertools.count()
         self._expander = expander
 
-    def enter(self, node: Node) -> None:
+    def enter(self, node: Node[Any]) -> None:
         self.node = node
         if self.policy is not node.instruction.policy:
             self.policy = node.instruction.policy
@@ -81,22 +70,23 @@ class Builder:
         finally:
             self.policy, self.allowed = saved
 
-    def emit_many(self, op: str, operands: Sequence[Term], results: Sequence[TensorType], **params: Any) -> list[Term]:
-        """Appends `op`, a StableHLO op's name. One that `lowering.stablehlo` has no spelling for is printed in
-        MLIR's generic form, with `attributes=` as its attribute text and `graphs=` as its regions."""
+    def emit_many(
+        self, op: HloOp, operands: Sequence[Term], results: Sequence[TensorType], **params: Any
+    ) -> list[Term]:
+        """Appends `op`. Its regions, if any, go in `graphs=`."""
         outputs = [Var(result) for result in results]
         source = self.node.source if self.node else None
         self.nodes.append(Node(Instruction(op, params, self.policy), [x.var for x in operands], outputs, source))
         return [Term(self, var) for var in outputs]
 
-    def emit(self, op: str, operands: Sequence[Term], shape: Shape, dtype: DType, **params: Any) -> Term:
+    def emit(self, op: HloOp, operands: Sequence[Term], shape: Shape, dtype: DType, **params: Any) -> Term:
         return self._append(Instruction(op, params, self.policy), operands, tensor_type(shape, dtype.strong))
 
-    def map(self, op: str, *operands: Term) -> Term:
+    def map(self, op: HloOp, *operands: Term) -> Term:
         """An elementwise op whose result has the type of its first operand."""
         return self._append(_without_params(op, self.policy), operands, operands[0].var.type)
 
-    def _append(self, instruction: Instruction, operands: Sequence[Term], result: TensorType) -> Term:
+    def _append(self, instruction: Instruction[HloOp], operands: Sequence[Term], result: TensorType) -> Term:
         output = Var(result)
         source = self.node.source if self.node else None
         self.nodes.append(Node(instruction, [x.var for x in operands], (output,), source))
@@ -106,16 +96,16 @@ class Builder:
         return Term(self, Literal(tensor_type(shape, element or dtype.strong), scalars.cast(value, dtype)))
 
     def iota(self, shape: Shape, dtype: DType, axis: int) -> Term:
-        return self.emit("iota", [], shape, dtype, axis=axis)
+        return self.emit(hlo.iota, [], shape, dtype, axis=axis)
 
     def select(self, condition: Term, if_true: Any, if_false: Any) -> Term:
         """Either branch may be a Python scalar."""
         model = if_true if isinstance(if_true, Term) else if_false
         operands = [condition, model.like(if_true), model.like(if_false)]
-        return self.emit("select", operands, model.shape, model.dtype)
+        return self.emit(hlo.select, operands, model.shape, model.dtype)
 
     def complex(self, real: Term, imag: Term) -> Term:
-        return self.emit("complex", [real, imag], real.shape, dtypes.complex_of(real.dtype))
+        return self.emit(hlo.complex, [real, imag], real.shape, dtypes.complex_of(real.dtype))
 
     def concat(self, parts: Sequence[Term], axis: int) -> Term:
         shape = parts[0].shape
@@ -123,9 +113,11 @@ class Builder:
         parts = [part for part in parts if part.shape[axis]] or parts[:1]
         if len(parts) == 1:
             return parts[0]
-        return self.emit("concatenate", parts, shape[:axis] + (length,) + shape[axis + 1 :], parts[0].dtype, axis=axis)
+        return self.emit(
+            hlo.concatenate, parts, shape[:axis] + (length,) + shape[axis + 1 :], parts[0].dtype, axis=axis
+        )
 
-    def region(self, types: Sequence[TensorType], body: Callable[..., Sequence[Term]]) -> Graph:
+    def region(self, types: Sequence[TensorType], body: Callable[..., Sequence[Term]]) -> HloGraph:
         """Builds a closed subgraph by calling `body` on its arguments."""
         outer, self.nodes = self.nodes, []
         inputs = [Var(t) for t in types]
@@ -133,8 +125,8 @@ class Builder:
         nodes, self.nodes = self.nodes, outer
         return Graph(inputs, nodes, [term.var for term in outputs])
 
-    def combiner(self, op: str, dtype: DType) -> Graph:
-        """The region of a reduction or scatter that applies the binary StableHLO op `op`."""
+    def combiner(self, op: HloOp, dtype: DType) -> HloGraph:
+        """The region of a reduction or scatter that applies the binary `op`."""
         return self.region([tensor_type((), dtype.strong)] * 2, lambda a, b: [self.map(op, a, b)])
 
     def sort(self, terms: Sequence[Term], axis: int, stable: bool = True) -> list[Term]:
@@ -142,8 +134,7 @@ class Builder:
         compared = [tensor_type((), x.dtype.strong) for x in terms for _ in range(2)]
         comparator = self.region(compared, lambda left, right, *_: [left < right])
         results = [tensor_type(x.shape, x.dtype.strong) for x in terms]
-        attributes = f"dimension = {axis} : i64, is_stable = {str(stable).lower()}"
-        return self.emit_many("sort", terms, results, attributes=attributes, graphs=(comparator,))
+        return self.emit_many(hlo.sort, terms, results, axis=axis, stable=stable, graphs=(comparator,))
 
     def splice(self, graph: Graph, arguments: Sequence[Term]) -> list[Term]:
         """Expands a traced subgraph in place."""
@@ -163,10 +154,10 @@ class Builder:
         """A `while`. Both functions take the whole state, and may read no other term."""
         types = [term.var.type for term in state]
         regions = (self.region(types, lambda *terms: [condition(*terms)]), self.region(types, body))
-        return self.emit_many("while", state, types, graphs=regions)
+        return self.emit_many(hlo.while_, state, types, graphs=regions)
 
 
-def _binary(op: str, reflected: bool = False) -> Callable[[Term, Any], Term]:
+def _binary(op: HloOp, reflected: bool = False) -> Callable[[Term, Any], Term]:
     def method(self: Term, other: Any) -> Term:
         other = self.like(other)
         return self.builder.map(op, other, self) if reflected else self.builder.map(op, self, other)
@@ -204,42 +195,42 @@ class Term:
     def like(self, value: Any) -> Term:
         return value if isinstance(value, Term) else self.builder.constant(value, self.dtype, self.shape)
 
-    __add__, __radd__ = _binary("add"), _binary("add", True)
-    __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)
-    __mul__, __rmul__ = _binary("multiply"), _binary("multiply", True)
-    __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", True)
-    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
-    __lshift__ = _binary("shift_left")
-    maximum, minimum = _binary("maximum"), _binary("minimum")
+    __add__, __radd__ = _binary(hlo.add), _binary(hlo.add, True)
+    __sub__, __rsub__ = _binary(hlo.subtract), _binary(hlo.subtract, True)
+    __mul__, __rmul__ = _binary(hlo.multiply), _binary(hlo.multiply, True)
+    __truediv__, __rtruediv__ = _binary(hlo.divide), _binary(hlo.divide, True)
+    __and__, __or__, __xor__ = _binary(hlo.and_), _binary(hlo.or_), _binary(hlo.xor)
+    __lshift__ = _binary(hlo.shift_left)
+    maximum, minimum = _binary(hlo.maximum), _binary(hlo.minimum)
     __lt__, __le__, eq = _comparison("LT"), _comparison("LE"), _comparison("EQ")
     __gt__, __ge__, ne = _comparison("GT"), _comparison("GE"), _comparison("NE")
 
     def __rshift__(self, other: Any) -> Term:
-        op = "shift_right_arithmetic" if self.dtype.kind == "i" else "shift_right_logical"
+        op = hlo.shift_right_arithmetic if self.dtype.kind == "i" else hlo.shift_right_logical
         return self.builder.map(op, self, self.like(other))
 
     def __neg__(self) -> Term:
-        return self.builder.map("negate", self)
+        return self.builder.map(hlo.negate, self)
 
     def __invert__(self) -> Term:
-        return self.builder.map("not", self)
+        return self.builder.map(hlo.not_, self)
 
     def __abs__(self) -> Term:
-        return self.builder.emit("abs", [self], self.shape, dtypes.real_of(self.dtype))
+        return self.builder.emit(hlo.abs, [self], self.shape, self.dtype.component)
 
     def __bool__(self) -> bool:
         raise TypeError("a term has no value while it is being built")
 
     def compare(self, direction: str, other: Any) -> Term:
-        return self.builder.emit("compare", [self, self.like(other)], self.shape, dtypes.bool_, direction=direction)
+        return self.builder.emit(hlo.compare, [self, self.like(other)], self.shape, dtypes.bool_, direction=direction)
 
     @property
     def real(self) -> Term:
-        return self.builder.emit("real", [self], self.shape, dtypes.real_of(self.dtype))
+        return self.builder.emit(hlo.real, [self], self.shape, self.dtype.component)
 
     @property
     def imag(self) -> Term:
-        return self.builder.emit("imag", [self], self.shape, dtypes.real_of(self.dtype))
+        return self.builder.emit(hlo.imag, [self], self.shape, self.dtype.component)
 
     def is_nan(self) -> Term:
         return self.ne(self)
@@ -259,18 +250,18 @@ class Term:
             return self
         if self.literal is not None:
             return self.builder.constant(self.literal, dtype, self.shape)
-        return self.builder.emit("convert", [self], self.shape, dtype)
+        return self.builder.emit(hlo.convert, [self], self.shape, dtype)
 
     def bitcast(self, dtype: DType) -> Term:
-        return self if dtype is self.dtype else self.builder.emit("bitcast_convert", [self], self.shape, dtype)
+        return self if dtype is self.dtype else self.builder.emit(hlo.bitcast_convert, [self], self.shape, dtype)
 
     def isolated(self) -> Term:
         """This real float, as the argument of an inexact function: the compiler can neither fold the function
         for a constant nor fuse an earlier product into it. It costs nothing where neither could happen."""
-        return self.builder.map("isolate", self)
+        return self.builder.map(hlo.isolate, self)
 
     def reshape(self, shape: Shape) -> Term:
-        return self if shape == self.shape else self.builder.emit("reshape", [self], shape, self.dtype)
+        return self if shape == self.shape else self.builder.emit(hlo.reshape, [self], shape, self.dtype)
 
     def broadcast(self, shape: Shape, axes: Sequence[int] | None = None) -> Term:
         """`axes` says where each axis of this value goes; by default they are the trailing ones."""
@@ -278,23 +269,23 @@ class Term:
         if self.literal is not None:
             return self.builder.constant(self.literal, self.dtype, shape, self.var.type.element)
         result = self.var.type.with_shape(shape)
-        return self.builder.emit_many("broadcast_in_dim", [self], [result], axes=axes)[0]
+        return self.builder.emit_many(hlo.broadcast_in_dim, [self], [result], axes=axes)[0]
 
     def transpose(self, axes: Sequence[int]) -> Term:
         if list(axes) == sorted(axes):
             return self
         shape = tuple([self.shape[axis] for axis in axes])
-        return self.builder.emit("transpose", [self], shape, self.dtype, axes=tuple(axes))
+        return self.builder.emit(hlo.transpose, [self], shape, self.dtype, axes=tuple(axes))
 
     def slice(self, starts: Shape, stops: Shape, steps: Shape | None = None) -> Term:
         steps = steps or (1,) * len(starts)
         shape = tuple(len(range(*bounds)) for bounds in zip(starts, stops, steps))
         if shape == self.shape:
             return self
-        return self.builder.emit("slice", [self], shape, self.dtype, starts=starts, stops=stops, steps=steps)
+        return self.builder.emit(hlo.slice, [self], shape, self.dtype, starts=starts, stops=stops, steps=steps)
 
-    def reduce(self, op: str, initial: Any, axes: Sequence[int]) -> Term:
-        """Folds `axes` with the binary StableHLO op `op`."""
+    def reduce(self, op: HloOp, initial: Any, axes: Sequence[int]) -> Term:
+        """Folds `axes` with the binary `op`."""
         if not axes:
             return self
         builder = self.builder
@@ -302,7 +293,7 @@ class Term:
         if self.var.type.size == 0:
             return builder.constant(initial, self.dtype, shape)
         operands = [self, builder.constant(initial, self.dtype)]
-        return builder.emit("reduce", operands, shape, self.dtype, combiner=op, axes=tuple(axes))
+        return builder.emit(hlo.reduce, operands, shape, self.dtype, combiner=op, axes=tuple(axes))
 
     def plus_zero(self) -> Term:
         """Turns -0 into 0. Some of XLA's kernels leave out the 0 that a sum starts from."""

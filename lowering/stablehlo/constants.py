@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from lowering import dtypes
 from lowering.dtypes import DType
 
 
@@ -14,7 +13,7 @@ def spell_constant(value: Any, dtype: DType) -> str:
     if dtype.kind == "b":
         return "true" if value else "false"
     if dtype.kind == "c":
-        part = dtypes.real_of(dtype)
+        part = dtype.component
         return f"({spell_constant(value.real, part)}, {spell_constant(value.imag, part)})"
     if dtype.kind == "f":
         bits = np.array(value, dtype.dtype).view(f"u{dtype.itemsize}")

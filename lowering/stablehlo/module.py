@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
-from lowering.ir.graph import Graph, Literal, Node, Var
-from lowering.passes.traced.splits import Partitioning
+from lowering.ir.graph import Literal, Node, Var
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo import sharding
 from lowering.stablehlo.constants import spell_constant
-from lowering.stablehlo.spelling import SPELLINGS, layouts, row_major, signature
+from lowering.stablehlo.ops import HloGraph, HloNode
+from lowering.stablehlo.spelling import layouts, signature
 from lowering.stablehlo.subnormals import handler_on_every_device, handler_on_one_device
+from lowering.target import Partitioning
 
 ONE_TYPE = tensor_type((), dtypes.float32.strong)
 
@@ -25,7 +27,7 @@ class Module(NamedTuple):
 
 
 def emit_module(
-    graph: Graph,
+    graph: HloGraph,
     backend: str,
     aliases: Mapping[int, int],
     keep_subnormals: bool,
@@ -33,7 +35,7 @@ def emit_module(
 ) -> Module:
     """`aliases` maps each donated argument to the result that reuses its memory."""
     bodies = dict.fromkeys(
-        node.instruction.params["body"] for node in graph.walk() if node.instruction.op == "function"
+        node.instruction.params["body"] for node in graph.walk() if node.instruction.op is hlo.function
     )
     takes_one = any(map(_reads_one, [graph, *bodies]))
     types = graph.input_types + [ONE_TYPE] * takes_one
@@ -73,8 +75,8 @@ def emit_module(
     return Module("\n".join(lines), takes_one, tuple(printer.callbacks))
 
 
-def _reads_one(graph: Graph) -> bool:
-    return any(node.instruction.op == "runtime_one" for node in graph.walk())
+def _reads_one(graph: HloGraph) -> bool:
+    return any(node.instruction.op is hlo.runtime_one for node in graph.walk())
 
 
 def _annotated(type_: TensorType, attributes: Sequence[str]) -> str:
@@ -91,9 +93,9 @@ class _Printer:
         self.numbers = itertools.count()
         self.indent = ""
         self.filled: dict[Any, str] = {}  # the constants that the current block has defined
-        self.callees: dict[Graph, tuple[str, str]] = {}  # the text before and after a call's operand
+        self.callees: dict[HloGraph, tuple[str, str]] = {}  # the text before and after a call's operand
 
-    def function(self, body: Graph) -> None:
+    def function(self, body: HloGraph) -> None:
         """Defines a function of one tensor, and of the run-time 1.0 if it reads that."""
         name, (taken,), (given,) = f"@function{len(self.callees)}", body.input_types, body.output_types
         one, its_type = (f", {self.one}", ONE_TYPE.mlir) if _reads_one(body) else ("", "")
@@ -101,9 +103,12 @@ class _Printer:
         self.lines.append(f"  func.func private {name}({declared}) -> {given.mlir} {{")
         self.block(body, ["%x"], "    ", "return")
         self.lines.append("  }")
-        self.callees[body] = f"call {name}(", f"{one}) : ({taken.mlir}{f', {its_type}' * bool(one)}) -> {given.mlir}"
+        self.callees[body] = (
+            f"func.call {name}(",
+            f"{one}) : ({taken.mlir}{f', {its_type}' * bool(one)}) -> {given.mlir}",
+        )
 
-    def block(self, graph: Graph, arguments: Sequence[str], indent: str, terminator: str) -> None:
+    def block(self, graph: HloGraph, arguments: Sequence[str], indent: str, terminator: str) -> None:
         outer = self.indent, self.filled
         self.indent, self.filled = indent, {}
         names = dict(zip(graph.inputs, arguments))
@@ -112,32 +117,28 @@ class _Printer:
             return [self.literal(var) if isinstance(var, Literal) else names[var] for var in variables]
 
         for node in graph.nodes:
-            spelling = SPELLINGS.get(node.instruction.op)
-            if spelling is not None:
-                names[node.outputs[0]] = self.define(spelling(node, use(node.inputs)))
-            elif node.instruction.op == "runtime_one":
+            op = node.instruction.op
+            if op.spell is not None:
+                names[node.outputs[0]] = self.define(op.spell(node, use(node.inputs)))
+            elif op is hlo.runtime_one:
                 names[node.outputs[0]] = self.runtime_one(node.outputs[0].type)
-            elif node.instruction.op == "function":
+            elif op is hlo.function:
                 before, after = self.callees[node.instruction.params["body"]]
-                names[node.outputs[0]] = self.define(before + use(node.inputs)[0] + after, "func")
-            elif node.instruction.op in sharding.SPELLINGS:
-                names[node.outputs[0]] = self.define(
-                    sharding.SPELLINGS[node.instruction.op](node, use(node.inputs)), "sdy"
-                )
+                names[node.outputs[0]] = self.define(before + use(node.inputs)[0] + after)
             else:
                 names.update(zip(node.outputs, self.generic(node, use(node.inputs))))
         returned = f" {', '.join(use(graph.outputs))} : {', '.join(var.type.mlir for var in graph.outputs)}"
         self.lines.append(indent + terminator + returned * bool(graph.outputs))
         self.indent, self.filled = outer
 
-    def define(self, text: str, dialect: str = "stablehlo") -> str:
+    def define(self, text: str) -> str:
         name = f"%{next(self.numbers)}"
-        self.lines.append(f"{self.indent}{name} = {dialect}.{text}")
+        self.lines.append(f"{self.indent}{name} = {text}")
         return name
 
     def define_once(self, text: str) -> str:
         if text not in self.filled:
-            self.filled[text] = self.define(text)
+            self.filled[text] = self.define("stablehlo." + text)
         return self.filled[text]
 
     def fill(self, scalar: str, result: TensorType) -> str:
@@ -161,17 +162,15 @@ class _Printer:
             one = self.define_once(f"convert {one} : ({ONE_TYPE.mlir}) -> tensor<{result.dtype.mlir}>")
         return self.fill(one, result)
 
-    def generic(self, node: Node, operands: list[str]) -> list[str]:
+    def generic(self, node: HloNode, operands: list[str]) -> list[str]:
         instruction = node.instruction
-        op, attributes, types = instruction.op, instruction.params.get("attributes", ""), signature(node)
-        captured = None
-        if op == "callback":
-            op, attributes = "custom_call", self.callback_attributes(node)
+        op, types, captured = instruction.op, signature(node), None
+        attributes = op.attributes(node, **instruction.params) if op.attributes else ""
+        if op is hlo.callback:
+            attributes = self.callback_attributes(node)
             if self.partitioned:
                 attributes += ", " + sharding.on_first_device(len(node.outputs))
-        elif op == "variadic_reduce":
-            op = "reduce"
-        elif op == "case":  # its regions take no arguments; they read the enclosing block's values
+        elif op is hlo.case:  # its regions take no arguments; they read the enclosing block's values
             operands, captured = operands[:1], operands[1:]
             types = signature(Node(instruction, node.inputs[:1], node.outputs, None))
         name, count = f"%{next(self.numbers)}", len(node.outputs)
@@ -186,19 +185,17 @@ class _Printer:
         )
         return [name] if count == 1 else [f"{name}#{index}" for index in range(count)]
 
-    def region(self, graph: Graph, captured: list[str] | None) -> None:
+    def region(self, graph: HloGraph, captured: list[str] | None) -> None:
         arguments = captured if captured is not None else [f"%{next(self.numbers)}" for _ in graph.inputs]
         if captured is None:
             declared = ", ".join(f"{name}: {var.type.mlir}" for name, var in zip(arguments, graph.inputs))
             self.lines.append(f"{self.indent}^bb0({declared}):")
         self.block(graph, arguments, self.indent + "  ", "stablehlo.return")
 
-    def callback_attributes(self, node: Node) -> str:
+    def callback_attributes(self, node: HloNode) -> str:
         self.callbacks.append(node.instruction.params["function"])
-        given, returned = (layouts(row_major(v.type.ndim) for v in each) for each in (node.inputs, node.outputs))
         return (
             f'call_target_name = "xla_ffi_python_{"cpu" if self.backend == "cpu" else "gpu"}_callback", '
             f"api_version = 4 : i32, has_side_effect = {str(node.instruction.effectful).lower()}, "
-            f"backend_config = {{index = {len(self.callbacks) - 1} : ui64}}, "
-            f"operand_layouts = {given}, result_layouts = {returned}"
+            f"backend_config = {{index = {len(self.callbacks) - 1} : ui64}}, {layouts(node)}"
         )

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from lowering.dtypes import TensorType
 from lowering.ir.graph import Node
-from lowering.passes.traced.splits import MeshShape, Split
+from lowering.target import MeshShape, Split
 
 MESH = "mesh"
 # An op with a side effect must name the one device that runs it.
@@ -34,18 +35,14 @@ def on_first_device(results: int) -> str:
     return f"sdy.sharding = #sdy.sharding_per_value<[{shardings}]>"
 
 
-def _constraint(node: Node, operands: Sequence[str]) -> str:
+def constraint(node: Node[Any], operands: Sequence[str]) -> str:
     params, type_ = node.instruction.params, node.outputs[0].type
     split = spell_split(params["split"], type_.ndim, params["open_axes"])
-    return f"sharding_constraint {operands[0]} {split} : {type_.mlir}"
+    return f"sdy.sharding_constraint {operands[0]} {split} : {type_.mlir}"
 
 
-def _barrier(node: Node, operands: Sequence[str]) -> str:
-    return f"propagation_barrier {operands[0]} allowed_direction=NONE : {node.outputs[0].type.mlir}"
-
-
-# Each gives the text after `%result = sdy.`.
-SPELLINGS = {"sharding_constraint": _constraint, "propagation_barrier": _barrier}
+def barrier(node: Node[Any], operands: Sequence[str]) -> str:
+    return f"sdy.propagation_barrier {operands[0]} allowed_direction=NONE : {node.outputs[0].type.mlir}"
 
 
 def resharding_module(mesh: MeshShape, type_: TensorType, source: Split, result: Split) -> str:

@@ -1,122 +1,201 @@
-"""The spelling of each StableHLO op that has no regions."""
+"""How StableHLO's ops and attributes are printed."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
+import numpy as np
+
+from lowering.dtypes import Shape
 from lowering.ir.graph import Node
 
-# A spelling takes the node and its operands' names, and gives the text after `%result = stablehlo.`.
-Spelling = Callable[[Node, Sequence[str]], str]
+# Takes the node and its operands' names, and gives the text after `%result = `.
+Spelling = Callable[[Node[Any], Sequence[str]], str]
+Pairs = Sequence[tuple[int, int]]
 
 
-def signature(node: Node) -> str:
+def signature(node: Node[Any]) -> str:
     inputs = ", ".join([var.type.mlir for var in node.inputs])
     outputs = ", ".join([var.type.mlir for var in node.outputs])
     return f"({inputs}) -> {outputs}" if len(node.outputs) == 1 else f"({inputs}) -> ({outputs})"
 
 
-def row_major(rank: int) -> list[int]:
-    return list(range(rank))[::-1]
+def row_major(rank: int) -> Shape:
+    """A layout lists the axes from minor to major."""
+    return tuple(range(rank))[::-1]
 
 
-def layouts(orders: Iterable[list[int]]) -> str:
-    """The layouts of a custom call's operands or results. Each order lists the axes from minor to major."""
-    spelled = [
-        f"dense<{order[0] if len(order) == 1 else order or ''}> : tensor<{len(order)}xindex>" for order in orders
-    ]
-    return f"[{', '.join(spelled)}]"
+def same_type(node: Node[Any], operands: Sequence[str]) -> str:
+    return f"stablehlo.{node.instruction.op.name} {', '.join(operands)} : {node.outputs[0].type.mlir}"
 
 
-def _same_type(node: Node, operands: Sequence[str]) -> str:
-    return f"{node.instruction.op} {', '.join(operands)} : {node.outputs[0].type.mlir}"
-
-
-def _with(attributes: Callable[..., str]) -> Spelling:
+def followed_by(attributes: Callable[..., str]) -> Spelling:
     """An op whose operands are followed by attributes, which are made from its parameters."""
 
-    def spell(node: Node, operands: Sequence[str]) -> str:
-        instruction = node.instruction
-        return f"{instruction.op} {', '.join(operands)}{attributes(**instruction.params)} : {signature(node)}"
+    def spell(node: Node[Any], operands: Sequence[str]) -> str:
+        name, params = node.instruction.op.name, node.instruction.params
+        return f"stablehlo.{name} {', '.join(operands)}{attributes(**params)} : {signature(node)}"
 
     return spell
 
 
-def _dot_attributes(contract: Sequence[Sequence[int]], batch: Sequence[Sequence[int]], full_precision: bool) -> str:
+plain = followed_by(str)
+with_dims = followed_by(lambda axes: f", dims = {list(axes)}")
+concatenate = followed_by(lambda axis: f", dim = {axis}")
+dynamic_slice = followed_by(lambda sizes: f", sizes = {list(sizes)}")
+
+
+@followed_by
+def pad(low: Shape, high: Shape, interior: Shape) -> str:
+    return f", low = {list(low)}, high = {list(high)}, interior = {list(interior)}"
+
+
+@followed_by
+def dot_general(contract: Sequence[Shape], batch: Sequence[Shape], full_precision: bool) -> str:
     batching = f", batching_dims = {list(batch[0])} x {list(batch[1])}" if batch[0] else ""
     precision = ", precision = [HIGHEST, HIGHEST]" if full_precision else ""
     return f"{batching}, contracting_dims = {list(contract[0])} x {list(contract[1])}{precision}"
 
 
-def _slice_attributes(starts: Sequence[int], stops: Sequence[int], steps: Sequence[int]) -> str:
+@followed_by
+def static_slice(starts: Shape, stops: Shape, steps: Shape) -> str:
     return f" [{', '.join(f'{a}:{b}:{step}' for a, b, step in zip(starts, stops, steps))}]"
 
 
-def _compare(node: Node, operands: Sequence[str]) -> str:
-    return f"compare {node.instruction.params['direction']}, {', '.join(operands)} : {signature(node)}"
+def compare(node: Node[Any], operands: Sequence[str]) -> str:
+    return f"stablehlo.compare {node.instruction.params['direction']}, {', '.join(operands)} : {signature(node)}"
 
 
-def _reduce(node: Node, operands: Sequence[str]) -> str:
+def reduce(node: Node[Any], operands: Sequence[str]) -> str:
     params = node.instruction.params
     return (
-        f"reduce({operands[0]} init: {operands[1]}) applies stablehlo.{params['combiner']} "
+        f"stablehlo.reduce({operands[0]} init: {operands[1]}) applies stablehlo.{params['combiner'].name} "
         f"across dimensions = {list(params['axes'])} : {signature(node)}"
     )
 
 
-def _dynamic_slice(node: Node, operands: Sequence[str]) -> str:
-    sizes = list(node.outputs[0].type.shape)
-    return f"dynamic_slice {', '.join(operands)}, sizes = {sizes} : {signature(node)}"
-
-
-def _erf(node: Node, operands: Sequence[str]) -> str:
+def erf(node: Node[Any], operands: Sequence[str]) -> str:
     """XLA has this function and StableHLO has not, so it travels as a custom call that XLA unwraps."""
     attributes = "{mhlo.attributes = {}, mhlo.version = 1 : i64}"
-    return f"custom_call @mhlo.erf({operands[0]}) {attributes} : {signature(node)}"
+    return f"stablehlo.custom_call @mhlo.erf({operands[0]}) {attributes} : {signature(node)}"
 
 
-def _iota(node: Node, operands: Sequence[str]) -> str:
-    return f"iota dim = {node.instruction.params['axis']} : {node.outputs[0].type.mlir}"
+def iota(node: Node[Any], operands: Sequence[str]) -> str:
+    return f"stablehlo.iota dim = {node.instruction.params['axis']} : {node.outputs[0].type.mlir}"
 
 
-_SAME_TYPE_OPS = (
-    *("add", "subtract", "multiply", "divide", "remainder", "negate", "maximum", "minimum", "sign"),
-    *("and", "or", "xor", "not", "shift_left", "shift_right_arithmetic", "shift_right_logical"),
-    *(
-        "floor",
-        "ceil",
-        "round_nearest_even",
-        "sqrt",
-        "rsqrt",
-        "power",
-        "exponential",
-        "exponential_minus_one",
-    ),
-    *("log", "log_plus_one", "sine", "cosine", "tan", "tanh", "atan2"),
-)
-_PLAIN_OPS = (
-    "abs",
-    "real",
-    "imag",
-    "complex",
-    "convert",
-    "bitcast_convert",
-    "select",
-    "reshape",
-    "dynamic_update_slice",
-)
+# The rest are printed in MLIR's generic form. Each function takes the node and its parameters, and gives attributes.
 
-SPELLINGS: dict[str, Spelling] = {
-    **dict.fromkeys(_SAME_TYPE_OPS, _same_type),
-    **dict.fromkeys(_PLAIN_OPS, _with(str)),
-    **dict.fromkeys(("broadcast_in_dim", "transpose", "reverse"), _with(lambda axes: f", dims = {list(axes)}")),
-    "concatenate": _with(lambda axis: f", dim = {axis}"),
-    "pad": _with(lambda low, high, interior: f", low = {list(low)}, high = {list(high)}, interior = {list(interior)}"),
-    "slice": _with(_slice_attributes),
-    "dot_general": _with(_dot_attributes),
-    "compare": _compare,
-    "reduce": _reduce,
-    "dynamic_slice": _dynamic_slice,
-    "iota": _iota,
-    "erf": _erf,
-}
+
+def _array(numbers: Iterable[int]) -> str:
+    return f"array<i64: {', '.join(map(str, numbers))}>"
+
+
+def _padding(pairs: Pairs) -> str:
+    return f"padding = dense<{[list(pair) for pair in pairs]}> : tensor<{len(pairs)}x2xi64>"
+
+
+def _scalar(value: object) -> str:
+    return f"{value} : ui8" if isinstance(value, np.uint8) else str(value).lower()
+
+
+def constant(node: Node[Any], data: bytes) -> str:
+    return f'value = dense<"0x{data.hex()}"> : {node.outputs[0].type.mlir}'
+
+
+def sort(node: Node[Any], axis: int, stable: bool, **_: object) -> str:
+    return f"dimension = {axis} : i64, is_stable = {_scalar(stable)}"
+
+
+def variadic_reduce(node: Node[Any], axes: Shape, **_: object) -> str:
+    return f"dimensions = {_array(axes)}"
+
+
+def reduce_window(node: Node[Any], window: Shape, padding: Pairs, **_: object) -> str:
+    return f"window_dimensions = {_array(window)}, {_padding(padding)}"
+
+
+def fft(node: Node[Any], kind: str, lengths: Shape) -> str:
+    return f"fft_type = #stablehlo<fft_type {kind.upper()}>, fft_length = {_array(lengths)}"
+
+
+def triangular_solve(node: Node[Any], lower: bool, unit: bool, transposed: bool) -> str:
+    return (
+        f"left_side = true, lower = {_scalar(lower)}, unit_diagonal = {_scalar(unit)}, "
+        f"transpose_a = #stablehlo<transpose {'TRANSPOSE' if transposed else 'NO_TRANSPOSE'}>"
+    )
+
+
+def gather(node: Node[Any], axes: Shape, batch: int, kept: Shape, index_axis: int) -> str:
+    """`kept` says where the result has the operand's axes that are neither indexed nor batched."""
+    sizes = [1 if axis < batch or axis in axes else n for axis, n in enumerate(node.inputs[0].type.shape)]
+    return (
+        f"dimension_numbers = #stablehlo.gather<offset_dims = {list(kept)}, collapsed_slice_dims = {sorted(axes)}, "
+        f"operand_batching_dims = {list(range(batch))}, start_indices_batching_dims = {list(range(batch))}, "
+        f"start_index_map = {list(axes)}, index_vector_dim = {index_axis}>, slice_sizes = {_array(sizes)}"
+    )
+
+
+def scatter(node: Node[Any], axes: Shape, batch: int, unique: bool, **_: object) -> str:
+    rank = node.inputs[1].type.ndim - 1
+    return (
+        f"scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = "
+        f"{list(range(rank, node.inputs[2].type.ndim))}, inserted_window_dims = {sorted(axes)}, "
+        f"input_batching_dims = {list(range(batch))}, scatter_indices_batching_dims = {list(range(batch))}, "
+        f"scatter_dims_to_operand_dims = {list(axes)}, index_vector_dim = {rank}>, unique_indices = {_scalar(unique)}"
+    )
+
+
+def convolution(
+    node: Node[Any],
+    labels: Sequence[str],
+    padding: Pairs,
+    feature_groups: int,
+    batch_groups: int,
+    full_precision: bool,
+    **steps: Shape,
+) -> str:
+    """`labels` names the axes of both operands and of the result. A star stands for the spatial ones."""
+    x, w, result = (",".join(each).replace("*", ",".join(map(str, range(len(padding))))) for each in labels)
+    precision = f"#stablehlo<precision {'HIGHEST' if full_precision else 'DEFAULT'}>"
+    return (
+        f"dimension_numbers = #stablehlo.conv<[{x}]x[{w}]->[{result}]>, {_padding(padding)}, "
+        + "".join(f"{name} = {_array(values)}, " for name, values in steps.items())
+        + f"feature_group_count = {feature_groups} : i64, batch_group_count = {batch_groups} : i64, "
+        f"precision_config = [{precision}, {precision}]"
+    )
+
+
+def layouts(node: Node[Any], operand_layouts: Sequence[Shape] = (), result_layouts: Sequence[Shape] = ()) -> str:
+    """Row-major unless they are given."""
+
+    def spelled(given: Sequence[Shape], variables: Sequence[Any]) -> str:
+        orders = [list(order) for order in given or [row_major(var.type.ndim) for var in variables]]
+        return ", ".join(f"dense<{x[0] if len(x) == 1 else x or ''}> : tensor<{len(x)}xindex>" for x in orders)
+
+    operands, results = spelled(operand_layouts, node.inputs), spelled(result_layouts, node.outputs)
+    return f"operand_layouts = [{operands}], result_layouts = [{results}]"
+
+
+def custom_call(
+    node: Node[Any],
+    target: str,
+    config: str | Sequence[tuple[str, object]] = (),
+    overwrites: int | None = None,
+    **orders: Sequence[Shape],
+) -> str:
+    """A `config` that is text is for XLA's older interface. The first result reuses the operand at `overwrites`."""
+    if isinstance(config, str):
+        version, settings = 2, '"' + config.replace('"', "\\22") + '"'
+    else:
+        version, settings = 4, "{" + ", ".join(f"{name} = {_scalar(value)}" for name, value in config) + "}"
+    parts = [f'call_target_name = "{target}", api_version = {version} : i32, backend_config = {settings}']
+    if node.inputs:
+        parts.append(layouts(node, **orders))
+    if overwrites is not None:
+        parts.append(
+            f"output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = "
+            f"[{'0' * (len(node.outputs) > 1)}], operand_index = {overwrites}, operand_tuple_indices = []>]"
+        )
+    return ", ".join(parts)

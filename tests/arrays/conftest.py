@@ -6,7 +6,7 @@ import pytest
 from support import assert_bits
 
 import xtensor as xt
-from lowering.expand import cumulative, sorting
+from lowering.pipeline import inspecting
 
 
 @pytest.fixture
@@ -36,9 +36,7 @@ def like_numpy():
 
 
 @pytest.fixture(params=["native", "plain"])
-def kernels(request, monkeypatch):
+def kernels(request):
     """Functions that are newly jitted use the CPU's kernels, or the StableHLO that every other device gets."""
-    if request.param == "plain":
-        for module in (cumulative, sorting):
-            monkeypatch.setattr(module, "has_kernels", lambda b: False)
-    return request.param
+    with inspecting(native_kernels=request.param == "native"):
+        yield request.param

@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from support import run_python
+from support import OPS, run_python
 
 import xtensor as xt
-from lowering.stablehlo.builder import EXPANSIONS
+from lowering.stablehlo import ops as hlo
 from xtensor import _pjrt
 from xtensor._cli.main import main
 from xtensor.errors import CompileError
@@ -55,14 +55,14 @@ def test_doctor(xtensor, monkeypatch):
 @pytest.mark.parametrize(
     ("op", "broken", "fault"),
     [
-        ("max", lambda b, x, axes: b.select(x.is_nan(), 0, x).reduce("maximum", -np.inf, axes), "loses NaN"),
+        ("max", lambda b, x, axes: b.select(x.is_nan(), 0, x).reduce(hlo.maximum, -np.inf, axes), "loses NaN"),
         ("subtract", lambda b, x, y: (x.to(xt.float64) - y.to(xt.float64) + 1e-7).to(x.dtype), "fuses a product"),
         ("add", lambda b, x, y: b.select(abs(x + y) < 2.0**-126, 0, x + y), "flushes subnormals"),
         ("divide", lambda b, x, y: x * (1 / y), "divides inexactly"),
     ],
 )
 def test_doctor_probes_the_promise(xtensor, monkeypatch, op, broken, fault):
-    monkeypatch.setitem(EXPANSIONS, op, broken)
+    monkeypatch.setattr(OPS[op], "expand", broken)
     code, text = xtensor("doctor")
     assert code == 1 and f"breaks the promise: it {fault}" in text and ", and" not in text and ": works" not in text
 
@@ -119,7 +119,7 @@ def test_an_op_that_fails_to_compile_is_one_cell(xtensor, reference, monkeypatch
         raise CompileError("no sums today")
 
     xt.sum(np.ones(2))
-    monkeypatch.setitem(EXPANSIONS, "sum", refuse)
+    monkeypatch.setattr(OPS["sum"], "expand", refuse)
     assert xtensor("conformance", "--out", "device.xtr", *ROWS[2:4], *ROWS[:2], "--dtypes", "int32")[0] == 0
     assert xtensor("diff", "device.xtr", reference)[0] == 2
     code, text = xtensor("diff", "device.xtr", reference, "--common")

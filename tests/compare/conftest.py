@@ -1,9 +1,7 @@
 import inspect
 
 import pytest
-
-from lowering.expand import expansion_of
-from lowering.stablehlo.builder import EXPANSIONS
+from support import OPS
 
 
 @pytest.fixture
@@ -22,7 +20,7 @@ def plant(monkeypatch):
     """Makes an op's lowering wrong. `spoil` takes the right result and the operands."""
 
     def replace(op, spoil):
-        right = expansion_of(op)
-        monkeypatch.setitem(EXPANSIONS, op, lambda b, *xs, **params: spoil(right(b, *xs, **params), *xs))
+        right = OPS[op].expand
+        monkeypatch.setattr(OPS[op], "expand", lambda b, *xs, **params: spoil(right(b, *xs, **params), *xs))
 
     return replace

@@ -6,12 +6,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from support import OPS
 
 import xtensor as xt
-from lowering.expand import expansion_of
 from lowering.ir.graph import Graph, Literal, Node
 from lowering.passes.stablehlo import simplify
-from lowering.stablehlo.builder import EXPANSIONS
+from lowering.stablehlo import ops as hlo
 from xtensor._compare import fusion
 from xtensor.errors import ArgumentError, DeviceError
 
@@ -158,10 +158,10 @@ def test_a_wrong_simplification(monkeypatch):
     def drops_transposes(self, node, x, y):
         inner = self.made_by(x, "transpose")
         return inner and self.build(
-            node, "dot_general", [inner.inputs[0], y], node.outputs[0].type, **node.instruction.params
+            node, hlo.dot_general, [inner.inputs[0], y], node.outputs[0].type, **node.instruction.params
         )
 
-    monkeypatch.setitem(simplify._RULES, "dot_general", drops_transposes)
+    monkeypatch.setitem(simplify._RULES, hlo.dot_general, drops_transposes)
     first = against_reference(lambda x: x.T @ x + x, MATRIX).first
     assert (first.op, first.kind, first.fused) == ("dot", "value", True)
 
@@ -170,12 +170,12 @@ def test_a_wrong_simplification(monkeypatch):
 @pytest.mark.parametrize(("factor", "legal"), [(1 + 2**-23, True), (1.001, False)])
 def test_an_op_that_gets_its_own_copy_of_a_sum(monkeypatch, consumer, factor, legal):
     def with_a_copy(self, node, x):
-        if not self.made_by(x, "dot_general"):
+        if not self.made_by(x, hlo.dot_general):
             return None
-        copy = self.build(node, "multiply", [x, Literal(x.type, factor)], x.type)
-        return self.build(node, consumer, [copy], node.outputs[0].type, **node.instruction.params)
+        copy = self.build(node, hlo.multiply, [x, Literal(x.type, factor)], x.type)
+        return self.build(node, node.instruction.op, [copy], node.outputs[0].type, **node.instruction.params)
 
-    monkeypatch.setitem(simplify._RULES, consumer, with_a_copy)
+    monkeypatch.setitem(simplify._RULES, getattr(hlo, consumer), with_a_copy)
     report = against_reference(lambda x: ((x @ x).T if consumer == "transpose" else -(x @ x)) + x, MATRIX)
     assert report.outputs
     assert report.notes == ()
@@ -248,8 +248,8 @@ def test_a_wrong_lowering_of_the_loop_itself(monkeypatch, op, loop):
         body = Graph(body.inputs, list(map(without_nines, body.nodes)), body.outputs)
         return right(b, *operands, graphs=(*tests, body), **params)
 
-    right = expansion_of(op)
-    monkeypatch.setitem(EXPANSIONS, op, spoiled)
+    right = OPS[op].expand
+    monkeypatch.setattr(OPS[op], "expand", spoiled)
     first = against_reference(loop, np.float32(0)).first
     assert (first.op, first.iteration) == (op, 3)
 

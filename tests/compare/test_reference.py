@@ -22,7 +22,7 @@ def on_reference(function, *args):
 
 
 def test_it_lowers_nothing(monkeypatch):
-    monkeypatch.setattr(pipeline, "expand", None)
+    monkeypatch.setattr(pipeline, "_run", None)
 
     def f(x, n):
         total, _ = xt.scan(lambda c, r: (xt.cond(r > 1, lambda: c + r * n, lambda: c), None), x[0], x)

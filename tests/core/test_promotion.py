@@ -99,7 +99,7 @@ def test_every_op_with_several_operands_promotes(op):
 
 def test_the_graph_has_no_converts_and_the_stablehlo_has():
     lowered = xt.jit(lambda x, y: x * y).lower(xt.ones(2, xt.bfloat16), xt.ones(2))
-    assert [node.instruction.op for node in lowered.graph.nodes] == ["multiply"]
+    assert [node.instruction.op.name for node in lowered.graph.nodes] == ["multiply"]
     assert "bfloat16[2]" in str(lowered.graph)
     assert "stablehlo.convert" in lowered.as_text()
 

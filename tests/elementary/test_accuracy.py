@@ -8,8 +8,8 @@ from support import assert_bits, edge_values
 
 import xtensor as xt
 from benchmarks import accuracy
-from xtensor._compare.reference import references
 from xtensor._compare.reference.casts import cast
+from xtensor._compare.reference.interpreter import REFERENCES
 
 DTYPES = [xt.bfloat16, xt.float32, xt.float64, xt.complex64, xt.complex128]
 BOUNDS = {xt.bfloat16: 0.501, xt.float32: 4, xt.float64: 4, xt.complex64: 1, xt.complex128: 8}
@@ -50,7 +50,7 @@ def test_error_is_within_the_bound(function, dtype):
 def test_special_values_and_branch_cuts(function, dtype):
     """The references are the C library's functions wherever it has them."""
     *_, arguments, found = measured(dtype)[function.name]
-    reference = references()["direction" if (function.name, dtype.kind) == ("sign", "c") else function.name]
+    reference = REFERENCES["direction" if (function.name, dtype.kind) == ("sign", "c") else function.name]
     with np.errstate(all="ignore"):
         expected = cast(reference.evaluate(*arguments), xt.dtype_of(found.dtype))
         tolerance = reference.tolerance and reference.tolerance(expected, *arguments)

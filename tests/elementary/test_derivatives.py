@@ -6,7 +6,7 @@ import pytest
 from support import assert_bits, edge_values, same_bits
 
 import xtensor as xt
-from xtensor._compare.reference import references
+from xtensor._compare.reference.interpreter import REFERENCES
 from xtensor._ops import special
 
 ASYMPTOTES = [1e-30, 1e-6, 0.3, -0.7, 9, -30, 1e10, -1e19, 1e25]
@@ -152,7 +152,7 @@ def test_complex_derivatives_far_out():
 @pytest.mark.parametrize("order", [1, 2])
 def test_the_reference_of_polygamma_agrees(order):
     x = np.concatenate([edge_values(xt.float64), np.linspace(-9.7, 12, 200)])
-    reference = references()["polygamma"]
+    reference = REFERENCES["polygamma"]
     with np.errstate(all="ignore"):
         expected = reference.evaluate(x, order=order).astype(np.float64)
         found = np.asarray(special.polygamma_op(x, order=order))

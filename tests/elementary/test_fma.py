@@ -6,8 +6,8 @@ from support import FLOATS, assert_bits, edge_values
 
 import xtensor as xt
 from benchmarks.accuracy import draw_real
-from xtensor._compare.reference import references
 from xtensor._compare.reference.casts import cast
+from xtensor._compare.reference.interpreter import REFERENCES
 
 
 def hard_triples(dtype, rng, count=4000):
@@ -38,7 +38,7 @@ def hard_triples(dtype, rng, count=4000):
 def test_fma_rounds_once(dtype, rng):
     with np.errstate(all="ignore"):
         operands = [np.concatenate(column) for column in zip(*hard_triples(dtype, rng))]
-        expected = cast(references()["fma"].evaluate(*operands), dtype)
+        expected = cast(REFERENCES["fma"].evaluate(*operands), dtype)
     assert_bits(xt.fma(*operands), expected)
 
 

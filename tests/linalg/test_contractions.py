@@ -138,7 +138,7 @@ def test_einsum_picks_a_cheap_order():
     def largest(optimize):
         chain = xt.jit(lambda a, b, c: xt.einsum("ij,jk,k->i", a, b, c, optimize=optimize))
         graph = chain.lower(*[xt.ShapeDtypeStruct(shape, xt.float32) for shape in [(90, 2), (2, 90), (90,)]]).graph
-        return max(node.outputs[0].type.size for node in graph.walk() if node.instruction.op == "dot")
+        return max(node.outputs[0].type.size for node in graph.walk() if node.instruction.op.name == "dot")
 
     assert (largest("auto"), largest(False)) == (90, 8100)
 

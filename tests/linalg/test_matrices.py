@@ -58,7 +58,7 @@ def test_results_are_within_the_tolerance_of_the_reference_and_that_is_tight(nam
     a, found = outcome(name, dtype)
     graph = xt.jit(CALLS[name]).lower(a).graph
     op = {"solve_triangular": "triangular_solve"}.get(name, name.split()[0])
-    (node,) = [node for node in graph.walk() if node.instruction.op == op]
+    (node,) = [node for node in graph.walk() if node.instruction.op.name == op]
     rows, columns = node.inputs[0].type.shape[-2:]
     operands = [a[..., :rows, :columns], a[..., :2, :].mT][: len(node.inputs)]
     expected = expected_of(node, operands)

@@ -67,7 +67,7 @@ def test_equal_layers_share_a_kernel(nondeterministic, rng):
 def test_vmap_makes_one_call_of_all_lanes(rng):
     args = operands(rng, "biased", leading=(3,))
     graph = xt.jit(xt.vmap(with_gradients("cudnn"))).lower(*args).graph
-    assert sum("cudnn" in node.instruction.op for node in graph.walk()) == 2
+    assert sum("cudnn" in node.instruction.op.name for node in graph.walk()) == 2
     assert_near(interpret(graph, args), xt.jit(xt.vmap(with_gradients(None)))(*[x.astype("f") for x in args]))
 
 
@@ -152,7 +152,9 @@ def test_there_is_no_forward_or_second_derivative():
 def test_a_large_gradient_is_taken_in_parts(case, rng, monkeypatch):
     large = [xt.ShapeDtypeStruct((3, 8, 8192, 64), xt.float16)] * 3
     nodes = xt.jit(with_gradients("cudnn")).lower(*large).graph.walk()
-    assert {n.inputs[0].type.shape[:2] for n in nodes if n.instruction.op == "cudnn_attention_gradient"} == {(1, 4)}
+    assert {n.inputs[0].type.shape[:2] for n in nodes if n.instruction.op.name == "cudnn_attention_gradient"} == {
+        (1, 4)
+    }
 
     monkeypatch.setattr("xtensor._ops.fused_attention._MOST_SCORES", 1)
     args = operands(rng, case)

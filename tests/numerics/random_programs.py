@@ -8,7 +8,6 @@ import numpy as np
 from support import ALL_DTYPES, FLOATS, edge_values
 
 import xtensor as xt
-from lowering import dtypes
 
 # On both sides of a vector's width, and of the size from which XLA splits a loop between threads.
 SIZES = (1, 3, 7, 8, 17, 64, 129, 1000, 4097, 70_001)
@@ -21,7 +20,7 @@ def cast(x, dtype):
     x = np.asarray(x)
     floating = x.dtype.kind not in "biu"
     if floating and dtype.kind in "iu":
-        low, high = dtypes.integer_range(dtype)
+        low, high = dtype.limits
         wide = np.nan_to_num(x.astype(np.float64))
         inside = np.where((wide > low) & (wide < high), wide, 0).astype(dtype.dtype)
         return np.where(wide >= high, dtype.type(high), np.where(wide <= low, dtype.type(low), inside))

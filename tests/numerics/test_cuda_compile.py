@@ -6,12 +6,12 @@ import re
 
 import numpy as np
 import pytest
+from support import OPS
 
 import xtensor as xt
 from lowering.fast_math import PERMISSIONS
 from xtensor import _pjrt
-from xtensor._compare.samples import all_samples
-from xtensor._core.op import OPS
+from xtensor._compare.samples import SAMPLES
 
 pytestmark = pytest.mark.cuda_compile
 
@@ -31,7 +31,7 @@ def like(dtype, *shape):
 
 
 def sampled_ops(dtype, fast_math=False, samples=None):
-    samples = samples or [sample for sample in all_samples() if sample.takes(dtype)]
+    samples = samples or [sample for sample in SAMPLES if sample.takes(dtype)]
     arguments = [sample.arguments(dtype, np.random.default_rng(0)) for sample in samples]
     together = xt.jit(lambda given: [s.function(*xs) for s, xs in zip(samples, given)], fast_math=fast_math)
     return together.lower(arguments, device="cuda")
@@ -90,7 +90,7 @@ PERMITTED = [(dtype, True) for dtype in DTYPES if dtype.kind in "fc"] + [
 @pytest.mark.parametrize(("dtype", "fast_math"), PERMITTED, ids=str)
 def test_every_op_compiles_under_each_permission(dtype, fast_math):
     """An op that a permission leaves as it was has been compiled above."""
-    samples = [sample for sample in all_samples() if sample.takes(dtype)]
+    samples = [sample for sample in SAMPLES if sample.takes(dtype)]
     changed = [s for s in samples if lowered_alone(s, dtype, fast_math) != lowered_alone(s, dtype, False)]
     assert sampled_ops(dtype, fast_math, changed or samples[:1]).compile(target="sm_90").memory().output_bytes > 0
 
@@ -102,7 +102,9 @@ def test_cudnn_attention_compiles(make, dtype):
 
 
 def test_no_op_is_left_out():
-    covered = {node.instruction.op for make, dtype in PROGRAMS + CUDNN_PROGRAMS for node in make(dtype).graph.walk()}
+    covered = {
+        node.instruction.op.name for make, dtype in PROGRAMS + CUDNN_PROGRAMS for node in make(dtype).graph.walk()
+    }
     assert covered == set(OPS)
 
 

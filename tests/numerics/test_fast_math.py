@@ -106,7 +106,7 @@ def test_a_backward_op_has_its_forward_op_s_policy():
         return strictly(xt.sin)(x) * xt.exp(x)
 
     graph = xt.jit(xt.grad(f), fast_math=True).lower(np.float32(1)).graph
-    policies = {node.instruction.op: bool(node.instruction.policy.cpu) for node in graph.nodes}
+    policies = {node.instruction.op.name: bool(node.instruction.policy.cpu) for node in graph.nodes}
     assert (policies["sin"], policies["cos"], policies["exp"]) == (False, False, True)
 
 

@@ -9,6 +9,7 @@ import pytest
 from support import assert_bits
 
 import xtensor as xt
+from lowering.pipeline import inspecting
 from xtensor import nn
 
 f32 = np.float32
@@ -103,13 +104,12 @@ def test_norms_on_awkward_rows(width, mode, rng):
     assert xt.isfinite(xt.grad(lambda x: (nn.layer_norm(x) * x[3]).sum())(x)).all()
 
 
-@pytest.mark.parametrize("stored_from", [0, 2**21])
-def test_norms_on_awkward_rows_on_cuda(cuda_jit, stored_from, rng, monkeypatch):
-    monkeypatch.setattr("lowering.passes.traced.store_residuals._WORTH_A_KERNEL", stored_from)
+@pytest.mark.parametrize("stores", [True, False])
+def test_norms_on_awkward_rows_on_cuda(cuda_jit, stores, rng):
     x = awkward_rows(rng, 768)
-    np.testing.assert_allclose(
-        cuda_jit(lambda x: xt.jvp(nn.layer_norm, (x,), (x,)))(x)[0], normalized(x, 1e-5), rtol=2e-6, atol=2e-6
-    )
+    with inspecting(any_size=stores):
+        found, _ = cuda_jit(lambda x: xt.jvp(nn.layer_norm, (x,), (x,)))(x)
+    np.testing.assert_allclose(found, normalized(x, 1e-5), rtol=2e-6, atol=2e-6)
 
 
 def test_the_left_tails_of_activations(mode):

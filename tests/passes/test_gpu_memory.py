@@ -6,8 +6,6 @@ from support import assert_bits
 
 import xtensor as xt
 from lowering import pipeline
-from lowering.passes.traced import recompute_activations as recomputing
-from lowering.passes.traced import store_residuals as storing
 
 
 def blocks(weights, x):
@@ -26,38 +24,25 @@ def arguments(rng, batch, length, width):
     return weights, draw(batch, length, width)
 
 
-def test_they_change_no_bit(monkeypatch, rng):
+def test_they_change_no_bit(rng):
     given = arguments(rng, 2, 8, 16)
-    monkeypatch.setattr(recomputing, "_WORTH_A_KERNEL", 1)
-    monkeypatch.setattr(storing, "_WORTH_A_KERNEL", 1)
-    monkeypatch.setattr(recomputing, "_FEWEST_PRODUCTS_PER_ELEMENT", 1)
-    with pipeline.inspecting(skip=["store_residuals", "recompute_activations"]):
-        wanted = xt.jit(xt.grad(blocks), device="cpu")(*given)
-    converts, added, stores = pipeline.insert_converts, [], []
-
-    def with_both(graph):
-        graph = storing.store_residuals(recomputing.recompute_activations(converts(graph)))
-        added.extend(
-            node.instruction.params.get("fuses", False) for node in graph.nodes if node.instruction.op == "barrier"
-        )
-        stores.extend(node for node in graph.nodes if node.instruction.params.get("stores"))
-        return graph
-
-    monkeypatch.setattr(pipeline, "insert_converts", with_both)
-    found = xt.jit(xt.grad(blocks), device="cpu")(*given)
-    assert set(added) == {False, True} and stores
+    wanted, graphs = xt.jit(xt.grad(blocks), device="cpu")(*given), {}
+    with pipeline.inspecting(graphs.__setitem__, force=["recompute_activations", "store_residuals"], any_size=True):
+        found = xt.jit(xt.grad(blocks), device="cpu")(*given)
+    instructions = [node.instruction for node in graphs["store_residuals"].nodes]
+    assert {each.params.get("fuses", False) for each in instructions if each.op.name == "barrier"} == {False, True}
+    assert any(each.params.get("stores") for each in instructions)
     for result, expected in zip(*map(xt.tree.leaves, (found, wanted)), strict=True):
         assert_bits(result, expected)
 
 
-def test_on_cuda_they_give_the_cpu_s_gradient(cuda_jit, monkeypatch, rng):
+def test_on_cuda_they_give_the_cpu_s_gradient(cuda_jit, rng):
     given, gradient = arguments(rng, 2, 8, 16), cuda_jit(xt.grad(blocks))
     plain = gradient.lower(*given).as_text().count("optimization_barrier")
-    monkeypatch.setattr(recomputing, "_WORTH_A_KERNEL", 1)
-    monkeypatch.setattr(storing, "_WORTH_A_KERNEL", 1)
-    monkeypatch.setattr(recomputing, "_FEWEST_PRODUCTS_PER_ELEMENT", 1)
-    assert gradient.lower(*given).as_text().count("optimization_barrier") > plain
-    for found, wanted in zip(*map(xt.tree.leaves, (gradient(*given), xt.jit(gradient.jitted, device="cpu")(*given)))):
+    with pipeline.inspecting(any_size=True):
+        assert gradient.lower(*given).as_text().count("optimization_barrier") > plain
+        results = gradient(*given)
+    for found, wanted in zip(*map(xt.tree.leaves, (results, xt.jit(gradient.jitted, device="cpu")(*given)))):
         np.testing.assert_allclose(found, wanted, atol=1e-5 * np.abs(wanted).max())
 
 

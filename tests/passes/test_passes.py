@@ -8,12 +8,12 @@ from support import FLOATS, assert_bits, assert_trees_close, edge_values
 import xtensor as xt
 from lowering.ir.graph import Graph, Var, verify
 from lowering.pipeline import inspecting
-from xtensor._compare.samples import all_samples
+from xtensor._compare.samples import SAMPLES
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
 def test_every_pass_leaves_a_well_formed_graph(backend, rng):
-    samples = [sample for sample in all_samples() if sample.takes(xt.float32)]
+    samples = [sample for sample in SAMPLES if sample.takes(xt.float32)]
     arguments = [sample.arguments(xt.float32, rng) for sample in samples]
     lowered = xt.jit(lambda given: [s.function(*xs) for s, xs in zip(samples, given)]).lower(arguments, device=backend)
     results, seen = [t.mlir for t in lowered.graph.output_types], {}

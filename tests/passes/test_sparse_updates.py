@@ -5,6 +5,7 @@ import pytest
 from support import CUDA_SIDES, JitOn, assert_bits, edge_values
 
 import xtensor as xt
+from lowering.pipeline import inspecting
 
 ROWS, WIDTH = 200, 40
 STEPS = {
@@ -50,8 +51,7 @@ def with_scatter(step):
 
 
 def scatters_into_its_argument(function, *arguments):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lowering.pipeline.sparse_updates", lambda graph, target: graph)
+    with inspecting(skip=["sparse_updates"]):
         dense = xt.jit(function).lower(*arguments).as_text()
     return xt.jit(function).lower(*arguments).as_text() != dense
 

@@ -125,7 +125,7 @@ def test_positions_past_32_bits_reach_the_counter():
 
 
 def test_a_draw_traces_to_one_cipher_op():
-    ops = [node.instruction.op for node in xt.jit(lambda key: random.normal(key, (8, 8))).lower(KEY).graph.walk()]
+    ops = [node.instruction.op.name for node in xt.jit(lambda key: random.normal(key, (8, 8))).lower(KEY).graph.walk()]
     assert ops.count("threefry") == 1
     assert len(ops) < 30
 

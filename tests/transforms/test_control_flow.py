@@ -6,7 +6,7 @@ import xtensor as xt
 
 
 def ops_in(function, *args):
-    return [node.instruction.op for node in xt.jit(function).lower(*args).graph.walk()]
+    return [node.instruction.op.name for node in xt.jit(function).lower(*args).graph.walk()]
 
 
 @pytest.mark.parametrize("reverse", [False, True])

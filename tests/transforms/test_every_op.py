@@ -4,11 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
-from support import assert_derivatives, assert_trees_close, loop_over
+from support import OPS, assert_derivatives, assert_trees_close, loop_over
 
 import xtensor as xt
-from xtensor._compare.samples import all_samples
-from xtensor._core.op import OPS
+from xtensor._compare.samples import SAMPLES
 
 # Tested on their own, because no sample can run them everywhere.
 UNSAMPLED = {"callback", "embedded", "transfer", "shard", "barrier", "cudnn_attention", "cudnn_attention_gradient"}
@@ -22,7 +21,7 @@ def is_long(sample, dtype):
 def cases(*dtypes):
     return [
         pytest.param(sample, dtype, id=f"{sample.name}-{dtype}", marks=[pytest.mark.long] * is_long(sample, dtype))
-        for sample in all_samples()
+        for sample in SAMPLES
         for dtype in dtypes
         if sample.takes(dtype)
     ]
@@ -33,8 +32,8 @@ def widest(sample):
 
 
 def test_every_op_has_a_sample(rng):
-    graphs = [xt.jit(s.function).lower(*s.arguments(widest(s), rng)).graph for s in all_samples()]
-    assert set(OPS) - {node.instruction.op for graph in graphs for node in graph.walk()} <= UNSAMPLED
+    graphs = [xt.jit(s.function).lower(*s.arguments(widest(s), rng)).graph for s in SAMPLES]
+    assert set(OPS) - {node.instruction.op.name for graph in graphs for node in graph.walk()} <= UNSAMPLED
 
 
 @pytest.mark.parametrize(("sample", "dtype"), cases(xt.float64, xt.complex128))
@@ -42,7 +41,7 @@ def test_derivatives_to_second_order(sample, dtype, rng):
     assert_derivatives(sample.function, sample.arguments(dtype, rng))
 
 
-@pytest.mark.parametrize("sample", all_samples(), ids=lambda sample: sample.name)
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
 def test_batching_equals_a_loop(sample, rng):
     stacks = sample.arguments(widest(sample), rng, leading=(2,))
     choices = [axes for axes in itertools.product((None, -1), repeat=len(stacks)) if -1 in axes] + [(0,) * len(stacks)]
@@ -63,7 +62,7 @@ def test_batching_equals_a_loop(sample, rng):
 @pytest.mark.parametrize("narrow", [xt.bfloat16, xt.float32, xt.int16, xt.complex64], ids=str)
 def test_differentiating_and_promoting_commute(narrow, rng):
     """A narrow operand's derivative is that of its promoted value, narrowed once."""
-    samples = [s for s in all_samples() if len(s.shapes) == 2 and (s.elementwise or "matmul" in s.name)]
+    samples = [s for s in SAMPLES if len(s.shapes) == 2 and (s.elementwise or "matmul" in s.name)]
     samples = [s for s in samples if s.takes(xt.float64) and s.takes(narrow)]
     arguments = [(s.arguments(narrow, rng)[0], s.arguments(xt.float64, rng)[1]) for s in samples]
 

@@ -8,11 +8,11 @@ import xtensor as xt
 
 def loop_bodies(function, *arguments):
     graph = xt.jit(function).lower(*arguments).graph
-    return [node.instruction.subgraphs[0] for node in graph.walk() if node.instruction.op == "scan"]
+    return [node.instruction.subgraphs[0] for node in graph.walk() if node.instruction.op.name == "scan"]
 
 
 def products_in(body):
-    return sum(node.instruction.op == "dot" for node in body.walk())
+    return sum(node.instruction.op.name == "dot" for node in body.walk())
 
 
 # The product in a step, the shapes of its state and weight, and how many products the backward loop keeps.

@@ -7,9 +7,9 @@ import argparse
 from tqdm import tqdm
 
 from xtensor._compare.archive import require_writable
+from xtensor._compare.choice import side_for
 from xtensor._compare.conformance.recorded import Conformance, write_conformance
 from xtensor._compare.conformance.suite import DTYPES, grid, run_grid
-from xtensor._compare.sides import side_for
 from xtensor._core.operands import parse_dtype
 from xtensor._core.settings import parse_setting
 from xtensor._core.state import local

@@ -16,7 +16,7 @@ from xtensor._compare.conformance.suite import Cell
 from xtensor._compare.judge import bits_differ, fault_at
 from xtensor._compare.report import example_lines
 from xtensor._compare.run import Run
-from xtensor._compare.sides import Origin
+from xtensor._compare.sides import Provenance
 from xtensor._compare.verdict import Bounds, decide
 from xtensor.errors import RecordError
 
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 
 @dataclasses.dataclass
 class Diff:
-    sides: tuple[Origin, Origin]
+    sides: tuple[Provenance, Provenance]
     outcomes: list[Outcome]
     left_out: int = 0
     is_grid: bool = False

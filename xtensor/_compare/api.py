@@ -1,44 +1,17 @@
-"""`compare`, `record` and `Target`. What they run on is imported when one is first called."""
+"""`compare` and `record`. What they run on is imported when one is first called."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from xtensor._core.placement import device_name
-from xtensor._core.settings import parse_setting
-from xtensor._pjrt.gpu_targets import require_known_target
-from xtensor.errors import ArgumentError
+from xtensor._compare.target import Target  # stored pickles look for it here
+
+__all__ = ["Target", "compare", "record"]
 
 if TYPE_CHECKING:
     from xtensor._compare.report import Report
-
-
-def simulated_target(device: Any) -> str | None:
-    """The architecture that "cuda-sim" or "cuda-sim:sm_80" names. None for anything else."""
-    name, named, target = device.partition(":") if isinstance(device, str) else ("", "", "")
-    if name != "cuda-sim":
-        return None
-    require_known_target(target if named else "sm_90")
-    return target or "sm_90"
-
-
-@dataclasses.dataclass(frozen=True)
-class Target:
-    """A side of a comparison: a device or "cuda-sim", and the `fast_math` setting that it is traced under."""
-
-    device: Any
-    fast_math: Any = None
-
-    def __post_init__(self) -> None:
-        if self.device != "reference":
-            simulated_target(self.device) or device_name(self.device)
-        elif self.fast_math:
-            raise ArgumentError("[Target] The reference has no fast math. Leave out fast_math, or name a device.")
-        if self.fast_math is not None:
-            parse_setting("fast_math", self.fast_math)
 
 
 def compare(

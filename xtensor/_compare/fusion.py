@@ -15,12 +15,14 @@ from typing import Any
 import numpy as np
 
 from lowering import dtypes
+from lowering.expand import arithmetic, comparison, control
 from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
+from lowering.ir.ops import TracedOp
 from lowering.passes.dead_code import remove_dead_code
 from xtensor._compare.hidden_sums import order_explains, transposed_sums
 from xtensor._compare.judge import Fault, digests, identical, judge, judge_whole
 from xtensor._compare.reference.interpreter import Arrays, may_round
-from xtensor._compare.reference.walk import CONTROL_OPS, Path, Turn, Walker, constant, last_uses
+from xtensor._compare.reference.walk import Path, Turn, Walker, constant, last_uses
 from xtensor._compare.sides import Side, part_of
 
 _ROUNDS = 4  # of bisecting that may end at a legal difference, before the search gives up
@@ -107,7 +109,7 @@ class Audit:
 
     def judge(self, node: Node, operands: Arrays, fused: Arrays, alone: Arrays) -> Fault | None:
         results = {self.side.label: fused, "the op alone": alone}
-        if node.instruction.op in CONTROL_OPS:
+        if node.instruction.subgraphs:
             return judge_whole(results, may_round(node))
         return judge(node, operands, results)
 
@@ -121,7 +123,7 @@ class Audit:
         stepped = bodies.step(node, list(operands), path)
         if identical(results, stepped):
             return
-        if node.instruction.op != "switch" and bodies.turns:
+        if node.instruction.op is not control.switch_op and bodies.turns:
 
             def after(count: int) -> tuple[Arrays, Arrays]:
                 short, given = _cut_short(node, operands, count)
@@ -148,7 +150,7 @@ class _Follower(Walker):
 
     def step(self, node: Node, operands: list[Any], path: Path) -> Arrays:
         results = self.audit.side.step(node, operands)
-        if node.instruction.op in CONTROL_OPS:
+        if node.instruction.subgraphs:
             self.audit.enter(node, operands, results, path)
         if self.known:
             self._terms.update((transpose, operands) for transpose, maker in self._sums.items() if maker is node)
@@ -190,7 +192,7 @@ def _observed_segments(graph: Graph, with_operands: bool) -> Iterator[tuple[Grap
     after each. A part ends once those outweigh the graph's own arguments and results."""
     watched = {node.outputs[0] for node in transposed_sums(graph)}
     for node in graph.nodes:
-        if may_round(node) or node.instruction.op in CONTROL_OPS:
+        if may_round(node) or node.instruction.subgraphs:
             watched.update(node.outputs, node.inputs if with_operands else ())
     budget = max(_LEAST_BUDGET, _bytes([*graph.inputs, *graph.outputs]))
     first = held = 0
@@ -205,8 +207,8 @@ def _observed_segments(graph: Graph, with_operands: bool) -> Iterator[tuple[Grap
 def _cut_short(loop: Node, operands: Arrays, count: int) -> tuple[Node, list[np.ndarray]]:
     """A loop that stops after its first `count` turns, and its operands."""
     instruction = loop.instruction
-    fixed, carried = instruction.params["groups"][:2]
-    if instruction.op == "scan":
+    fixed, carried = instruction.groups[:2]
+    if instruction.op is control.scan_op:
         rows = slice(-count, None) if instruction.params["reverse"] else slice(count)
 
         def cut(variables: Sequence[Var], whole: int) -> list[Var]:
@@ -220,11 +222,14 @@ def _cut_short(loop: Node, operands: Arrays, count: int) -> tuple[Node, list[np.
     counter, flag = dtypes.tensor_type((), dtypes.int64.strong), condition.outputs[0].type
     left, fewer, some, going = Var(counter), Var(counter), Var(flag), Var(flag)
 
-    def op(name: str, inputs: list[Var], output: Var) -> Node:
-        return Node(Instruction(name, {}, instruction.policy), inputs, [output], loop.source)
+    def op(traced: TracedOp, inputs: list[Var], output: Var) -> Node:
+        return Node(Instruction(traced, {}, instruction.policy), inputs, [output], loop.source)
 
-    tests = [op("greater", [left, Literal(counter, 0)], some), op("bitwise_and", [some, *condition.outputs], going)]
-    countdown = op("subtract", [left, Literal(counter, 1)], fewer)
+    tests = [
+        op(comparison.greater_op, [left, Literal(counter, 0)], some),
+        op(arithmetic.bitwise_and_op, [some, *condition.outputs], going),
+    ]
+    countdown = op(arithmetic.subtract_op, [left, Literal(counter, 1)], fewer)
     graphs = (
         Graph([*condition.inputs, left], condition.nodes + tests, [going]),
         Graph([*body.inputs, left], [*body.nodes, countdown], [*body.outputs, fewer]),

@@ -10,7 +10,7 @@ import numpy as np
 from lowering import dtypes
 from xtensor import tree
 from xtensor._compare.judge import is_inexact
-from xtensor._compare.reference.registry import widened
+from xtensor._compare.reference.table import widened
 from xtensor._core.config import config
 from xtensor._core.operands import OPERAND_TYPES, as_tensor
 from xtensor._core.tensor import Tensor

@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from lowering.expand import movement
 from lowering.ir.graph import Graph, Node, Var
 from xtensor._compare.judge import identical, outside
 from xtensor._compare.reference.casts import cast
 from xtensor._compare.reference.interpreter import Arrays, may_round, promoted, tolerances_of
-from xtensor._compare.reference.registry import widened
-from xtensor._compare.reference.walk import CONTROL_OPS
+from xtensor._compare.reference.table import widened
 from xtensor._compare.sides import Side, part_of
 
 _RANDOM_SHIFTS = 4
@@ -22,13 +22,13 @@ _RANDOM_SHIFTS = 4
 
 def is_sum(node: Node) -> bool:
     """Whether the order of its arithmetic is free."""
-    return node.instruction.op not in CONTROL_OPS and not node.instruction.elementwise and may_round(node)
+    return not node.instruction.subgraphs and not node.instruction.op.elementwise and may_round(node)
 
 
 def transposed_sums(graph: Graph) -> dict[Node, Node]:
     """Each transpose of a sum, and that sum. The lowering makes one product of the two, so these are common."""
     makers = {node.outputs[0]: node for node in graph.nodes if len(node.outputs) == 1}
-    pairs = [(node, makers.get(node.inputs[0])) for node in graph.nodes if node.instruction.op == "transpose"]
+    pairs = [(node, makers.get(node.inputs[0])) for node in graph.nodes if node.instruction.op is movement.transpose_op]
     return {node: maker for node, maker in pairs if maker is not None and is_sum(maker)}
 
 
@@ -36,7 +36,7 @@ def _since_sums(graph: Graph, last: Node) -> tuple[Graph, list[Node]]:
     """The ops that lead from the nearest sums to `last`, and those sums."""
     needed, between, sums = set(last.inputs), [last], []
     for node in reversed(graph.nodes[: graph.nodes.index(last)]):
-        if needed.isdisjoint(node.outputs) or node.instruction.op in CONTROL_OPS:
+        if needed.isdisjoint(node.outputs) or node.instruction.subgraphs:
             continue
         if is_sum(node):
             sums.append(node)

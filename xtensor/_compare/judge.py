@@ -15,7 +15,7 @@ from lowering.ir.graph import Node
 from xtensor._compare.reference.casts import complex_from
 from xtensor._compare.reference.exact import finite_size
 from xtensor._compare.reference.interpreter import Arrays, blocks, expected_of, promoted, tolerances_of
-from xtensor._compare.reference.registry import widened
+from xtensor._compare.reference.table import widened
 
 KINDS = ("nan", "inf", "value", "subnormal", "signed_zero")  # of several in one op, the first is reported
 EXAMPLES = 3
@@ -185,7 +185,7 @@ def _errors(node: Node, operands: Arrays, results: Arrays) -> Iterator[tuple[int
         return
     tolerances = tolerances_of(node, expected, operands)
     for n, (actual, wanted, tolerance) in enumerate(zip(results, expected, tolerances)):
-        signed = node.instruction.elementwise and actual.dtype.kind != "c"
+        signed = node.instruction.op.elementwise and actual.dtype.kind != "c"
         wrong = np.asarray(outside(actual, wanted, tolerance, signed))
         if wrong.any():
             flushed = _flushed(expected_of(node, [_flushed(x) for x in operands])[n])
@@ -200,7 +200,7 @@ def judge(node: Node, operands: Arrays, results: Mapping[str, Arrays]) -> Fault 
         return None
     operands = promoted(node, operands)
     pieces: Any = [(slice(0), [*operands, *actual])]
-    if node.instruction.elementwise:
+    if node.instruction.op.elementwise:
         pieces = blocks([*operands, *actual])
     count, worst = 0, None
     for part, arrays in pieces:

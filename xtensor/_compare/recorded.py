@@ -10,7 +10,7 @@ import numpy as np
 from xtensor._compare.archive import write_record
 from xtensor._compare.judge import Fault
 from xtensor._compare.run import Finding, Run, Survey, Turns
-from xtensor._compare.sides import Origin
+from xtensor._compare.sides import Provenance
 from xtensor._core.sites import Site
 
 KIND = "function"
@@ -43,9 +43,9 @@ def write_run(path: Any, run: Run) -> None:
     write_record(path, KIND, fields, [steps, *run.outputs.values(), *run.inputs])
 
 
-def read_origin(fields: Any) -> Origin:
+def read_origin(fields: Any) -> Provenance:
     simulation = bool(fields.get("simulated")), tuple(map(str, fields.get("modelled", ())))
-    return Origin(str(fields["label"]), str(fields["hardware"]), dict(fields["versions"]), *simulation)
+    return Provenance(str(fields["label"]), str(fields["hardware"]), dict(fields["versions"]), *simulation)
 
 
 def read_run(fields: Any, arrays: list[np.ndarray]) -> RecordedRun:

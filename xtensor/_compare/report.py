@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 
 from xtensor._compare.judge import Example, Fault
-from xtensor._compare.sides import Origin
+from xtensor._compare.sides import Provenance
 from xtensor._core.sites import Site, located
 
 _JSON_VERSION = 1
@@ -68,7 +68,7 @@ class Report:
     """The verdict of a comparison. `first` is None if the sides agree. `outputs` describes those whose bits differ."""
 
     function: str
-    sides: tuple[Origin, Origin]
+    sides: tuple[Provenance, Provenance]
     first: Difference | None
     outputs: dict[str, Fault]
     notes: tuple[str, ...] = ()

@@ -12,8 +12,8 @@ from xtensor._base.source import user_source
 from xtensor._compare.fusion import Audit, FusedFault
 from xtensor._compare.judge import Fault, digests, identical, judge, judge_whole
 from xtensor._compare.reference.interpreter import Arrays, may_round
-from xtensor._compare.reference.walk import CONTROL_OPS, Path, Walker
-from xtensor._compare.sides import Origin, Side
+from xtensor._compare.reference.walk import Path, Walker
+from xtensor._compare.sides import Provenance, Side
 from xtensor._compare.subject import Subject, with_data
 from xtensor._core.sites import Site
 
@@ -41,7 +41,7 @@ class Survey:
 
 @dataclasses.dataclass
 class Run:
-    origin: Origin
+    origin: Provenance
     name: str
     fingerprint: str
     inputs: list[np.ndarray]
@@ -132,7 +132,7 @@ class _Replayer(Walker):
         self.owner, self.wanted = run, wanted
 
     def step(self, node: Node, operands: list[Any], path: Path) -> Arrays:
-        control = node.instruction.op in CONTROL_OPS
+        control = node.instruction.subgraphs
         results = super().step(node, operands, path) if control else self.owner.side.step(node, operands)
         if self.owner.step_of(node, path) == self.wanted:
             raise _Reached(operands, results)

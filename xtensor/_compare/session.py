@@ -15,15 +15,16 @@ import numpy as np
 
 from lowering.fast_math import Policy
 from xtensor import _pjrt
-from xtensor._compare.api import Target
 from xtensor._compare.archive import read_record, require_writable
+from xtensor._compare.choice import side_for
 from xtensor._compare.judge import identical, is_inexact, outside
 from xtensor._compare.recorded import KIND, RecordedRun, read_run, write_run
 from xtensor._compare.reference.exact import finite_size
 from xtensor._compare.report import Report
 from xtensor._compare.run import LiveRun, Run
-from xtensor._compare.sides import Side, side_for
+from xtensor._compare.sides import Side
 from xtensor._compare.subject import Subject
+from xtensor._compare.target import Target
 from xtensor._compare.verdict import Bounds, decide
 from xtensor._core.settings import parse_setting
 from xtensor._core.state import local

@@ -11,14 +11,10 @@ import numpy as np
 
 from lowering.dtypes import TensorType, float0
 from lowering.ir.graph import Graph, Literal, Node, Var
-from lowering.passes.dead_code import remove_dead_code
-from lowering.passes.traced.inline import inline
-from lowering.passes.traced.strip_float0 import strip_float0
 from xtensor import _pjrt
 from xtensor._base.version import __version__
-from xtensor._compare.api import simulated_target
 from xtensor._compare.reference.interpreter import Arrays, Interpreter, interpret
-from xtensor._core.placement import placement_on, to_device
+from xtensor._core.placement import placement_on
 from xtensor._core.program import program_on
 from xtensor._core.settings import Settings
 from xtensor._core.state import local
@@ -39,22 +35,8 @@ def part_of(nodes: Sequence[Node], outputs: Sequence[Var]) -> Graph:
     return Graph(list(inputs), list(nodes), outputs)
 
 
-def flattened(graph: Graph) -> Graph:
-    """`graph` without calls, float0 and side effects. No node appears twice in it."""
-
-    def pruned(graph: Graph) -> Graph:
-        nodes = [
-            Node(node.instruction.map_subgraphs(pruned), node.inputs, node.outputs, node.source)
-            for node in graph.nodes
-            if node.outputs or node.instruction.subgraphs
-        ]
-        return remove_dead_code(Graph(graph.inputs, nodes, graph.outputs))
-
-    return pruned(strip_float0(inline(graph, keep_checks=False)))
-
-
 @dataclasses.dataclass(frozen=True)
-class Origin:
+class Provenance:
     """Who made a run. For a `simulated` one, `modelled` names the parts that were not executed."""
 
     label: str
@@ -91,9 +73,9 @@ class Side:
         """One node, with nothing around it."""
         return Interpreter().step(node, list(operands), ())
 
-    def origin(self) -> Origin:
+    def origin(self) -> Provenance:
         versions = {"xtensor": __version__, "jaxlib": _pjrt.JAXLIB_VERSION, "numpy": np.__version__}
-        return Origin(self.label, self.hardware, versions | {"python": platform.python_version()})
+        return Provenance(self.label, self.hardware, versions | {"python": platform.python_version()})
 
 
 class CompiledSide(Side):
@@ -141,19 +123,3 @@ class DeviceSide(CompiledSide):
         if type_.scalar:
             return Constant(type_, x.item())
         return Buffer(self._placement.spec(type_), _pjrt.upload(np.asarray(x), self.device))
-
-
-def side_for(device: Any, policy: Any = None) -> Side:
-    """`policy` only names the side. What counts is the policy that each node was traced under."""
-    if isinstance(device, str) and device == REFERENCE:
-        return Side()
-    side: CompiledSide
-    if target := simulated_target(device):
-        from xtensor._compare.simulated import SimulatedSide  # which builds on this module
-
-        side = SimulatedSide(device, target)
-    else:
-        side = DeviceSide(to_device(device) or local.state.settings.device)
-    if policy is not None and (granted := policy.on(side.backend)):
-        side.label += f" with fast_math={'True' if repr(policy) == 'True' else ','.join(granted.granted)}"
-    return side

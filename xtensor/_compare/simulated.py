@@ -12,7 +12,7 @@ from lowering.dtypes import float0
 from lowering.ir.graph import Graph
 from lowering.pipeline import Lowering
 from xtensor._compare.reference.interpreter import Arrays
-from xtensor._compare.sides import CompiledSide, Origin
+from xtensor._compare.sides import CompiledSide, Provenance
 from xtensor._compare.simulator.program import Simulation
 from xtensor._core.program import lower_for
 from xtensor._core.state import local
@@ -35,7 +35,7 @@ class SimulatedSide(CompiledSide):
         self._lowerings: dict[Graph, Lowering] = {}
         self._modelled: set[str] = set()
 
-    def origin(self) -> Origin:
+    def origin(self) -> Provenance:
         return dataclasses.replace(super().origin(), simulated=True, modelled=tuple(sorted(self._modelled)))
 
     def run(self, graph: Graph, arguments: Arrays) -> list[np.ndarray]:

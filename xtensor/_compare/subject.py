@@ -13,7 +13,8 @@ import numpy as np
 from lowering.dtypes import float0
 from lowering.fast_math import Policy
 from lowering.ir.graph import Graph, Literal
-from xtensor._compare.sides import flattened, unwatched
+from lowering.pipeline import flatten
+from xtensor._compare.sides import unwatched
 from xtensor._core.context import Scope
 from xtensor._core.state import local
 from xtensor._core.tensor import read
@@ -46,7 +47,7 @@ class Subject:
             self.graph, captured, out_tree = jitted._trace(given)
         self.arguments = [read(caller, value) for value in captured + given.values]
         self.inputs = with_data(self.arguments)
-        self.flat = flattened(self.graph)
+        self.flat = flatten(self.graph)
         outputs = enumerate(self.graph.output_types)
         self.output_names = [f"result{leaf_path(out_tree, n)}" for n, t in outputs if t.dtype is not float0]
 

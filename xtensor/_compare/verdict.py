@@ -13,7 +13,7 @@ from xtensor._base.source import user_source
 from xtensor._compare.fusion import first_wrong
 from xtensor._compare.judge import Fault, bits_differ, fault_at, identical, is_inexact, outcomes_differ
 from xtensor._compare.reference.interpreter import Arrays, promoted
-from xtensor._compare.reference.registry import widened
+from xtensor._compare.reference.table import widened
 from xtensor._compare.report import Difference, Report
 from xtensor._compare.run import Finding, LiveRun, Run, Step, Survey
 from xtensor._core.sites import Site, iteration_of

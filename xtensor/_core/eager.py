@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from lowering.expand import control
 from lowering.ir.graph import Graph, Node, Var
 from xtensor._core.placement import placement_on
 from xtensor._core.program import build_program
@@ -21,16 +22,16 @@ def run_eagerly(call: Call, operands: Sequence[Value]) -> Sequence[Value]:
         return program.run(operands)
     for value in operands:
         if isinstance(value, Tracer):
-            raise value.escaped(call.op)
+            raise value.escaped(call.op.name)
     device = call.params.get("device")
     if call.record.aliases_operand and operands[0].type.dtype is call.results[0].dtype:
         source = operands[0]
         if isinstance(source, Buffer):
-            moved = source.moved(call.op, placement_on(device, True)) if device else source
+            moved = source.moved(call.op.name, placement_on(device, True)) if device else source
             if moved.type is call.results[0]:
                 return [moved]
-            return [Buffer(moved.spec.placement.spec(call.results[0]), moved.live_array(call.op), moved.doubt)]
+            return [Buffer(moved.spec.placement.spec(call.results[0]), moved.live_array(call.op.name), moved.doubt)]
     inputs, outputs = [Var(value.type) for value in operands], [Var(result) for result in call.results]
     graph = Graph(inputs, [Node(call, inputs, outputs, None)], outputs)
-    program = build_program(call.op, graph, operands, call.settings, device, is_op=call.op != "call")
+    program = build_program(call.op.name, graph, operands, call.settings, device, is_op=call.op is not control.call_op)
     return call.programs.store(key, program).run(operands)

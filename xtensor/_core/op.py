@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from lowering import dtypes
 from lowering.dtypes import DType, Element, TensorType
-from lowering.ir.graph import Instruction, Params
+from lowering.ir.graph import Params
+from lowering.ir.ops import Inferred, TracedOp
 from lowering.ir.promotion import Promotion, RefusedPair, promotion_for
 from xtensor._core.cache import BoundedCache
 from xtensor._core.eager import run_eagerly
@@ -18,8 +19,6 @@ from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import NumpyScalar, Value
 from xtensor.errors import PrecisionWarning, TypePromotionError, _warn_once
-
-OPS: dict[str, Op] = {}
 
 
 class Typing(NamedTuple):
@@ -39,16 +38,15 @@ class Cotangent(NamedTuple):
     cleared: bool = True
 
 
-class Call(Instruction):
+class Call(Inferred):
     """An op with its parameters, operand types and settings resolved. Nodes and tapes hold these, so a replay
     promotes as the original did."""
 
-    __slots__ = ("differentiable", "operands", "programs", "record", "results", "settings", "trap")
+    __slots__ = ("differentiable", "programs", "record", "settings", "trap")
 
     def __init__(self, op: Op, params: Params, operands: Sequence[TensorType], settings: Settings) -> None:
         typing = op.infer(settings.promotion, *operands, **params)
-        checked = bool(settings.checks)
-        super().__init__(op.name, params, settings.policy, typing.compute, typing.promoted, op.elementwise, checked)
+        super().__init__(op.traced, params, settings.policy, typing.compute, typing.promoted, bool(settings.checks))
         self.record = op
         self.operands = operands
         self.results = typing.results
@@ -59,24 +57,23 @@ class Call(Instruction):
 
 
 class Op:
-    """A primitive. Its spelling in StableHLO is the expansion of the same name in `lowering.expand`.
+    """A primitive: the front end's rules for the op `traced`, which `lowering.expand` declares.
 
     Rules get tensors already cast to the compute dtype, run under the library's promotion, and may return any
     dtype: the driver casts back. An absent tangent is None. An op with `multiple_results` gets and gives lists
     where others have one tensor.
     """
 
-    elementwise = False
     multiple_results = False
     differentiable = True  # if False, the results are constants to every derivative
     carries_mask = False  # its `pull_back` passes a cotangent's mask on
     aliases_operand = False  # with an unchanged dtype, its result is its operand's memory
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, traced: TracedOp) -> None:
+        self.traced = traced
+        self.name = traced.name
         self.calls: BoundedCache[tuple[Any, ...], Call] = BoundedCache(4096)
         self.shortcuts = Shortcuts(4096, holds_programs=True)
-        OPS[name] = self
 
     def infer(self, promotion: Promotion, *operands: Any, **params: Any) -> Typing:
         raise NotImplementedError
@@ -155,10 +152,10 @@ def join(name: str, promotion: Promotion, elements: Sequence[Element]) -> Elemen
 
 def _find_trap(call: Call) -> Callable[[Sequence[Value]], None] | None:
     """A check for the two ways in which float64 silently does harm, if these operand types allow either."""
-    if call.compute is None or dtypes.real_of(call.compute) is not dtypes.float64:
+    if call.compute is None or call.compute.component is not dtypes.float64:
         return None
-    narrow = [t for t in call.operands if t.dtype.kind in "fc" and dtypes.real_of(t.dtype).bits < 64]
-    if any(t.weak and dtypes.real_of(t.dtype) is dtypes.float32 for t in narrow):
+    narrow = [t for t in call.operands if t.dtype.kind in "fc" and t.dtype.component.bits < 64]
+    if any(t.weak and t.dtype.component is dtypes.float32 for t in narrow):
         message = (
             f"[{call.op}] A weak float32 tensor is widened to float64, but its further digits are already lost. "
             "Make it with dtype=xt.float64, or set default_dtype_bits=64."

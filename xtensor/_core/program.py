@@ -12,9 +12,8 @@ from lowering import dtypes
 from lowering.dtypes import DType, TensorType
 from lowering.ir import scalars
 from lowering.ir.graph import Graph
-from lowering.passes.traced.splits import Partitioning
 from lowering.pipeline import Lowering, lower
-from lowering.target import Target
+from lowering.target import Partitioning, Target, Unsupported
 from xtensor import _pjrt
 from xtensor._base.source import user_source
 from xtensor._core.cache import BoundedCache
@@ -25,6 +24,7 @@ from xtensor._core.settings import Settings
 from xtensor._core.state import local
 from xtensor._core.tensor import check_fits
 from xtensor._core.values import Buffer, Constant, Tracer, Value
+from xtensor.errors import DeviceError
 
 
 class Holder(Protocol):
@@ -33,8 +33,8 @@ class Holder(Protocol):
 
 # Whatever will read buffers later, such as the tape behind a `vjp` function. Donation spares those buffers.
 _holders: set[weakref.ref[Holder]] = set()
-# `xtensor._debug`, which is built on this module, puts here what replaces `build_program` under its settings.
-watched_builders: list[Callable[..., Any]] = []
+# Takes the place of `build_program` under the debugging settings. `xtensor` sets it, since it is built on this module.
+build_watched: Any = None
 
 _CORES = os.cpu_count() or 1
 _uploaded_constants: BoundedCache[tuple[Any, ...], Any] = BoundedCache(2048)
@@ -69,7 +69,10 @@ def lower_for(
 ) -> Lowering:
     kernels = _pjrt.matmul_kernels() if backend == "cpu" else ()
     target = Target(backend, matmul_kernel=next(iter(kernels), None), cores=_CORES)
-    return lower(graph, target, donated, partitioning, checking)
+    try:
+        return lower(graph, target, donated, partitioning, checking)
+    except Unsupported as error:
+        raise DeviceError(str(error)) from None
 
 
 def partitioning_for(site: _pjrt.Device | _pjrt.Mesh, arguments: Sequence[Value]) -> Partitioning | None:
@@ -111,7 +114,7 @@ def build_program(
     """Compiles `graph` for calls whose arguments have the specs of `arguments`. `is_op` if it is an eager op."""
     used = {settings, *[getattr(node.instruction, "settings", settings) for node in graph.walk()]}
     if any(each.debug_nans or each.debug_infs or each.checks is True for each in used):
-        return watched_builders[0](name, graph, arguments, settings, device, donated)
+        return build_watched(name, graph, arguments, settings, device, donated)
     placement = choose_placement(name, graph, arguments, settings, device)
     program = program_on(name, graph, arguments, placement, settings, donated)
     # No result would carry the doubt of an effectful check.
@@ -145,8 +148,8 @@ def upload_constant(constant: Constant, device: _pjrt.Device | _pjrt.Sharding) -
 def _surely_fitting(source: TensorType, dtype: DType) -> tuple[Any, Any]:
     """Bounds inside which a scalar needs no closer look."""
     if dtype.kind in "iu" and source.dtype.kind in "iu":
-        return dtypes.integer_range(dtype)
-    limit = scalars.largest(dtypes.real_of(dtype)) if dtype.kind in "fc" else math.inf
+        return dtype.limits
+    limit = scalars.largest(dtype.component) if dtype.kind in "fc" else math.inf
     return -limit, limit
 
 
@@ -249,7 +252,7 @@ class Program:
             number = value.number if isinstance(value, Constant) else value.to_numpy(self.name).item()
             if type(number) is complex or not low <= number <= high:
                 source = use.node.source
-                check_fits(use.node.instruction.op + (f" at {source}" if source else ""), number, use.dtype)
+                check_fits(use.node.instruction.op.name + (f" at {source}" if source else ""), number, use.dtype)
 
     def _copy_shared_donations(self, values: Sequence[Any], arrays: list[Any]) -> Collection[int]:
         """Donates a copy of any buffer that is still needed: by another argument, or by a holder."""

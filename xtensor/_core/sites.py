@@ -27,7 +27,7 @@ class Site:
 
     @classmethod
     def of(cls, node: Node, otherwise: Source) -> Site:
-        return cls.at(node.instruction.op, node.source or otherwise)
+        return cls.at(node.instruction.op.name, node.source or otherwise)
 
     def __str__(self) -> str:
         return f"{self.op}{' in the gradient of the op' * self.backward} at {self.filename}:{self.lineno}"

@@ -65,8 +65,8 @@ class Stage(Context):
                 inputs.append(value.var)
                 continue
             if call.compute is not None and call.promoted[n] and value.type.scalar and type(value) is Constant:
-                check_fits(call.op, value.number, call.compute)
-            inputs.append(self.var_of(value, call.op))
+                check_fits(call.op.name, value.number, call.compute)
+            inputs.append(self.var_of(value, call.op.name))
         outputs = [Var(result) for result in call.results]
         self.nodes.append(Node(call, inputs, outputs, local.state.source or user_source()))
         return [Staged(self, var) for var in outputs]

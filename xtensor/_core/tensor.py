@@ -204,7 +204,7 @@ def check_fits(name: str, number: Any, dtype: DType) -> None:
     if scalars.fits(number, dtype):
         return
     if dtype.kind in "iu":
-        low, high = dtypes.integer_range(dtype)
+        low, high = dtype.limits
         fix = f"Its range is {low} to {high}. Cast the tensor to a wider dtype, or pass dtype="
     else:
         fix = f"Use xt.finfo(xt.{dtype}).min or .max, an infinity, or a wider dtype"

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.dtypes import TensorType
+from lowering.expand import arithmetic
 from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.ir.source import Source
 from xtensor._compare.fusion import first_wrong
@@ -140,10 +141,10 @@ class _Tracer(Walker):
         carriers = [x.numbers for x in operands if x.numbers is not None]
         if not carriers:
             return 0
-        if node.instruction.op == "where":
+        if node.instruction.op is arithmetic.where_op:
             return np.where(operands[0].array, operands[1].numbers_or_zeros(), operands[2].numbers_or_zeros())
         numbers = np.zeros(found.shape, np.int32)
-        if node.instruction.elementwise:
+        if node.instruction.op.elementwise:
             for carrier in carriers:
                 numbers = np.where(numbers, numbers, carrier)
             return numbers
@@ -188,7 +189,7 @@ class _Tracer(Walker):
 def _example(node: Node, operands: list[_Marked], result: np.ndarray, made: np.ndarray) -> str:
     index = tuple(map(int, np.unravel_index(np.flatnonzero(made)[0], made.shape)))
     where = f"{made.sum()} of {made.size} elements, first at {list(index)}" if index else "Its one element"
-    if not node.instruction.elementwise:
+    if not node.instruction.op.elementwise:
         return f"{where}."
     inputs = ", ".join(shown(np.broadcast_to(x.array, made.shape)[index]) for x in operands)
     return f"{where}: {node.instruction.op}({inputs}) = {shown(result[index])}"

@@ -23,7 +23,8 @@ from xtensor.errors import NonFiniteError, XtensorError
 
 class _Pending(threading.local):
     def __init__(self) -> None:
-        self.blames: dict[tuple[Hazard, int], tuple[Any, Blame]] = {}  # the array is kept so that its id is
+        # Each entry holds its array, so that no other array can take the same id.
+        self.blames: dict[tuple[Hazard, int], tuple[Any, Blame]] = {}
         self.calls: set[FrameType] = set()
 
 

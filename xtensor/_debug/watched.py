@@ -10,9 +10,10 @@ import numpy as np
 
 from lowering.dtypes import float0
 from lowering.ir.graph import Graph
+from lowering.pipeline import flatten
 from xtensor import _pjrt
 from xtensor._base.source import user_source
-from xtensor._compare.sides import DeviceSide, flattened
+from xtensor._compare.sides import DeviceSide
 from xtensor._core.context import current_source
 from xtensor._core.op import Call
 from xtensor._core.program import choose_placement, held_arrays, program_on
@@ -63,7 +64,7 @@ class WatchedProgram:
 
     @functools.cached_property
     def _flat(self) -> Graph:
-        return flattened(self.graph)
+        return flatten(self.graph)
 
     def _explain(self, hazard: Hazard, values: Sequence[Value], results: Sequence[Value]) -> None:
         values, results = ([x for x in group if x.type.dtype is not float0] for group in (values, results))

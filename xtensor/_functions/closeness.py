@@ -14,6 +14,8 @@ from xtensor._ops.primitives import cast, where_op
 from xtensor._ops.promote import comparable, joined
 from xtensor._transforms.jit import fused
 
+__all__ = ["allclose", "array_equal", "isclose"]
+
 
 def _close(name: str, a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool) -> Tensor:
     a, b, rtol, atol = (as_tensor(x, name) for x in (a, b, rtol, atol))
@@ -37,7 +39,7 @@ def _integers_close(a: Tensor, b: Tensor, rtol: Tensor, atol: Tensor) -> Tensor:
 
 @fused("equal_nan")
 def _floats_close(a: Tensor, b: Tensor, rtol: Tensor, atol: Tensor, equal_nan: bool) -> Tensor:
-    a, b = (cast(x, dtypes.accumulator_of(x.dtype).strong) for x in (a, b))
+    a, b = (cast(x, x.dtype.accumulator.strong) for x in (a, b))
     close = (a == b) | (isfinite(a) & isfinite(b) & (abs(a - b) <= atol + rtol * abs(b)))
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 

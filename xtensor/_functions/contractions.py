@@ -18,6 +18,8 @@ from xtensor._ops.promote import promoted
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, ShapeError
 
+__all__ = ["einsum", "tensordot", "vecdot"]
+
 # A label is a letter's code, or a negative number for an axis of the ellipsis, counted from its end.
 Labels = tuple[int, ...]
 _STRATEGIES = ("auto", "auto-hq", "optimal", "dp", "greedy")

@@ -15,6 +15,8 @@ from xtensor._ops.windows import spread
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, ShapeError
 
+__all__ = ["diag", "diagonal", "identity", "meshgrid", "trace", "tril", "triu"]
+
 
 def _triangle(name: str, x: Any, k: int) -> Tensor:
     x, k = operand(x, name), to_integer(name, "k", k)

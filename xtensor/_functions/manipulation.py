@@ -25,6 +25,8 @@ from xtensor._ops.windows import pad_op, slice_along
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
+__all__ = ["array_split", "diff", "pad", "repeat", "roll", "split", "tile"]
+
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 

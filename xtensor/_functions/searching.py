@@ -17,6 +17,8 @@ from xtensor._ops.shapes import concat, ravel, stack
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
+__all__ = ["argwhere", "bincount", "count_nonzero", "flatnonzero", "nonzero"]
+
 
 def _nonzero(name: str, x: Any, size: int | None, fill_value: int) -> tuple[Tensor, ...]:
     mask = truth(x, name)

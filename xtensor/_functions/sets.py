@@ -18,6 +18,8 @@ from xtensor._ops.shapes import concat, ravel
 from xtensor._ops.sorting import argsort, searchsorted, sort
 from xtensor._transforms.jit import fused
 
+__all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+
 _FIX = "Call it outside the transform. Inside, xt.sort, xt.isin and xt.bincount(x, length=n) have fixed shapes"
 _FEW = 16  # comparing with each of so few values is quicker than a search
 

@@ -17,6 +17,11 @@ from xtensor._ops.methods import numpy_method
 from xtensor._ops.primitives import reshaped
 from xtensor._ops.shapes import concat, operand, parts_of, ravel, shape
 
+__all__ = [
+    "atleast_1d", "atleast_2d", "column_stack", "concatenate", "copy", "dot", "hstack", "mod", "outer", "size",
+    "vstack",
+]  # fmt: skip
+
 
 def concatenate(arrays: Any, /, axis: int | None = 0) -> Tensor:
     """NumPy's name for `concat`."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lowering import dtypes
 from lowering.dtypes import Shape
 from xtensor._core.context import as_library
 from xtensor._core.tensor import Tensor
@@ -29,6 +28,8 @@ from xtensor._transforms.autodiff import stop_gradient
 from xtensor._transforms.jit import fused
 from xtensor.errors import ShapeError
 
+__all__ = ["logsumexp", "median", "nanmax", "nanmin", "nanstd", "nansum", "nanvar"]
+
 
 def logsumexp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))` without overflow, in at least float32. If every term is -inf, or there are none, the
@@ -39,7 +40,7 @@ def logsumexp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 
 @fused("axes", "keepdims")
 def _logsumexp(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
-    wide = cast(x, dtypes.accumulator_of(x.dtype).strong)
+    wide = cast(x, x.dtype.accumulator.strong)
     largest = stop_gradient(max_op(real(wide), axes=axes) if x.size else sum_op(real(wide), axes=axes))
     shift = where_op(isfinite(largest), largest, 0)
     shifted = wide - with_unit_axes(shift, x.shape, axes)
@@ -87,13 +88,13 @@ def nanmin(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 def _nan_variance(name: str, x: Any, axis: Any, correction: float, keepdims: bool) -> Tensor:
     x, axes, element = for_deviations(name, x, axis)
     result = _variance_of_numbers(x, correction, axes=axes, root=name == "nanstd")
-    return keeping_axes(cast(result, as_firm_as(element, dtypes.real_of(element.dtype))), x, axes, keepdims)
+    return keeping_axes(cast(result, as_firm_as(element, element.dtype.component)), x, axes, keepdims)
 
 
 @fused("axes", "root")
 def _variance_of_numbers(x: Tensor, correction: Any, axes: Shape, root: bool) -> Tensor:
     missing = isnan(x)
-    count = cast(sum_op(~missing, axes=axes), dtypes.real_of(x.dtype).strong)
+    count = cast(sum_op(~missing, axes=axes), x.dtype.component.strong)
     deviations = where_op(missing, 0, x)
     for _ in range(2):  # the second pass removes the rounding of the first mean
         average = with_unit_axes(mean_op(deviations, count, axes=axes), x.shape, axes)

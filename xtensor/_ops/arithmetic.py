@@ -7,7 +7,9 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
+from lowering.expand import arithmetic, elementary
 from lowering.ir import scalars
+from lowering.ir.ops import TracedOp
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Typing
@@ -20,12 +22,19 @@ from xtensor._ops.primitives import Additive, Elementwise, add_op, cast, unchang
 from xtensor._ops.promote import binary, joined
 from xtensor.errors import DTypeError
 
+__all__ = [
+    "add", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "ceil", "clip", "conj", "copysign", "divide", "floor", "floor_divide", "imag", "maximum", "minimum", "multiply",
+    "negative", "nextafter", "positive", "real", "reciprocal", "remainder", "round", "signbit", "square",
+    "squared_difference", "subtract", "trunc", "where",
+]  # fmt: skip
+
 
 class _Scaling(KeepsCones):
     """An op under which float0 stays float0, if it is among the first `scaled` operands."""
 
-    def __init__(self, name: str, *derivatives: Any, scaled: int, **options: Any) -> None:
-        super().__init__(name, *derivatives, **options)
+    def __init__(self, traced: TracedOp, *derivatives: Any, scaled: int, **options: Any) -> None:
+        super().__init__(traced, *derivatives, **options)
         self.scaled = scaled
 
     def infer(self, promotion: Promotion, *operands: TensorType, **params: Any) -> Typing:
@@ -45,46 +54,60 @@ def _times_i(z: Tensor) -> Tensor:
     return complex_op(-imag(z), real(z))
 
 
-subtract_op = Additive("subtract", unchanged, lambda t, *_: -t, accepts="iufc")
-negative_op = _Scaling("negative", lambda t, *_: -t, scaled=1, accepts="iufc")
-multiply_op = _Scaling("multiply", lambda t, out, x, y: t * y, lambda t, out, x, y: x * t, scaled=2)
-divide_op = _Scaling("divide", lambda t, out, x, y: t / y, lambda t, out, x, y: -t * (out / y), scaled=1, lift="f")
-floor_divide_op = Elementwise("floor_divide", accepts="iuf", lift="i")
-remainder_op = Elementwise("remainder", unchanged, lambda t, out, x, y: -t * (x // y), accepts="iuf", lift="i")
+subtract_op = Additive(arithmetic.subtract_op, unchanged, lambda t, *_: -t, accepts="iufc")
+negative_op = _Scaling(arithmetic.negative_op, lambda t, *_: -t, scaled=1, accepts="iufc")
+multiply_op = _Scaling(arithmetic.multiply_op, lambda t, out, x, y: t * y, lambda t, out, x, y: x * t, scaled=2)
+divide_op = _Scaling(
+    elementary.divide_op, lambda t, out, x, y: t / y, lambda t, out, x, y: -t * (out / y), scaled=1, lift="f"
+)
+floor_divide_op = Elementwise(arithmetic.floor_divide_op, accepts="iuf", lift="i")
+remainder_op = Elementwise(
+    arithmetic.remainder_op, unchanged, lambda t, out, x, y: -t * (x // y), accepts="iuf", lift="i"
+)
 maximum_op = Elementwise(
-    "maximum",
+    arithmetic.maximum_op,
     lambda t, out, x, y: _share(t, x < y, x == y),
     lambda t, out, x, y: _share(t, y < x, x == y),
     accepts="biuf",
 )
 minimum_op = Elementwise(
-    "minimum",
+    arithmetic.minimum_op,
     lambda t, out, x, y: _share(t, x > y, x == y),
     lambda t, out, x, y: _share(t, y > x, x == y),
     accepts="biuf",
 )
-floor_op, ceil_op, trunc_op = (Elementwise(name, accepts="f") for name in ("floor", "ceil", "trunc"))
-round_op = Elementwise("round", accepts="fc")
-signbit_op = Elementwise("signbit", accepts="f", lift="f", result=lambda _: dtypes.bool_)
+floor_op, ceil_op, trunc_op = (
+    Elementwise(traced, accepts="f") for traced in (arithmetic.floor_op, arithmetic.ceil_op, arithmetic.trunc_op)
+)
+round_op = Elementwise(arithmetic.round_op, accepts="fc")
+signbit_op = Elementwise(arithmetic.signbit_op, accepts="f", lift="f", result=lambda _: dtypes.bool_)
 copysign_op = Elementwise(
-    "copysign",
+    arithmetic.copysign_op,
     lambda t, out, x, y: where_op(signbit_op(x) ^ signbit_op(y), -t, t),
     None,
     accepts="f",
     lift="f",
 )
-nextafter_op = Elementwise("nextafter", unchanged, None, accepts="f", lift="f")
+nextafter_op = Elementwise(arithmetic.nextafter_op, unchanged, None, accepts="f", lift="f")
 and_op, or_op, xor_op, invert_op = (
-    Elementwise(f"bitwise_{name}", accepts="biu") for name in ("and", "or", "xor", "invert")
+    Elementwise(traced, accepts="biu")
+    for traced in (
+        arithmetic.bitwise_and_op,
+        arithmetic.bitwise_or_op,
+        arithmetic.bitwise_xor_op,
+        arithmetic.bitwise_invert_op,
+    )
 )
-left_shift_op = Elementwise("bitwise_left_shift", accepts="iu", lift="i")
-right_shift_op = Elementwise("bitwise_right_shift", accepts="iu", lift="i")
+left_shift_op = Elementwise(arithmetic.bitwise_left_shift_op, accepts="iu", lift="i")
+right_shift_op = Elementwise(arithmetic.bitwise_right_shift_op, accepts="iu", lift="i")
 
 # The drivers keep the real part of a derivative that belongs to a real value, so one rule serves both modes.
-real_op = Elementwise("real", unchanged, accepts="c", result=dtypes.real_of)
-imag_op = Elementwise("imag", lambda t, *_: -_times_i(t), accepts="c", result=dtypes.real_of)
-conj_op = Elementwise("conj", lambda t, *_: conj(t), accepts="c")
-complex_op = Elementwise("complex", unchanged, lambda t, *_: _times_i(t), accepts="f", result=dtypes.complex_of)
+real_op = Elementwise(arithmetic.real_op, unchanged, accepts="c", result=lambda dtype: dtype.component)
+imag_op = Elementwise(arithmetic.imag_op, lambda t, *_: -_times_i(t), accepts="c", result=lambda dtype: dtype.component)
+conj_op = Elementwise(arithmetic.conj_op, lambda t, *_: conj(t), accepts="c")
+complex_op = Elementwise(
+    arithmetic.complex_op, unchanged, lambda t, *_: _times_i(t), accepts="f", result=dtypes.complex_of
+)
 
 add = binary(add_op, "The sum of each pair of elements. Integers wrap, and bools give their logical or.")
 subtract = binary(subtract_op, "The difference of each pair of elements.")
@@ -216,7 +239,7 @@ def _within_reach(x: Tensor, bound: Any, sign: int) -> Any:
     if type(bound) is int and bound * sign >= 2**63:
         bound = sign * math.inf if x.dtype.kind == "f" and abs(bound) > 1e308 else bound
         if x.dtype.kind in "iu" and not scalars.fits(bound, x.dtype):
-            return dtypes.integer_range(x.dtype)[sign > 0]
+            return x.dtype.limits[sign > 0]
         bound = float(bound) if x.dtype.kind == "f" else bound
     bound = as_tensor(bound, "clip")
     value = bound._value
@@ -227,7 +250,7 @@ def _within_reach(x: Tensor, bound: Any, sign: int) -> Any:
         edge: Any = sign * scalars.largest(dtype)
         replacement = sign * math.inf
     else:
-        edge = replacement = dtypes.integer_range(dtype)[sign > 0]
+        edge = replacement = dtype.limits[sign > 0]
     if isinstance(value, Constant):
         beyond = value.number * sign > 0 and not scalars.fits(value.number, dtype)
         return replacement if beyond else bound

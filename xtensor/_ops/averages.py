@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lowering import dtypes
 from lowering.dtypes import Shape, TensorType, tensor_type
+from lowering.expand import averages
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
@@ -36,7 +36,7 @@ class _Average(Op):
 
 def _against(x: Tensor, count: Tensor, out: Tensor, axes: Shape) -> Tensor:
     """`count` as a float that broadcasts against `x`."""
-    count = cast(count, dtypes.accumulator_of(dtypes.real_of(x.dtype)).strong)
+    count = cast(count, x.dtype.component.accumulator.strong)
     return with_unit_axes(broadcast(count, out.shape), x.shape, axes) if count.ndim else count
 
 
@@ -50,7 +50,7 @@ class _MeanSquare(_Average):
 
     def infer(self, promotion: Promotion, x: TensorType, count: TensorType, axes: Shape, **_: Any) -> Typing:
         (result,) = super().infer(promotion, x, count, axes).results
-        return Typing([tensor_type(result.shape, as_firm_as(x.element, dtypes.real_of(x.dtype)))])
+        return Typing([tensor_type(result.shape, as_firm_as(x.element, x.dtype.component))])
 
     def jvp(self, tangents: Sequence[Any], out: Tensor, x: Tensor, count: Tensor, axes: Shape, root: bool) -> Tensor:
         count = _against(x, count, out, axes)
@@ -60,5 +60,5 @@ class _MeanSquare(_Average):
         return sum_op(real(conj(slopes) * tangents[0]), axes=axes)
 
 
-mean_op = _Mean("mean")
-mean_square_op = _MeanSquare("mean_square")
+mean_op = _Mean(averages.mean_op)
+mean_square_op = _MeanSquare(averages.mean_square_op)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.dtypes import TensorType
+from lowering.expand import checks
 from lowering.ir.checks import Rule
 from lowering.ir.promotion import Promotion
 from lowering.passes.traced.bounds import holds
@@ -30,7 +31,7 @@ class _Checked(Op):
         return self(*batch_all(batched, operands), **params)
 
 
-checked_op = _Checked("checked")
+checked_op = _Checked(checks.checked_op)
 
 
 def checked(x: Tensor, rule: Rule, right: Tensor | None = None, effectful: bool = False) -> Tensor:

@@ -8,7 +8,9 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
+from lowering.expand import comparison
 from lowering.ir import scalars
+from lowering.ir.ops import TracedOp
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Typing
@@ -18,6 +20,11 @@ from xtensor._ops.arithmetic import and_op, complex_op, imag_op, invert_op, or_o
 from xtensor._ops.base import broadcast_shapes_of, promoted_element
 from xtensor._ops.primitives import Elementwise, as_firm_as, cast, filled, where_op
 from xtensor._ops.promote import binary, joined, settled
+
+__all__ = [
+    "equal", "greater", "greater_equal", "isfinite", "isinf", "isnan", "less", "less_equal", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "nan_to_num", "not_equal",
+]  # fmt: skip
 
 
 class _Comparison(Elementwise):
@@ -32,19 +39,20 @@ class _Comparison(Elementwise):
         return Typing([tensor_type(shape, as_firm_as(element, dtypes.bool_))], element.dtype, promoted)
 
 
-def _comparison(name: str, doc: str, accepts: str = "biuf") -> Callable[[Any, Any], Tensor]:
-    return binary(_Comparison(name, accepts=accepts), doc, compares=True)
+def _comparison(traced: TracedOp, doc: str, accepts: str = "biuf") -> Callable[[Any, Any], Tensor]:
+    return binary(_Comparison(traced, accepts=accepts), doc, compares=True)
 
 
-equal = _comparison("equal", "`x1 == x2`. Integers of any two dtypes compare exactly.", "biufc")
-not_equal = _comparison("not_equal", "`x1 != x2`.", "biufc")
-less = _comparison("less", "`x1 < x2`.")
-less_equal = _comparison("less_equal", "`x1 <= x2`.")
-greater = _comparison("greater", "`x1 > x2`.")
-greater_equal = _comparison("greater_equal", "`x1 >= x2`.")
+equal = _comparison(comparison.equal_op, "`x1 == x2`. Integers of any two dtypes compare exactly.", "biufc")
+not_equal = _comparison(comparison.not_equal_op, "`x1 != x2`.", "biufc")
+less = _comparison(comparison.less_op, "`x1 < x2`.")
+less_equal = _comparison(comparison.less_equal_op, "`x1 <= x2`.")
+greater = _comparison(comparison.greater_op, "`x1 > x2`.")
+greater_equal = _comparison(comparison.greater_equal_op, "`x1 >= x2`.")
 
 isnan_op, isinf_op, isfinite_op = (
-    Elementwise(name, accepts="fc", result=lambda _: dtypes.bool_) for name in ("isnan", "isinf", "isfinite")
+    Elementwise(traced, accepts="fc", result=lambda _: dtypes.bool_)
+    for traced in (comparison.isnan_op, comparison.isinf_op, comparison.isfinite_op)
 )
 
 

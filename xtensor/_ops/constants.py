@@ -6,6 +6,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowering.dtypes import TensorType
+from lowering.expand import control
 from lowering.ir.graph import Graph, Node
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
@@ -20,7 +21,7 @@ class _Embedded(Op):
         return Typing([result])
 
 
-embedded_op = _Embedded("embedded")
+embedded_op = _Embedded(control.embedded_op)
 
 
 def embed_captured(graph: Graph, captured: Sequence[Value]) -> Graph:

@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.dtypes import Shape, TensorType, tensor_type
+from lowering.expand import convolution
 from lowering.expand.convolution import Geometry
+from lowering.ir.ops import TracedOp
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
@@ -23,8 +25,8 @@ _INPUT, _KERNEL, _OUTPUT = range(3)
 class _Convolution(Op):
     """Gives the tensor in `role`, from the other two in their order."""
 
-    def __init__(self, name: str, role: int) -> None:
-        super().__init__(name)
+    def __init__(self, traced: TracedOp, role: int) -> None:
+        super().__init__(traced)
         self.role = role
         self.given = [other for other in range(3) if other != role]
 
@@ -63,5 +65,9 @@ class _Convolution(Op):
         return with_axis_moved(reshaped(result, (*lane[:-1], size, lane[-1])), len(lane) - 1, 0)
 
 
-conv_op = _Convolution("conv", _OUTPUT)
-_BY_ROLE = (_Convolution("conv_input_gradient", _INPUT), _Convolution("conv_kernel_gradient", _KERNEL), conv_op)
+conv_op = _Convolution(convolution.conv_op, _OUTPUT)
+_BY_ROLE = (
+    _Convolution(convolution.conv_input_gradient_op, _INPUT),
+    _Convolution(convolution.conv_kernel_gradient_op, _KERNEL),
+    conv_op,
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from math import e, inf, nan, pi
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,11 @@ from xtensor._ops.promote import settled
 from xtensor._ops.ranges import diagonal_offsets, iota
 from xtensor._ops.shapes import stack
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
+
+__all__ = [
+    "arange", "array", "asarray", "e", "empty", "empty_like", "eye", "full", "full_like", "inf", "linspace", "nan",
+    "newaxis", "ones", "ones_like", "pi", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Tensor:
@@ -267,3 +273,6 @@ def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None
     dtype = _or_default(dtype, "eye")
     with as_library():
         return cast(diagonal_offsets(shape, device) == to_integer("eye", "k", k), dtype.strong)
+
+
+newaxis = None

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
+from lowering.expand import cumulative
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
@@ -18,6 +18,8 @@ from xtensor._ops.dtype_functions import cast_as_asked
 from xtensor._ops.primitives import cast, filled, summed_element, where_op, with_axis_moved
 from xtensor._ops.shapes import along_axis, concat_op, flip_op
 from xtensor.errors import ArgumentError
+
+__all__ = ["cummax", "cummin", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 
 class _Cumulative(Op):
@@ -40,7 +42,7 @@ def _doublings(length: int) -> Iterator[int]:
 
 
 def _leading_and_wide(axis: int, *tensors: Any) -> list[Tensor]:
-    return [with_axis_moved(cast(x, dtypes.accumulator_of(x.dtype).strong), axis, 0) for x in tensors]
+    return [with_axis_moved(cast(x, x.dtype.accumulator.strong), axis, 0) for x in tensors]
 
 
 class _CumulativeProd(_Cumulative):
@@ -70,10 +72,10 @@ class _CumulativeExtremum(_Cumulative):
         return with_axis_moved(sums[0] / sums[1], 0, axis)
 
 
-cumulative_sum_op = _CumulativeSum("cumulative_sum")
-cumulative_prod_op = _CumulativeProd("cumulative_prod")
-cummax_op = _CumulativeExtremum("cummax")
-cummin_op = _CumulativeExtremum("cummin")
+cumulative_sum_op = _CumulativeSum(cumulative.cumulative_sum_op)
+cumulative_prod_op = _CumulativeProd(cumulative.cumulative_prod_op)
+cummax_op = _CumulativeExtremum(cumulative.cummax_op)
+cummin_op = _CumulativeExtremum(cumulative.cummin_op)
 
 
 def _accumulate(op: Op, x: Tensor, axis: int, dtype: Any) -> Tensor:

@@ -11,6 +11,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import DType, TensorType, tensor_type
+from lowering.expand import decompositions
 from lowering.expand.decompositions import ANCHOR_SHARE
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
@@ -54,7 +55,10 @@ def _column_sums(x: Tensor) -> Tensor:
 
 # `x / y`, or 0 where `x` is. Vectors that a result does not use then add no NaN, though their values are repeated.
 ratio_op: Elementwise = Elementwise(
-    "ratio", lambda t, out, x, y: ratio_op(t, y), lambda t, out, x, y: ratio_op(-t * out, y), accepts="fc"
+    decompositions.ratio_op,
+    lambda t, out, x, y: ratio_op(t, y),
+    lambda t, out, x, y: ratio_op(-t * out, y),
+    accepts="fc",
 )
 
 
@@ -126,7 +130,7 @@ class _Eigh(MatrixOp):
 
     def infer(self, promotion: Promotion, a: TensorType, vectors: bool) -> Typing:
         n = a.shape[-1]
-        return Typing([for_each(a, n, dtype=dtypes.real_of(a.dtype)), for_each(a, n, n)][: 1 + vectors])
+        return Typing([for_each(a, n, dtype=a.dtype.component), for_each(a, n, n)][: 1 + vectors])
 
     def jvp(self, tangents: Sequence[Any], out: Sequence[Tensor], a: Tensor, vectors: bool) -> Any:
         if not a.size:
@@ -162,7 +166,7 @@ class _SVD(MatrixOp):
         m, n = a.shape[-2:]
         k = min(m, n)
         factors = [for_each(a, m, m if full else k), for_each(a, n if full else k, n)]
-        return Typing([for_each(a, k, dtype=dtypes.real_of(a.dtype)), *factors * vectors])
+        return Typing([for_each(a, k, dtype=a.dtype.component), *factors * vectors])
 
     def jvp(self, tangents: Sequence[Any], out: Sequence[Tensor], a: Tensor, vectors: bool, full: bool) -> Any:
         if not a.size:
@@ -192,8 +196,8 @@ class _SVD(MatrixOp):
         return [ds, _completed(whole_u, du), adjoint(_completed(whole_v, dv))]
 
 
-cholesky_op = _Cholesky("cholesky")
-qr_op = _QR("qr")
-eigh_op = _Eigh("eigh")
-eig_op = _Eig("eig")
-svd_op = _SVD("svd")
+cholesky_op = _Cholesky(decompositions.cholesky_op)
+qr_op = _QR(decompositions.qr_op)
+eigh_op = _Eigh(decompositions.eigh_op)
+eig_op = _Eig(decompositions.eig_op)
+svd_op = _SVD(decompositions.svd_op)

@@ -9,6 +9,7 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
+from lowering.expand import control, sharding
 from lowering.ir.promotion import Promotion
 from xtensor import _pjrt, tree
 from xtensor._core import placement
@@ -19,6 +20,8 @@ from xtensor._core.tensor import Tensor, wrap
 from xtensor._ops.base import Linear
 from xtensor._ops.primitives import Identity, committed_device
 from xtensor._ops.promote import settled
+
+__all__ = ["block_until_ready", "device_put", "devices"]
 
 
 class _Transfer(Linear):
@@ -64,9 +67,9 @@ class _Copy(Identity):
         return self(x)
 
 
-transfer_op = _Transfer("transfer")
-shard_op = _Shard("shard")
-copy_op = _Copy("copy")
+transfer_op = _Transfer(control.transfer_op)
+shard_op = _Shard(sharding.shard_op)
+copy_op = _Copy(control.copy_op)
 
 
 def devices(kind: str | None = None) -> list[_pjrt.Device]:

@@ -6,9 +6,31 @@ import dataclasses
 from typing import Any
 
 import numpy as np
+from numpy import complexfloating, floating, generic, inexact, integer, number, signedinteger, unsignedinteger
 
 from lowering import dtypes
-from lowering.dtypes import DType, Element, TensorType
+from lowering.dtypes import (
+    DType,
+    Element,
+    TensorType,
+    bfloat16,
+    bool_,
+    complex64,
+    complex128,
+    float0,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from lowering.expand import conversion
 from lowering.ir.promotion import Promotion, RefusedPair, holds_every_value
 from xtensor import tree
 from xtensor._core.op import Op, Typing, join
@@ -25,6 +47,44 @@ from xtensor._core.tensor import Tensor, wrap
 from xtensor._ops.devices import to_device
 from xtensor._ops.primitives import cast
 from xtensor.errors import ArgumentError, DTypeError
+
+__all__ = [
+    "DType",
+    "astype",
+    "bfloat16",
+    "bool_",
+    "can_cast",
+    "canonicalize_dtype",
+    "complex64",
+    "complex128",
+    "complexfloating",
+    "dtype_of",
+    "finfo",
+    "float0",
+    "float16",
+    "float32",
+    "float64",
+    "floating",
+    "generic",
+    "iinfo",
+    "inexact",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "integer",
+    "isdtype",
+    "issubdtype",
+    "number",
+    "promote_types",
+    "result_type",
+    "signedinteger",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "unsignedinteger",
+]  # fmt: skip
 
 _KINDS = {
     "bool": "b",
@@ -61,7 +121,7 @@ class _Bitcast(Op):
         return self(x, dtype=dtype)
 
 
-bitcast_op = _Bitcast("bitcast")
+bitcast_op = _Bitcast(conversion.bitcast_op)
 
 
 def _element_of(x: Any, name: str) -> Element:
@@ -187,7 +247,7 @@ def _dtype_of_kind(name: str, x: Any, kinds: str, other: str) -> DType:
 
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a floating dtype, as Python floats."""
-    dtype = dtypes.real_of(_dtype_of_kind("finfo", type, "fc", "iinfo"))
+    dtype = _dtype_of_kind("finfo", type, "fc", "iinfo").component
     info = dtypes.finfo(dtype)
     limits = (
         info.eps,
@@ -204,7 +264,7 @@ def finfo(type: Any, /) -> FloatInfo:
 def iinfo(type: Any, /) -> IntegerInfo:
     """The limits of an integer dtype."""
     dtype = _dtype_of_kind("iinfo", type, "iu", "finfo")
-    low, high = dtypes.integer_range(dtype)
+    low, high = dtype.limits
     return IntegerInfo(dtype.bits, high, low, dtype)
 
 

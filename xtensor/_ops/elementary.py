@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering import dtypes
+from lowering.expand import elementary
 from xtensor._core.operands import as_tensor, to_value
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
@@ -18,6 +18,23 @@ from xtensor._ops.cones import KeepsCones, as_cone
 from xtensor._ops.primitives import Elementwise, cast, sum_of, where_op, zeros_for
 from xtensor._ops.promote import binary
 from xtensor.errors import ArgumentError
+
+__all__ = [
+    "abs",
+    "absolute",
+    "exp",
+    "expm1",
+    "fma",
+    "hypot",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "pow",
+    "power",
+    "sign",
+    "sqrt",
+]  # fmt: skip
 
 # Eager calls compile a program of their own for each of these exponents. Under `jit`, every literal is seen.
 _COMMON_EXPONENTS = frozenset({-2, -1, 0.5, 2, 3, 4})
@@ -36,7 +53,7 @@ def unary(op: Elementwise, doc: str) -> Callable[[Any], Tensor]:
 
 def as_complex(x: Tensor, y: Tensor) -> Tensor:
     """`x + iy`. There is no complex type of 16-bit parts."""
-    part = dtypes.accumulator_of(x.dtype).strong
+    part = x.dtype.accumulator.strong
     return complex_op(cast(x, part), cast(y, part))
 
 
@@ -85,27 +102,31 @@ def _exponent_derivative(t: Tensor, out: Tensor, x: Tensor) -> Tensor:
     return t * (out * log_op(where_op((x == 0) | ((out == 0) & (abs_op(x) == math.inf)), 1, x)))
 
 
-sqrt_op = Elementwise("sqrt", lambda t, out, x: t / (out + out), lift="f")
-exp_op = Elementwise("exp", lambda t, out, x: t * out, lift="f")
-expm1_op = Elementwise("expm1", lambda t, out, x: t * exp_op(x), lift="f")
-log_op = Elementwise("log", lambda t, out, x: t / x, lift="f")
-log1p_op = Elementwise("log1p", lambda t, out, x: t / (x + 1), lift="f")
-log2_op = Elementwise("log2", lambda t, out, x: t * (math.log2(math.e) / x), lift="f")
-log10_op = Elementwise("log10", lambda t, out, x: t * (math.log10(math.e) / x), lift="f")
-sign_op = Elementwise("sign", accepts="iuf")
-direction_op = _Direction("direction", lambda t, out, z: _turned(imag_op(t * out), conj(out), z), accepts="c")
-abs_op = _Length("abs", lambda t, out, x: t * conj(sign(x)), result=dtypes.real_of)
+sqrt_op = Elementwise(elementary.sqrt_op, lambda t, out, x: t / (out + out), lift="f")
+exp_op = Elementwise(elementary.exp_op, lambda t, out, x: t * out, lift="f")
+expm1_op = Elementwise(elementary.expm1_op, lambda t, out, x: t * exp_op(x), lift="f")
+log_op = Elementwise(elementary.log_op, lambda t, out, x: t / x, lift="f")
+log1p_op = Elementwise(elementary.log1p_op, lambda t, out, x: t / (x + 1), lift="f")
+log2_op = Elementwise(elementary.log2_op, lambda t, out, x: t * (math.log2(math.e) / x), lift="f")
+log10_op = Elementwise(elementary.log10_op, lambda t, out, x: t * (math.log10(math.e) / x), lift="f")
+sign_op = Elementwise(elementary.sign_op, accepts="iuf")
+direction_op = _Direction(
+    elementary.direction_op, lambda t, out, z: _turned(imag_op(t * out), conj(out), z), accepts="c"
+)
+abs_op = _Length(elementary.abs_op, lambda t, out, x: t * conj(sign(x)), result=lambda dtype: dtype.component)
 hypot_op = _Length(
-    "hypot",
+    elementary.hypot_op,
     lambda t, out, x, y: t * real_op(direction_op(as_complex(x, y))),
     lambda t, out, x, y: t * imag_op(direction_op(as_complex(x, y))),
     accepts="f",
     lift="f",
 )
-pow_op = KeepsCones("pow", _base_derivative, lambda t, out, x, y, **_: _exponent_derivative(t, out, x), lift="i")
+pow_op = KeepsCones(
+    elementary.pow_op, _base_derivative, lambda t, out, x, y, **_: _exponent_derivative(t, out, x), lift="i"
+)
 # `factor * x ** (y - lowered_by)`, or 0 where the factor is 0. Every derivative of a power in its base is one.
 power_term_op: Elementwise = Elementwise(
-    "power_term",
+    elementary.power_term_op,
     lambda t, out, factor, x, y, lowered_by: t * power_term_op(1, x, y, lowered_by=lowered_by),
     lambda t, out, factor, x, y, lowered_by: (
         t * power_term_op(factor * (y - lowered_by), x, y, lowered_by=lowered_by + 1)
@@ -114,7 +135,7 @@ power_term_op: Elementwise = Elementwise(
     accepts="fc",
 )
 fma_op = Elementwise(
-    "fma",
+    elementary.fma_op,
     lambda t, out, x, y, z: t * y,
     lambda t, out, x, y, z: x * t,
     lambda t, out, x, y, z: t,
@@ -160,3 +181,6 @@ def _refuse_integer_base(base: Tensor, exponent: Any) -> None:
 def fma(x1: Any, x2: Any, x3: Any, /) -> Tensor:
     """`x1 * x2 + x3` for real floats, rounded once on every backend."""
     return fma_op(x1, x2, x3)
+
+
+absolute, power = abs, pow  # NumPy's names

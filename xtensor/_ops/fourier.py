@@ -8,6 +8,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import Shape, TensorType, tensor_type
+from lowering.expand import fourier
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Typing
 from xtensor._core.tensor import Tensor
@@ -26,7 +27,7 @@ class _Fourier(Linear):
 
     def infer(self, promotion: Promotion, x: TensorType, kind: str, lengths: Shape) -> Typing:
         last = lengths[-1] // 2 + 1 if kind == "rfft" else lengths[-1]
-        dtype = dtypes.real_of(x.dtype) if kind == "irfft" else dtypes.complex_of(x.dtype)
+        dtype = x.dtype.component if kind == "irfft" else dtypes.complex_of(x.dtype)
         return Typing([tensor_type((*x.shape[:-1], last), dtype.strong)])
 
     def vjp(self, cotangent: Tensor, wanted: Sequence[bool], out: Tensor, x: Tensor, kind: str, lengths: Shape) -> Any:
@@ -45,4 +46,4 @@ class _Fourier(Linear):
         return self(x, **params)
 
 
-fft_op = _Fourier("fft")
+fft_op = _Fourier(fourier.fft_op)

@@ -3,39 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
 from lowering.expand import fused_attention
+from lowering.expand.fused_attention import refused
 from lowering.ir.promotion import Promotion
-from lowering.stablehlo.builder import Builder, Term, expansion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.primitives import batch_all, broadcast, reshaped, sum_op
 from xtensor._ops.shapes import concat
-from xtensor.errors import ArgumentError, DeviceError
+from xtensor.errors import ArgumentError
 
 # Before cuDNN 9.25, a repeatable backward call on Hopper takes 2 bytes of workspace for each of its scores.
 _MOST_SCORES = 2**28
 
 
-def refused(cause: str) -> str:
-    return f'[attention] cuDNN\'s kernel {cause}. Leave out implementation="cudnn" to use the portable form.'
-
-
 class _Kernel(Op):
     multiple_results = True
-
-    def __init__(self, name: str, spell: Callable[..., list[Term]]) -> None:
-        super().__init__(name)
-
-        @expansion(name)  # the backend is known only when a program is lowered
-        def on_cuda(b: Builder, *operands: Term, **params: Any) -> list[Term]:
-            if b.backend != "cuda":
-                raise DeviceError(refused(f"needs a CUDA device, but this program is for the {b.backend.upper()}"))
-            return spell(b, *operands, **params)
 
     def jvp(self, *_: Any, **params: Any) -> Any:
         raise ArgumentError(refused("has a first reverse-mode derivative only"))
@@ -82,5 +69,5 @@ class _Backward(_Kernel):
         return [concat([a, b], axis=axis) if x.shape[axis] > 1 else a + b for x, a, b in zip(operands[3:], *halves)]
 
 
-forward_op = _Forward("cudnn_attention", fused_attention.forward)
-backward_op = _Backward("cudnn_attention_gradient", fused_attention.backward)
+forward_op = _Forward(fused_attention.cudnn_attention_op)
+backward_op = _Backward(fused_attention.cudnn_attention_gradient_op)

@@ -11,6 +11,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import Shape, TensorType, tensor_type
+from lowering.expand import indexing
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
@@ -124,8 +125,8 @@ class _Scatter(Op):
         return self(*batch_all(batched, operands), axes=shifted(axes), batch=batch + 1, mode=mode, combine=combine)
 
 
-gather_op = _Gather("gather")
-scatter_op = _Scatter("scatter")
+gather_op = _Gather(indexing.gather_op)
+scatter_op = _Scatter(indexing.scatter_op)
 
 
 def read_or_zero(x: Any, *indices: Tensor, axes: Shape, batch: int, mode: str) -> Tensor:

@@ -39,6 +39,8 @@ from xtensor._ops.shapes import flip_op, ravel
 from xtensor._ops.windows import dynamic_slice_op, slice_op, spread, update_op, window_shape
 from xtensor.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 
+__all__ = ["take", "take_along_axis"]
+
 _DENSE = {(int, int, NoneType), (int, NoneType, NoneType), (NoneType, int, NoneType)}  # the parts of a plain slice
 _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": add_op,

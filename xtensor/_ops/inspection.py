@@ -42,7 +42,7 @@ class NamespaceInfo:
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
         """The dtypes that the standard names, which leaves out the 16-bit floats."""
         to_device(device)
-        standard = [dtype for dtype in dtypes.DEVICE_DTYPES if dtypes.accumulator_of(dtype) is dtype]
+        standard = [dtype for dtype in dtypes.DEVICE_DTYPES if dtype.accumulator is dtype]
         offered = [dtype for dtype in standard if canonicalize_dtype(dtype) is dtype]
         return {dtype.name: dtype for dtype in offered if kind is None or isdtype(dtype, kind)}
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.dtypes import TensorType
+from lowering.expand import linear_systems
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
@@ -69,8 +70,8 @@ class _TriangularSolve(_System):
         return self(flipped(a), b, lower=not params["lower"], unit=params["unit"])
 
 
-solve_op = _Solve("solve")
-triangular_solve_op = _TriangularSolve("triangular_solve")
+solve_op = _Solve(linear_systems.solve_op)
+triangular_solve_op = _TriangularSolve(linear_systems.triangular_solve_op)
 
 
 def inverse_of(a: Tensor) -> Tensor:

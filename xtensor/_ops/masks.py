@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lowering import dtypes
 from lowering.dtypes import Shape, TensorType, tensor_type
+from lowering.expand import cumulative
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import eagerly, library
 from xtensor._core.op import Op, Typing
@@ -27,7 +28,7 @@ class _TruePositions(Op):
         return self(mask)
 
 
-true_positions_op = _TruePositions("true_positions")
+true_positions_op = _TruePositions(cumulative.true_positions_op)
 
 
 def require_known(name: str, x: Tensor, fix: str) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lowering import dtypes
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import complex_op, conj, imag, real
 from xtensor._ops.primitives import broadcast, cast, reshaped, where_op, with_axis_moved
@@ -61,4 +60,4 @@ def by_parts(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
 
 def widened(x: Tensor) -> Tensor:
     """`x` as a strong tensor of at least 32 bits, if it is a float."""
-    return cast(x, dtypes.accumulator_of(x.dtype).strong)
+    return cast(x, x.dtype.accumulator.strong)

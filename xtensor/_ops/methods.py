@@ -1,4 +1,4 @@
-"""Installs the operators and array methods of `Tensor`, which is defined below the ops."""
+"""The operators and array methods of `Tensor`. The class is defined below the ops, so `xtensor` adds these to it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from lowering import dtypes
-from lowering.dtypes import DType
 from xtensor._core import printing
 from xtensor._core.context import as_library
 from xtensor._core.operands import OPERAND_TYPES
@@ -144,7 +143,7 @@ def numpy_method(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-_MEMBERS: dict[str, Any] = {
+MEMBERS: dict[str, Any] = {
     **{f"__{name}__": _operator(name, function) for name, function in (_ARITHMETIC | _COMPARISONS).items()},
     **{f"__r{name}__": _reflected(function) for name, function in _ARITHMETIC.items()},
     **{
@@ -192,7 +191,3 @@ _MEMBERS: dict[str, Any] = {
     "to_device": devices.to_device,
     "transpose": _transpose,
 }
-
-for _name, _member in _MEMBERS.items():
-    setattr(Tensor, _name, _member)
-DType._cast = lambda value, dtype: creation.asarray(value, dtype)

@@ -12,6 +12,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import Shape, TensorType
+from lowering.expand import neural, normalization
 from lowering.expand.neural import SATURATED
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
@@ -159,13 +160,13 @@ def _gate_curvature(t: Tensor, out: Tensor, x: Tensor, linear: float, cubic: flo
 
 
 # `x * sigmoid(linear * x + cubic * x**3)`, which is SiLU or GELU's tanh form, and its slope.
-gate_op = Elementwise("gate", lambda t, out, x, **shape: t * gate_slope_op(x, **shape), accepts="f")
-gate_slope_op: Elementwise = Elementwise("gate_slope", _gate_curvature, accepts="f")
+gate_op = Elementwise(neural.gate_op, lambda t, out, x, **shape: t * gate_slope_op(x, **shape), accepts="f")
+gate_slope_op: Elementwise = Elementwise(neural.gate_slope_op, _gate_curvature, accepts="f")
 # The rule reads the result, which the next layer keeps anyway, so the operand need not be stored.
-relu_op = Elementwise("relu", lambda t, out, x: where_op(out <= 0, 0, t), accepts="iuf")
-first_max_op = _FirstMax("first_max")
-softmax_op = _Softmax("softmax")
-log_softmax_op = _LogSoftmax("log_softmax")
-cross_entropy_op = _CrossEntropy("cross_entropy")
-standardize_op = _Standardize("standardize")
-finite_part_op = _FinitePart("finite_part", lambda t, out, x: where_op(out == x, t, 0), accepts="f")
+relu_op = Elementwise(neural.relu_op, lambda t, out, x: where_op(out <= 0, 0, t), accepts="iuf")
+first_max_op = _FirstMax(neural.first_max_op)
+softmax_op = _Softmax(neural.softmax_op)
+log_softmax_op = _LogSoftmax(neural.log_softmax_op)
+cross_entropy_op = _CrossEntropy(neural.cross_entropy_op)
+standardize_op = _Standardize(normalization.standardize_op)
+finite_part_op = _FinitePart(neural.finite_part_op, lambda t, out, x: where_op(out == x, t, 0), accepts="f")

@@ -7,8 +7,10 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import DType, Element, Shape, TensorType, tensor_type
+from lowering.expand import arithmetic, conversion, movement, reduction
 from lowering.ir import scalars
 from lowering.ir.checks import fitting_range
+from lowering.ir.ops import TracedOp
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Call, Cotangent, Op, Typing
@@ -136,7 +138,7 @@ class Extremum(Reduction):
 
     def _winners(self, out: Tensor, x: Tensor, axes: Shape) -> tuple[Tensor, Tensor]:
         winners = (x == with_unit_axes(out, x.shape, axes)) | (x != x)
-        return winners, sum_op(cast(winners, dtypes.accumulator_of(x.dtype).strong), axes=axes)
+        return winners, sum_op(cast(winners, x.dtype.accumulator.strong), axes=axes)
 
     def jvp(self, tangents: Sequence[Tensor | None], out: Tensor, x: Tensor, axes: Shape) -> Tensor:
         winners, count = self._winners(out, x, axes)
@@ -155,18 +157,17 @@ class Elementwise(Op):
     the result's.
     """
 
-    elementwise = True
     carries_mask = True
 
     def __init__(
         self,
-        name: str,
+        traced: TracedOp,
         *derivatives: Derivative | None,
         accepts: str = "biufc",
         lift: str = "",
         result: Callable[[DType], DType] | None = None,
     ) -> None:
-        super().__init__(name)
+        super().__init__(traced)
         self.derivatives = derivatives
         self.differentiable = any(derivatives)
         self.accepts = accepts
@@ -245,15 +246,15 @@ def unchanged(tangent: Tensor, *_: Any) -> Tensor:
     return tangent
 
 
-convert_op = _Convert("convert")
-full_op = _Full("full")
-broadcast_op = _BroadcastTo("broadcast_to")
-reshape_op = _Reshape("reshape")
-transpose_op = _Transpose("transpose")
-sum_op = _Sum("sum")
-max_op = Extremum("max")
-add_op = Additive("add", unchanged, unchanged)
-where_op = _Where("where", None, unchanged, unchanged)
+convert_op = _Convert(conversion.convert_op)
+full_op = _Full(movement.full_op)
+broadcast_op = _BroadcastTo(movement.broadcast_to_op)
+reshape_op = _Reshape(movement.reshape_op)
+transpose_op = _Transpose(movement.transpose_op)
+sum_op = _Sum(reduction.sum_op)
+max_op = Extremum(reduction.max_op)
+add_op = Additive(arithmetic.add_op, unchanged, unchanged)
+where_op = _Where(arithmetic.where_op, None, unchanged, unchanged)
 
 
 def as_firm_as(model: Element, dtype: DType) -> Element:

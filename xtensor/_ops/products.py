@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.dtypes import DType, Shape, TensorType, tensor_type
+from lowering.expand import contraction
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor, requested_dtype
@@ -22,7 +23,6 @@ from xtensor._ops.promote import joined
 from xtensor.errors import DTypeError, ShapeError
 
 AxisPairs = tuple[Shape, Shape]
-_KIND_RANKS = {"V": -1, "b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 def _free_axes(ndim: int, contract: Shape, batch: Shape) -> Shape:
@@ -102,7 +102,7 @@ class _Dot(Op):
         return with_axis_moved(self(x, y, contract=contracted, batch=paired, preferred=preferred), position, 0)
 
 
-dot_op = _Dot("dot")
+dot_op = _Dot(contraction.dot_op)
 
 
 def preferred_dtype(name: str, dtype: Any, *operands: Tensor) -> DType | None:
@@ -110,7 +110,7 @@ def preferred_dtype(name: str, dtype: Any, *operands: Tensor) -> DType | None:
     if dtype is None:
         return None
     preferred, own = requested_dtype(dtype, name), joined(name, *operands).dtype
-    if _KIND_RANKS[preferred.kind] < _KIND_RANKS[own.kind]:
+    if preferred.rank < own.rank:
         raise DTypeError(
             f"[{name}] preferred_element_type={preferred} cannot hold products of {own}. Cast the result instead."
         )

@@ -73,7 +73,7 @@ def _is_huge(x: Any) -> bool:
 def _with_huge_int(op: Op, x1: Any, x2: Any, compares: bool) -> Tensor:
     """No scalar type holds an int past 64 bits, but it can still be compared, or rounded to a float."""
     huge, other = (x1, as_tensor(x2, op.name)) if _is_huge(x1) else (x2, as_tensor(x1, op.name))
-    dtype = dtypes.real_of(joined(op.name, other, lift=getattr(op, "lift", "")).dtype)
+    dtype = (joined(op.name, other, lift=getattr(op, "lift", "")).dtype).component
     if compares and dtype.kind != "f":
         other, number = cast(other, dtypes.float32.strong), math.inf if huge > 0 else -math.inf
     elif compares and not scalars.fits(huge, dtype):

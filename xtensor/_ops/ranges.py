@@ -1,4 +1,4 @@
-"""The op that counts."""
+"""`iota`, whose elements are their own positions along an axis."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import DType, Shape, tensor_type
+from lowering.expand import movement
 from lowering.ir.promotion import Promotion
 from xtensor._core import placement
 from xtensor._core.op import Op, Typing
@@ -23,7 +24,7 @@ class _Iota(Op):
         return Typing([tensor_type(shape, dtype.strong)])
 
 
-iota_op = _Iota("iota")
+iota_op = _Iota(movement.iota_op)
 
 
 def iota(shape: Shape, dtype: DType, axis: int = 0, device: Any = None) -> Tensor:

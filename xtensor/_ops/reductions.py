@@ -9,6 +9,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import Element, Shape, TensorType, tensor_type
+from lowering.expand import reduction
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
@@ -41,6 +42,8 @@ from xtensor._ops.ranges import index_dtype
 from xtensor._ops.shapes import concat, ravel
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
+__all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "nanmean", "prod", "std", "sum", "var"]
+
 
 class _Prod(Reduction):
     def element(self, promotion: Promotion, x: TensorType) -> Element:
@@ -53,7 +56,7 @@ class _Prod(Reduction):
         if count == 0:
             return None
         order = [*axes, *(axis for axis in range(x.ndim) if axis not in axes)]
-        wide = dtypes.accumulator_of(x.dtype).strong
+        wide = x.dtype.accumulator.strong
         x, t = (reshaped(transposed(cast(y, wide), order), (count, *out.shape)) for y in (x, tangents[0]))
         while count > 1:
             half = count // 2
@@ -80,10 +83,10 @@ class _Position(Op):
         return self(x, axis=axis + 1)
 
 
-prod_op = _Prod("prod")
-min_op = Extremum("min")
-argmax_op = _Position("argmax")
-argmin_op = _Position("argmin")
+prod_op = _Prod(reduction.prod_op)
+min_op = Extremum(reduction.min_op)
+argmax_op = _Position(reduction.argmax_op)
+argmin_op = _Position(reduction.argmin_op)
 
 
 def reduced_axes(name: str, x: Tensor, axis: Any) -> Shape:
@@ -192,7 +195,7 @@ def for_deviations(name: str, x: Any, axis: Any) -> tuple[Tensor, Shape, Element
         with as_library():
             above = x - with_unit_axes(min_op(x, axes=axes), x.shape, axes)
             floats = cast(cast(above, dtypes.uint64.strong), floats.dtype.strong)
-    wide = dtypes.accumulator_of(floats.dtype)
+    wide = floats.dtype.accumulator
     return floats if wide is floats.dtype else cast(floats, wide.strong), axes, element
 
 
@@ -238,7 +241,7 @@ def _variance(name: str, x: Any, axis: Any, correction: float, keepdims: bool) -
             deviations = deviations - with_unit_axes(mean_op(deviations, count, axes=axes), x.shape, axes)
         freedom = count - correction if count > correction else math.nan
         result = mean_square_op(deviations, freedom, axes=axes, root=name == "std")
-        result = keeping_axes(cast(result, as_firm_as(element, dtypes.real_of(element.dtype))), x, axes, keepdims)
+        result = keeping_axes(cast(result, as_firm_as(element, element.dtype.component)), x, axes, keepdims)
     if name == "std":
         shape = result.shape
         return as_cone(result, lambda: reshaped(mean_square_op(deviations, freedom, axes=axes, root=False), shape))

@@ -11,6 +11,7 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import Shape, TensorType, tensor_type
+from lowering.expand import movement
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
@@ -38,6 +39,12 @@ from xtensor._ops.primitives import (
 from xtensor._ops.promote import promoted, settled
 from xtensor._ops.windows import slice_along
 from xtensor.errors import ArgumentError, ShapeError
+
+__all__ = [
+    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "expand_dims", "flip", "matrix_transpose",
+    "moveaxis", "ndim", "permute_dims", "ravel", "reshape", "shape", "squeeze", "stack", "swapaxes", "transpose",
+    "unstack",
+]  # fmt: skip
 
 
 class _Flip(Rearrangement):
@@ -77,8 +84,8 @@ class _Concat(Op):
         return self(*batch_all(batched, parts), axis=axis + 1)
 
 
-flip_op = _Flip("flip")
-concat_op = _Concat("concat")
+flip_op = _Flip(movement.flip_op)
+concat_op = _Concat(movement.concat_op)
 
 
 def operand(x: Any, name: str) -> Tensor:

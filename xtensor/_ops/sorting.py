@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
+from lowering.expand import sorting
 from lowering.ir.promotion import Promotion, holds_every_value
 from xtensor._core.context import as_library, library
 from xtensor._core.op import Op, Typing
@@ -23,6 +24,8 @@ from xtensor._ops.ranges import index_dtype
 from xtensor._ops.shapes import along_axis
 from xtensor._ops.windows import slice_along
 from xtensor.errors import ArgumentError, ShapeError
+
+__all__ = ["argsort", "searchsorted", "sort", "top_k"]
 
 
 class _Sort(Op):
@@ -63,9 +66,9 @@ class _Searchsorted(Op):
         return reshaped(self(*matrices, right=right), queries.shape)
 
 
-sort_op = _Sort("sort")
-argsort_op = _Argsort("argsort")
-searchsorted_op = _Searchsorted("searchsorted")
+sort_op = _Sort(sorting.sort_op)
+argsort_op = _Argsort(sorting.argsort_op)
+searchsorted_op = _Searchsorted(sorting.searchsorted_op)
 
 
 @library
@@ -134,7 +137,7 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
         found = _search(x1, cast(x2, x1.dtype.strong), side)
         if holds_every_value(x1.dtype, x2.dtype):
             return found
-        low, high = dtypes.integer_range(x1.dtype)
+        low, high = x1.dtype.limits
         return where_op(x2 < low, 0, where_op(x2 > high, x1.size, found))
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+from lowering.expand import elementary
+from lowering.ir.ops import TracedOp
 from xtensor._core.tensor import Tensor
 from xtensor._ops.comparison import isinf_op
 from xtensor._ops.elementary import unary
@@ -11,11 +13,13 @@ from xtensor._ops.primitives import Derivative, Elementwise, where_op
 from xtensor._ops.promote import binary
 from xtensor._ops.trigonometric import sech_squared_op
 
+__all__ = ["erf", "lgamma", "logaddexp"]
+
 _ERF_SLOPE = 2 / math.sqrt(math.pi)  # at zero
 
 
-def _real_op(name: str, *derivatives: Derivative) -> Elementwise:
-    return Elementwise(name, *derivatives, accepts="f", lift="f")
+def _real_op(traced: TracedOp, *derivatives: Derivative) -> Elementwise:
+    return Elementwise(traced, *derivatives, accepts="f", lift="f")
 
 
 def _share(x: Tensor, y: Tensor) -> Tensor:
@@ -23,15 +27,21 @@ def _share(x: Tensor, y: Tensor) -> Tensor:
     return logistic_op(where_op(isinf_op(x) & (x == y), 0, x - y))
 
 
-gaussian_op = _real_op("gaussian", lambda t, out, x: t * (-2 * (where_op(isinf_op(x), 0, x) * out)))  # exp(-x**2)
-erf_op = _real_op("erf", lambda t, out, x: t * (_ERF_SLOPE * gaussian_op(x)))
-erfc_op = _real_op("erfc", lambda t, out, x: t * (-_ERF_SLOPE * gaussian_op(x)))
-erf_inv_op = _real_op("erf_inv", lambda t, out, x: t / (_ERF_SLOPE * gaussian_op(out)))
-logistic_op = _real_op("logistic", lambda t, out, x: t * (0.25 * sech_squared_op(0.5 * x)))
-rsqrt_op = _real_op("rsqrt", lambda t, out, x: t * (-0.5 * out / x))
-lgamma_op = _real_op("lgamma", lambda t, out, x: t * polygamma_op(x, order=0))
-polygamma_op: Elementwise = _real_op("polygamma", lambda t, out, x, order: t * polygamma_op(x, order=order + 1))
-logaddexp_op = _real_op("logaddexp", lambda t, out, x, y: t * _share(x, y), lambda t, out, x, y: t * _share(y, x))
+gaussian_op = _real_op(
+    elementary.gaussian_op, lambda t, out, x: t * (-2 * (where_op(isinf_op(x), 0, x) * out))
+)  # exp(-x**2)
+erf_op = _real_op(elementary.erf_op, lambda t, out, x: t * (_ERF_SLOPE * gaussian_op(x)))
+erfc_op = _real_op(elementary.erfc_op, lambda t, out, x: t * (-_ERF_SLOPE * gaussian_op(x)))
+erf_inv_op = _real_op(elementary.erf_inv_op, lambda t, out, x: t / (_ERF_SLOPE * gaussian_op(out)))
+logistic_op = _real_op(elementary.logistic_op, lambda t, out, x: t * (0.25 * sech_squared_op(0.5 * x)))
+rsqrt_op = _real_op(elementary.rsqrt_op, lambda t, out, x: t * (-0.5 * out / x))
+lgamma_op = _real_op(elementary.lgamma_op, lambda t, out, x: t * polygamma_op(x, order=0))
+polygamma_op: Elementwise = _real_op(
+    elementary.polygamma_op, lambda t, out, x, order: t * polygamma_op(x, order=order + 1)
+)
+logaddexp_op = _real_op(
+    elementary.logaddexp_op, lambda t, out, x, y: t * _share(x, y), lambda t, out, x, y: t * _share(y, x)
+)
 
 erf = unary(erf_op, "The error function of real numbers.")
 lgamma = unary(lgamma_op, "The logarithm of the gamma function's absolute value, differentiable to any order.")

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+from lowering.expand import elementary
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import complex_op, imag_op, real_op
 from xtensor._ops.elementary import abs_op, as_complex, hypot_op, sqrt_op, unary
 from xtensor._ops.primitives import Elementwise, where_op
 from xtensor._ops.promote import binary
+
+__all__ = [
+    "acos", "acosh", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "asin", "asinh", "atan",
+    "atan2", "atanh", "cos", "cosh", "sin", "sinh", "tan", "tanh",
+]  # fmt: skip
 
 
 def _times_i(z: Tensor) -> Tensor:
@@ -52,27 +58,29 @@ def _inverse_point(y: Tensor, x: Tensor) -> Tensor:
     return where_op(z == 0, 0, 1 / z)
 
 
-sin_op = Elementwise("sin", lambda t, out, x: t * cos_op(x), lift="f")
-cos_op: Elementwise = Elementwise("cos", lambda t, out, x: -t * sin_op(x), lift="f")
-tan_op = Elementwise("tan", lambda t, out, x: t * _tan_slope(out, x), lift="f")
-asin_op = Elementwise("asin", lambda t, out, x: t * _asin_slope(x), lift="f")
-acos_op = Elementwise("acos", lambda t, out, x: -t * _asin_slope(x), lift="f")
-atan_op = Elementwise("atan", lambda t, out, x: t * _atan_slope(x), lift="f")
+sin_op = Elementwise(elementary.sin_op, lambda t, out, x: t * cos_op(x), lift="f")
+cos_op: Elementwise = Elementwise(elementary.cos_op, lambda t, out, x: -t * sin_op(x), lift="f")
+tan_op = Elementwise(elementary.tan_op, lambda t, out, x: t * _tan_slope(out, x), lift="f")
+asin_op = Elementwise(elementary.asin_op, lambda t, out, x: t * _asin_slope(x), lift="f")
+acos_op = Elementwise(elementary.acos_op, lambda t, out, x: -t * _asin_slope(x), lift="f")
+atan_op = Elementwise(elementary.atan_op, lambda t, out, x: t * _atan_slope(x), lift="f")
 atan2_op = Elementwise(
-    "atan2",
+    elementary.atan2_op,
     lambda t, out, y, x: t * real_op(_inverse_point(y, x)),
     lambda t, out, y, x: t * imag_op(_inverse_point(y, x)),
     accepts="f",
     lift="f",
 )
-sinh_op = Elementwise("sinh", lambda t, out, x: t * cosh_op(x), lift="f")
-cosh_op: Elementwise = Elementwise("cosh", lambda t, out, x: t * sinh_op(x), lift="f")
+sinh_op = Elementwise(elementary.sinh_op, lambda t, out, x: t * cosh_op(x), lift="f")
+cosh_op: Elementwise = Elementwise(elementary.cosh_op, lambda t, out, x: t * sinh_op(x), lift="f")
 # `1 - tanh(x) ** 2` has no digits left once tanh is near 1.
-tanh_op = Elementwise("tanh", lambda t, out, x: t * sech_squared_op(x), lift="f")
-sech_squared_op: Elementwise = Elementwise("sech_squared", lambda t, out, x: t * (-2 * out * tanh_op(x)), lift="f")
-asinh_op = Elementwise("asinh", lambda t, out, x: t * _asinh_slope(x), lift="f")
-acosh_op = Elementwise("acosh", lambda t, out, x: t / sqrt_op(x - 1) / sqrt_op(x - (-1)), lift="f")
-atanh_op = Elementwise("atanh", lambda t, out, x: t * _atanh_slope(x), lift="f")
+tanh_op = Elementwise(elementary.tanh_op, lambda t, out, x: t * sech_squared_op(x), lift="f")
+sech_squared_op: Elementwise = Elementwise(
+    elementary.sech_squared_op, lambda t, out, x: t * (-2 * out * tanh_op(x)), lift="f"
+)
+asinh_op = Elementwise(elementary.asinh_op, lambda t, out, x: t * _asinh_slope(x), lift="f")
+acosh_op = Elementwise(elementary.acosh_op, lambda t, out, x: t / sqrt_op(x - 1) / sqrt_op(x - (-1)), lift="f")
+atanh_op = Elementwise(elementary.atanh_op, lambda t, out, x: t * _atanh_slope(x), lift="f")
 
 sin = unary(sin_op, "The sine of an angle in radians.")
 cos = unary(cos_op, "The cosine of an angle in radians.")
@@ -87,3 +95,7 @@ tanh = unary(tanh_op, "The hyperbolic tangent.")
 asinh = unary(asinh_op, "The inverse hyperbolic sine. Its branch cuts are the imaginary axis beyond -1j and 1j.")
 acosh = unary(acosh_op, "The inverse hyperbolic cosine. Its branch cut is the real axis below 1.")
 atanh = unary(atanh_op, "The inverse hyperbolic tangent. Its branch cuts are the real axis beyond -1 and 1.")
+
+# NumPy's names.
+arccos, arcsin, arctan, arctan2 = acos, asin, atan, atan2
+arccosh, arcsinh, arctanh = acosh, asinh, atanh

@@ -11,6 +11,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import Shape, TensorType
+from lowering.expand import indexing, movement
 from lowering.ir.checks import Rule
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
@@ -34,6 +35,8 @@ from xtensor._ops.primitives import (
 from xtensor._ops.promote import promoted
 from xtensor._ops.ranges import iota
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
+
+__all__ = ["dynamic_slice", "dynamic_update_slice"]
 
 Sizes = tuple[int | None, ...]
 
@@ -141,10 +144,10 @@ class _DynamicUpdateSlice(Op):
         )
 
 
-slice_op = _Slice("slice")
-pad_op = _Pad("pad")
-dynamic_slice_op = _DynamicSlice("dynamic_slice")
-update_op = _DynamicUpdateSlice("dynamic_update_slice")
+slice_op = _Slice(movement.slice_op)
+pad_op = _Pad(movement.pad_op)
+dynamic_slice_op = _DynamicSlice(indexing.dynamic_slice_op)
+update_op = _DynamicUpdateSlice(indexing.dynamic_update_slice_op)
 
 
 def _window_indices(shape: Shape, starts: Sequence[Tensor], axes: Shape, sizes: Sizes) -> tuple[list[Tensor], Shape]:

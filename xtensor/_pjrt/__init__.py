@@ -1,7 +1,7 @@
 """Devices, buffers and executables on PJRT. The only package that imports jaxlib."""
 
 from xtensor._pjrt.bindings import JAXLIB_VERSION, PyTreeDef, PyTreeRegistry, RawArray, XlaError
-from xtensor._pjrt.buffers import copy_to, download, duplicate, upload
+from xtensor._pjrt.buffers import duplicate
 from xtensor._pjrt.clients import CudaStatus, best_device, cuda_status, devices, set_cpu_device_count
 from xtensor._pjrt.device import Device
 from xtensor._pjrt.disk_cache import cache_usage, clear_cache
@@ -12,6 +12,7 @@ from xtensor._pjrt.kernels import matmul_kernels, native
 from xtensor._pjrt.mesh import Mesh, Sharding
 from xtensor._pjrt.offline import OfflineExecutable, compile_offline
 from xtensor._pjrt.process import require_threads, share_of_maps_in_use
+from xtensor._pjrt.shards import copy_to, download, upload
 
 __all__ = [
     "JAXLIB_VERSION",

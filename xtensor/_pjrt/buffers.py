@@ -1,20 +1,13 @@
-"""Moves arrays between NumPy and devices. Several jaxlib calls for this import jax; none of these do.
-
-Arrays on a mesh are handed on to `shards`, which is built on this module.
-"""
+"""Moves arrays between NumPy and one device. Several jaxlib calls for this import jax; none of these do."""
 
 import ctypes
-import functools
-import importlib
-from typing import Any
 
 import numpy as np
 
 from xtensor._pjrt import process
-from xtensor._pjrt.bindings import JAXLIB_SERIES, ArrayType, RawArray, ShardedType, xla
+from xtensor._pjrt.bindings import JAXLIB_SERIES, ArrayType, RawArray, xla
 from xtensor._pjrt.clients import devices
 from xtensor._pjrt.device import Device
-from xtensor._pjrt.mesh import Sharding
 from xtensor._pjrt.process import require_threads
 
 _device_put = xla.batched_device_put
@@ -26,16 +19,9 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-@functools.cache
-def _shards() -> Any:
-    return importlib.import_module("xtensor._pjrt.shards")
-
-
-def upload(array: np.ndarray, device: Device | Sharding) -> RawArray:
+def upload(array: np.ndarray, device: Device) -> RawArray:
     """A copy of `array` on `device`. The caller may change `array` as soon as this returns."""
     require_threads()
-    if isinstance(device, Sharding):
-        return _shards().upload(array, device)
     dtype = array.dtype
     if not (dtype.isnative and array.flags.c_contiguous):
         dtype = dtype.newbyteorder("=")
@@ -52,8 +38,6 @@ def download(raw: RawArray) -> np.ndarray:
     # Raises XlaError if the program that makes `raw` failed; the calls below would garble that error.
     raw.block_until_ready()
     array_type = raw.aval
-    if type(array_type) is ShardedType:
-        return _shards().download(raw)
     if raw.platform() != "cpu":
         return _download_from_accelerator(raw)
     if array_type.dtype.isbuiltin == _USER_DEFINED_DTYPE:
@@ -61,11 +45,9 @@ def download(raw: RawArray) -> np.ndarray:
     return np.frombuffer(memoryview(raw), array_type.dtype).reshape(array_type.shape).copy()
 
 
-def copy_to(raw: RawArray, device: Device | Sharding) -> RawArray:
+def copy_to(raw: RawArray, device: Device) -> RawArray:
     """A new buffer on `device` with the contents of `raw`."""
     require_threads()
-    if isinstance(device, Sharding) or type(raw.aval) is ShardedType:
-        return _shards().copy_to(raw, device)
     if raw._sharding._devices[0].client is device._client:
         return _copy(raw, device)
     return upload(download(raw), device)

@@ -150,6 +150,12 @@ def _start_cuda() -> CudaStatus:
 def _adopt(kind: str, client: Any) -> None:
     handles = sorted(client.devices(), key=lambda handle: (handle.process_index, handle.id))
     by_process = itertools.groupby(handles, lambda handle: handle.process_index)
-    found = [Device(kind, index, handle) for _, group in by_process for index, handle in enumerate(group)]
+
+    def device(index: int, handle: Any) -> Device:
+        if handle.process_index == client.process_index():
+            return Device(kind, index, handle, (device_at, (kind, index)))
+        return Device(kind, index, handle, (device_of_process, (kind, index, handle.process_index)))
+
+    found = [device(index, handle) for _, group in by_process for index, handle in enumerate(group)]
     _global_devices[kind] = found
     _devices[kind] = [device for device in found if device._is_local]

@@ -3,13 +3,25 @@
 import ctypes
 import os
 
-from xtensor._pjrt.cuda_install import CudaUnavailable, install_command
+from xtensor._pjrt.bindings import JAXLIB_VERSION, NEWEST_WITH_CUDA, TESTED_JAXLIBS
 
 _LIBRARY = "libcuda.so.1"
 _OLDEST_DRIVER = {13: 580, 12: 525}
 _CUDA_ERROR_NO_DEVICE = 100
 _CAPABILITY_ATTRIBUTES = (75, 76)  # major and minor
 _OLDEST_CARD_FOR_13 = (7, 5)
+
+
+class CudaUnavailable(Exception):
+    def __init__(self, reason: str, fix: str) -> None:
+        super().__init__(reason, fix)
+        self.reason = reason
+        self.fix = fix
+
+
+def install_command(major: int) -> str:
+    version = min(JAXLIB_VERSION, NEWEST_WITH_CUDA, key=TESTED_JAXLIBS.index)
+    return f'pip install "jaxlib=={version}" "jax-cuda{major}-plugin[with-cuda]=={version}"'
 
 
 def supported_cuda_version() -> int:

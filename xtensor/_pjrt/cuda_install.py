@@ -4,7 +4,8 @@ import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
 
-from xtensor._pjrt.bindings import JAXLIB_VERSION, NEWEST_WITH_CUDA, TESTED_JAXLIBS
+from xtensor._pjrt.bindings import JAXLIB_VERSION
+from xtensor._pjrt.cuda_driver import CudaUnavailable, fitting_cuda_major, install_command
 
 # In load order: each may need those before it.
 _LIBRARIES = {
@@ -38,13 +39,6 @@ _LIBRARIES = {
     ),
 }
 _TOOLKIT_FOLDER = {13: "cu13", 12: "cuda_nvcc"}
-
-
-class CudaUnavailable(Exception):
-    def __init__(self, reason: str, fix: str) -> None:
-        super().__init__(reason, fix)
-        self.reason = reason
-        self.fix = fix
 
 
 @dataclass(frozen=True)
@@ -85,15 +79,8 @@ class CudaInstall:
         return self.toolkit() is not None and not any("cublas" in path.name for path in self.libraries())
 
 
-def install_command(major: int) -> str:
-    version = min(JAXLIB_VERSION, NEWEST_WITH_CUDA, key=TESTED_JAXLIBS.index)
-    return f'pip install "jaxlib=={version}" "jax-cuda{major}-plugin[with-cuda]=={version}"'
-
-
 def find_install() -> CudaInstall:
     """The installed plugin: one that matches jaxlib if there is a choice, then the CUDA that suits this machine."""
-    from xtensor._pjrt.cuda_driver import fitting_cuda_major  # which imports this module
-
     found = [
         CudaInstall(major, _installed_version(folder.parent, f"jax_cuda{major}_pjrt"), plugin)
         for major in _LIBRARIES

@@ -15,13 +15,15 @@ class Device:
         "_handle",
         "_handles",
         "_is_local",
+        "_recipe",
         "_sharding",
         "index",
         "kind",
         "process_index",
     )
 
-    def __init__(self, kind: str, index: int, handle: Any) -> None:
+    def __init__(self, kind: str, index: int, handle: Any, recipe: tuple[Any, ...] = ()) -> None:
+        self._recipe = recipe  # how another process finds this device, for pickles
         self.kind = kind
         self.index = index
         self.process_index: int = handle.process_index
@@ -48,8 +50,4 @@ class Device:
         return f"Device('{self}')"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from xtensor._pjrt.clients import device_at, device_of_process  # clients imports this module
-
-        if self._is_local:
-            return device_at, (self.kind, self.index)
-        return device_of_process, (self.kind, self.index, self.process_index)
+        return self._recipe

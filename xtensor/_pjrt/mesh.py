@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lowering.passes.traced.splits import MeshShape, Split
+from lowering.target import MeshShape, Split
 from xtensor._pjrt.bindings import hlo, xla
 from xtensor._pjrt.device import Device
 from xtensor.errors import ArgumentError, DeviceError, ShapeError

@@ -1,4 +1,4 @@
-"""Arrays on a mesh: moves them to it, from it, and from one split to another."""
+"""Moves arrays to a mesh, from it, and from one split to another. Those on one device are left to `buffers`."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from xtensor._pjrt.bindings import ArrayType, RawArray, ShardedType, xla
 from xtensor._pjrt.device import Device
 from xtensor._pjrt.executable import Executable, compile_program
 from xtensor._pjrt.mesh import Sharding, Tile
+from xtensor._pjrt.process import require_threads
 from xtensor.errors import DeviceError
 
 
@@ -28,8 +29,10 @@ def window(tile: Tile, shard_shape: Sequence[int]) -> tuple[slice, ...]:
     return tuple(slice(part * length, (part + 1) * length) for part, length in zip(tile, shard_shape))
 
 
-def upload(array: np.ndarray, sharding: Sharding) -> RawArray:
-    """Takes this process's parts from the whole `array`."""
+def upload(array: np.ndarray, sharding: Device | Sharding) -> RawArray:
+    """For a mesh, takes this process's parts from the whole `array`."""
+    if not isinstance(sharding, Sharding):
+        return buffers.upload(array, sharding)
     sharding.mesh._require_devices()
     shard_shape = sharding.shard_shape(array.shape)
     parts = {tile: np.asarray(array[window(tile, shard_shape)]) for tile in local_tiles(sharding)}
@@ -56,6 +59,11 @@ def _upload_parts(parts: Mapping[Tile, np.ndarray], shape: tuple[int, ...], shar
 
 
 def download(raw: RawArray) -> np.ndarray:
+    if type(raw.aval) is not ShardedType:
+        return buffers.download(raw)
+    if not raw.is_ready():
+        require_threads()
+    raw.block_until_ready()  # raises XlaError if the program that makes it failed
     whole, sharding = raw.aval, raw.aval.sharding
     if not sharding.is_local:
         raise DeviceError(
@@ -69,8 +77,11 @@ def download(raw: RawArray) -> np.ndarray:
 
 
 def copy_to(raw: RawArray, target: Device | Sharding) -> RawArray:
-    """A new array with the contents of `raw`. One of the two is on a mesh."""
+    """A new array with the contents of `raw`."""
     whole = raw.aval
+    if not isinstance(target, Sharding) and type(whole) is not ShardedType:
+        return buffers.copy_to(raw, target)
+    require_threads()
     if isinstance(target, Sharding):
         mesh = target.mesh
         mesh._require_devices()
@@ -82,14 +93,14 @@ def copy_to(raw: RawArray, target: Device | Sharding) -> RawArray:
                 return program.execute([raw]).consume_with_handlers(program.handlers)[0]
         elif not target._split:
             return _assemble([buffers.copy_to(raw, mesh.devices[n]) for n in mesh._local], whole.shape, target)
-    return buffers.upload(gather(raw), target)
+    return upload(gather(raw), target)
 
 
 def gather(raw: RawArray) -> np.ndarray:
     """Like `download`, but fetches what other processes hold. They must all call it."""
     if type(raw.aval) is ShardedType and not raw.aval.sharding.is_local:
         raw = copy_to(raw, Sharding(raw.aval.sharding.mesh))
-    return buffers.download(raw)
+    return download(raw)
 
 
 def _assemble(shards: list[RawArray], shape: tuple[int, ...], sharding: Sharding) -> RawArray:

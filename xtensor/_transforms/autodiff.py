@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering.dtypes import TensorType
+from lowering.expand import control
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
@@ -31,6 +32,8 @@ from xtensor._transforms.forward import Tangents, push, tangent_type
 from xtensor._transforms.linear_maps import LinearMap, Signature, read_tangents
 from xtensor._transforms.tape import Recording, plain, record, unmasked
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
+
+__all__ = ["grad", "jvp", "stop_gradient", "value_and_grad", "vjp"]
 
 
 def materialized(tangents: Tangents, primals: Sequence[Value]) -> list[Value]:
@@ -189,7 +192,7 @@ class _StopGradient(Op):
         return self(x)
 
 
-stop_gradient_op = _StopGradient("stop_gradient")
+stop_gradient_op = _StopGradient(control.stop_gradient_op)
 
 
 def stop_gradient(x: Any) -> Any:

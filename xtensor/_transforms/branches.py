@@ -7,6 +7,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
+from lowering.expand import control
 from lowering.ir.checks import Rule
 from lowering.ir.graph import Graph, Literal, Var
 from xtensor._core.context import as_library
@@ -51,16 +52,14 @@ from xtensor._transforms.split import forms_of, pack, pack_as, split, unpack, wi
 from xtensor._transforms.tape import Cotangents, Step
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
-_RANK_OF_KIND = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3, "V": -1}
+__all__ = ["cond", "switch"]
 
 
 def yields_to(weak: TensorType, other: TensorType) -> bool:
     """Whether a value of one type may silently take the other's, where two paths of control flow meet."""
     if weak.shape != other.shape:
         return False
-    return weak.dtype is other.dtype or (
-        weak.weak and _RANK_OF_KIND[weak.dtype.kind] <= _RANK_OF_KIND[other.dtype.kind]
-    )
+    return weak.dtype is other.dtype or (weak.weak and weak.dtype.rank <= other.dtype.rank)
 
 
 @derived
@@ -140,7 +139,7 @@ class _Switch(GraphOp):
         return self.bind(values, graphs=graphs), have_axis
 
 
-switch_op = _Switch("switch")
+switch_op = _Switch(control.switch_op)
 
 
 def _shared_result(graphs: Sequence[Graph], n: int, operands: Sequence[Value], batched: Flags) -> Value | None:
@@ -188,7 +187,7 @@ def as_index(x: Tensor) -> Value:
 def _common_types(name: str, labels: Sequence[str], graphs: Sequence[Graph], out_tree: PyTreeDef) -> list[TensorType]:
     common = []
     for n, types in enumerate(zip(*[graph.output_types for graph in graphs])):
-        firmest = max(types, key=lambda t: (not t.weak, _RANK_OF_KIND[t.dtype.kind], not t.scalar))
+        firmest = max(types, key=lambda t: (not t.weak, t.dtype.rank, not t.scalar))
         result = settled_type(firmest)
         for label, type_ in zip(labels, types):
             if not yields_to(type_, result):

@@ -10,6 +10,7 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
+from lowering.expand import control
 from lowering.ir.promotion import Promotion
 from xtensor import tree
 from xtensor._core.context import Scope
@@ -102,7 +103,7 @@ class _Callback(Op):
         return self.bind(operands, **(call.params | {"function": whole})), have_axis
 
 
-callback_op = _Callback("callback")
+callback_op = _Callback(control.callback_op)
 
 
 def pure_callback(

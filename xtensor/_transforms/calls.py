@@ -7,7 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 from lowering.dtypes import TensorType
+from lowering.expand import control
 from lowering.ir.graph import Graph, Params
+from lowering.ir.ops import TracedOp
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import apply
 from xtensor._core.op import Call, Op, Typing
@@ -47,7 +49,7 @@ from xtensor._transforms.tape import Cotangents, Step
 
 @derived
 def _has_custom_rule(graph: Graph) -> bool:
-    return any(node.instruction.op == "custom" for node in graph.walk())
+    return any(node.instruction.op is control.custom_op for node in graph.walk())
 
 
 class GraphOp(Op):
@@ -55,8 +57,8 @@ class GraphOp(Op):
 
     multiple_results = True
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, traced: TracedOp) -> None:
+        super().__init__(traced)
         self.calls.limit = 512
 
     def resolve(self, values: Sequence[Value], params: Params) -> Call:
@@ -143,9 +145,9 @@ class _Barrier(Op):
         return self.bind(values, **call.params), batched[: len(call.results)]
 
 
-call_op = _Call("call")
-checkpoint_op = _Checkpoint("checkpoint")
-barrier_op = _Barrier("barrier")
+call_op = _Call(control.call_op)
+checkpoint_op = _Checkpoint(control.checkpoint_op)
+barrier_op = _Barrier(control.barrier_op)
 
 
 @overload
@@ -176,7 +178,7 @@ def checkpoint(
         free = [n for n in range(len(args)) if n not in static]
         values, in_tree = flatten_values("checkpoint", "Argument ", ([args[n] for n in free], kwargs))
         flat = FlatFunction(
-            "checkpoint", lambda given, named: with_others_fixed(fun, args, free, named)(*given), in_tree
+            control.checkpoint_op, lambda given, named: with_others_fixed(fun, args, free, named)(*given), in_tree
         )
         graph, captured = trace(f"checkpoint({name_of(fun)})", flat, types_of(values))
         return to_tree(flat.out_tree, checkpoint_op.bind(captured + values, graphs=(graph,)))

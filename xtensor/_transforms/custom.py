@@ -35,6 +35,8 @@ from xtensor._transforms.linear_maps import read_tangents
 from xtensor._transforms.rules import Backward, Rule, apply_rule
 from xtensor.errors import ArgumentError
 
+__all__ = ["custom_jvp", "custom_vjp"]
+
 
 class _WithRule:
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:

@@ -8,7 +8,7 @@ from itertools import accumulate, compress, pairwise
 from typing import Any, TypeVar, cast
 
 from lowering.dtypes import TensorType
-from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.ir.graph import Graph, Node, Var
 from lowering.passes.dead_code import remove_dead_code
 from xtensor._core.stage import replay, trace
 from xtensor._core.tensor import wrap
@@ -89,14 +89,7 @@ def cast_to(values: Iterable[Value], types: Iterable[TensorType]) -> list[Value]
 
 def computing(graph: Graph, outputs: Sequence[Var], inputs: Sequence[Var] | None = None) -> Graph:
     """The part of `graph` that makes `outputs`, without its side effects."""
-    nodes = [node for node in graph.nodes if node.outputs]
-    live = {var for var in outputs if not isinstance(var, Literal)}
-    kept = []
-    for node in reversed(nodes):
-        if not live.isdisjoint(node.outputs):
-            live.update(node.inputs)
-            kept.append(node)
-    return Graph(graph.inputs if inputs is None else inputs, kept[::-1], outputs)
+    return remove_dead_code(Graph(graph.inputs if inputs is None else inputs, graph.nodes, outputs), keep_effects=False)
 
 
 @derived

@@ -21,6 +21,8 @@ from xtensor._transforms.graphs import divide, scattered
 from xtensor._transforms.tape import record
 from xtensor.errors import DTypeError
 
+__all__ = ["hessian", "jacfwd", "jacrev"]
+
 
 def _basis(type_: TensorType, total: int, offset: int) -> Value:
     """`total` tensors like `type_`, of which those from `offset` on are its unit vectors."""

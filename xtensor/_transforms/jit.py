@@ -22,6 +22,7 @@ from typing import (
     overload,
 )
 
+from lowering.expand import control
 from lowering.ir.graph import Graph
 from xtensor import tree
 from xtensor._core.cache import BoundedCache
@@ -59,6 +60,8 @@ from xtensor._transforms.sharding import placeholder
 from xtensor._transforms.signature import Selection, Signature, Statics
 from xtensor._transforms.stages import Lowered
 from xtensor.errors import ArgumentError
+
+__all__ = ["eval_shape", "jit"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Rest = ParamSpec("_Rest")
@@ -262,7 +265,7 @@ class Jitted(Repeater, Generic[P, R]):
                     self._warns = False
                     warn_of_recompiles(self._signature, list(self._traces), key)
                 traced = self._traces.store(key, traced)
-                self._calls_back |= any(node.instruction.op == "callback" for node in traced.graph.walk())
+                self._calls_back |= any(node.instruction.op is control.callback_op for node in traced.graph.walk())
                 if not self._is_op and (captures := Captures(self._fun, calls_back=self._calls_back)):
                     if self._captures is None:
                         self._shortcuts.clear()  # those so far would pass the watch by

@@ -7,6 +7,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
+from lowering.expand import control
 from lowering.ir.checks import Rule
 from lowering.ir.graph import Graph, Var
 from lowering.ir.promotion import Promotion
@@ -51,6 +52,8 @@ from xtensor._transforms.scan import interleaved, joined, scan_op
 from xtensor._transforms.tape import Cotangents, Step, active_outputs, record
 from xtensor.errors import ArgumentError, DTypeError
 
+__all__ = ["fori_loop", "while_loop"]
+
 _COUNTER = tensor_type((), dtypes.int64.strong)
 
 
@@ -65,11 +68,11 @@ class _While(GraphOp):
         return self.bind(joined(groups), graphs=graphs, groups=tuple(map(len, groups)), max_steps=max_steps)
 
     def _live(self, call: Call, given: Sequence[bool]) -> Flags:
-        before, carry = divide(given, call.params["groups"][0])
+        before, carry = divide(given, call.groups.fixed)
         return fixpoint(carry, lambda flags: with_tangents(call.subgraphs[1], (*before, *flags))[1])
 
     def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> Any:
-        (condition, body), fixed = call.subgraphs, call.params["groups"][0]
+        (condition, body), fixed = call.subgraphs, call.groups.fixed
         live = self._live(call, present(tangents))
         given = present(tangents[:fixed]) + live
         body, _ = with_tangents(body, given, live)
@@ -83,7 +86,7 @@ class _While(GraphOp):
         return found[: len(live)], scattered(found[len(live) :], live)
 
     def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
-        fixed, max_steps = call.params["groups"][0], call.params["max_steps"]
+        fixed, max_steps = call.groups.fixed, call.params["max_steps"]
         if max_steps is None:
             source = current_source()
 
@@ -101,7 +104,7 @@ class _While(GraphOp):
         return results, active_outputs(recording), lambda cotangents, _: recording.pull(cotangents)
 
     def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
-        (condition, body), fixed = call.subgraphs, call.params["groups"][0]
+        (condition, body), fixed = call.subgraphs, call.groups.fixed
         size = batch_size(values, batched)
         before, carry = divide(batched, fixed)
         wide = fixpoint(carry, lambda flags: with_batch(body, (*before, *flags), size)[1])
@@ -115,7 +118,7 @@ class _While(GraphOp):
         return self.run(graphs, groups, call.params["max_steps"]), wide
 
 
-while_op = _While("while")
+while_op = _While(control.while_op)
 
 
 @derived

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from lowering.dtypes import TensorType
+from lowering.expand import control
 from lowering.ir.graph import Graph, Params
 from xtensor._core.context import Scope
 from xtensor._core.op import Call
@@ -264,4 +265,4 @@ class _Custom(GraphOp):
         return self.bind(values, graphs=(graph,), rule=rule, captured=0), have_axis
 
 
-custom_op = _Custom("custom")
+custom_op = _Custom(control.custom_op)

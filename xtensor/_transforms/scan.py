@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering.dtypes import TensorType
+from lowering.expand import control
 from lowering.ir.graph import Graph
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Call, Cotangent, Typing
@@ -67,7 +68,7 @@ class _Scan(GraphOp):
         return self.bind(joined(groups), graphs=(body,), groups=sizes, length=length, reverse=reverse)
 
     def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> Any:
-        (body,), (fixed, carried, _) = call.subgraphs, call.params["groups"]
+        (body,), (fixed, carried, _) = call.subgraphs, call.groups
         before, carry, after = divide(present(tangents), fixed, carried)
         live = fixpoint(carry, lambda flags: with_tangents(body, (*before, *flags, *after))[1][:carried])
         given = (*before, *live, *after)
@@ -105,7 +106,7 @@ class _Scan(GraphOp):
         return results, loop.active_outputs, pullback
 
     def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
-        (body,), (fixed, carried, _) = call.subgraphs, call.params["groups"]
+        (body,), (fixed, carried, _) = call.subgraphs, call.groups
         size = batch_size(values, batched)
         before, carry, after = divide(batched, fixed, carried)
         wide = fixpoint(carry, lambda flags: with_batch(body, (*before, *flags, *after), size)[1][:carried])
@@ -118,7 +119,7 @@ class _Scan(GraphOp):
         return last + _swapped(ys, have_axis[carried:]), have_axis
 
 
-scan_op = _Scan("scan")
+scan_op = _Scan(control.scan_op)
 
 
 def _swapped(values: Sequence[Value], flags: Sequence[bool]) -> list[Value]:

@@ -107,7 +107,7 @@ class _BackwardStage(Stage):
         return super().var_of(value, name)
 
 
-class Split:
+class SplitGraph:
     """`forward` gives the graph's outputs and then the residuals that it computes. The backward graphs take the
     inputs marked in `kept_inputs`, then those residuals, then the packed cotangents."""
 
@@ -126,7 +126,6 @@ class Split:
         given = set(whole.inputs)
         computed = [var for var in read if var not in given]
         self._residuals = chosen(whole.inputs, self.kept_inputs) + computed
-        self.residual_types = [var.type for var in self._residuals]
         self.forward = remove_dead_code(Graph(whole.inputs, whole.nodes, [*whole.outputs, *computed]))
         self._backward[key] = self._taking_residuals(backward, read), forms
 
@@ -160,5 +159,5 @@ class Split:
 
 
 @derived
-def split(graph: Graph, active: Flags) -> Split:
-    return Split(graph, active)
+def split(graph: Graph, active: Flags) -> SplitGraph:
+    return SplitGraph(graph, active)

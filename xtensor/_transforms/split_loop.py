@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple, cast
 
-from lowering import dtypes
 from lowering.dtypes import TensorType
+from lowering.expand import arithmetic, contraction, conversion
 from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.passes.dead_code import remove_dead_code
 from xtensor._core.op import Call
@@ -26,11 +26,13 @@ from xtensor._transforms.graphs import (
 )
 from xtensor._transforms.split import Form, Forms, pack_as, packed_types, split, unpack, widest
 
-_CHEAPER_THAN_MEMORY = frozenset({"add", "subtract", "multiply", "negative"})
+_CHEAPER_THAN_MEMORY = frozenset(
+    {arithmetic.add_op, arithmetic.subtract_op, arithmetic.multiply_op, arithmetic.negative_op}
+)
 
 
 def accumulator(type_: TensorType) -> TensorType:
-    return type_.with_element(dtypes.accumulator_of(type_.dtype).strong)
+    return type_.with_element(type_.dtype.accumulator.strong)
 
 
 class StackedProduct(NamedTuple):
@@ -46,7 +48,7 @@ class StackedProduct(NamedTuple):
         params = {
             "contract": tuple((0, *shifted(axes)) for axes in step.params["contract"]),
             "batch": tuple(map(shifted, step.params["batch"])),
-            "preferred": dtypes.accumulator_of(step.results[0].dtype),
+            "preferred": step.results[0].dtype.accumulator,
         }
         call = Call(step.record, params, [x.type for x in operands], step.settings)
         inputs, outputs = [Var(x.type) for x in operands], [Var(call.results[0])]
@@ -144,7 +146,9 @@ class SplitLoop:
         def identity(var: Var | None) -> Hashable:
             """In mixed precision, each use of a cotangent casts it anew."""
             node = producers.get(var) if var else None
-            return (*node.inputs, node.outputs[0].type) if node and node.instruction.op == "convert" else var
+            return (
+                (*node.inputs, node.outputs[0].type) if node and node.instruction.op is conversion.convert_op else var
+            )
 
         residuals, _, packed = divide(graph.inputs, len(self._restore.outputs), carries)
         outputs = iter(graph.outputs)
@@ -158,7 +162,7 @@ class SplitLoop:
         products = {}
         for n, term in enumerate(terms):
             node = producers.get(term) if term else None
-            if node and node.instruction.op == "dot" and all(identity(var) in rows for var in node.inputs):
+            if node and node.instruction.op is contraction.dot_op and all(identity(var) in rows for var in node.inputs):
                 products[n] = StackedProduct(node, tuple(rows[identity(var)] for var in node.inputs))
         return products
 

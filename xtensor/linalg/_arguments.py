@@ -6,7 +6,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from lowering import dtypes
 from lowering.dtypes import DType
 from xtensor import tree
 from xtensor._core.tensor import Tensor
@@ -44,4 +43,4 @@ def in_working_precision(*static_argnames: str) -> Callable[[Callable[..., Any]]
 
 
 def _rounded(result: Tensor, given: DType) -> Tensor:
-    return cast(result, dtypes.real_of(given).strong) if result.dtype.kind == "f" else result
+    return cast(result, given.component.strong) if result.dtype.kind == "f" else result

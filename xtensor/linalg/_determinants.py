@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
+from lowering.expand import linear_systems
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import library
 from xtensor._core.op import Typing
@@ -66,15 +67,15 @@ class _Det(MatrixOp):
 
 class _Slogdet(MatrixOp):
     def infer(self, promotion: Promotion, a: TensorType) -> Typing:
-        return Typing([for_each(a), for_each(a, dtype=dtypes.real_of(a.dtype))])
+        return Typing([for_each(a), for_each(a, dtype=a.dtype.component)])
 
     def jvp(self, tangents: Sequence[Any], out: Sequence[Tensor], a: Tensor) -> Any:
         slope = _total(flipped(inverse_of(a)) * tangents[0])
         return [out[0] * 1j * imag(slope) if a.dtype.kind == "c" else None, real(slope)]
 
 
-det_op = _Det("det")
-slogdet_op = _Slogdet("slogdet")
+det_op = _Det(linear_systems.det_op)
+slogdet_op = _Slogdet(linear_systems.slogdet_op)
 
 
 @custom_jvp

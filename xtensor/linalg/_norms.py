@@ -108,7 +108,7 @@ def _matrix_norm(x: Tensor, axes: Shape, keepdims: bool, order: Any) -> Tensor:
 def _norm(x: Tensor, axes: Shape, order: float) -> Tensor:
     """With the axes kept."""
     if order == 0:
-        return cast(reductions.sum(x != 0, axes, keepdims=True), dtypes.real_of(x.dtype).strong)
+        return cast(reductions.sum(x != 0, axes, keepdims=True), x.dtype.component.strong)
     if order == 1:
         return reductions.sum(abs(x), axes, keepdims=True)
     if not math.prod(x.shape[axis] for axis in axes):

@@ -116,7 +116,7 @@ def _power(a: Tensor, n: int) -> Tensor:
 
 def _cutoff(name: str, a: Tensor, rtol: Any) -> Tensor:
     if rtol is None:
-        rtol = max(a.shape[-2:]) * float(dtypes.finfo(dtypes.accumulator_of(a.dtype)).eps)
+        rtol = max(a.shape[-2:]) * float(dtypes.finfo(a.dtype.accumulator).eps)
     rtol = as_tensor(rtol, name)
     if rtol.dtype.kind not in "iuf":
         raise DTypeError(f"[{name}] The tolerance must be real, not {rtol.dtype}.")

@@ -150,7 +150,7 @@ def _attend(
 
 def _weighted_values(qkv: Sequence[Tensor], mask: Any, bias: Any, scale: Any, key: Any, rate: float) -> Tensor:
     q, k, v = (_for_each_head(x, qkv[0].shape[1]) for x in qkv)
-    scores = dot_op(q, k, contract=((3,), (3,)), batch=_BATCH_AND_HEADS, preferred=dtypes.accumulator_of(q.dtype))
+    scores = dot_op(q, k, contract=((3,), (3,)), batch=_BATCH_AND_HEADS, preferred=q.dtype.accumulator)
     scores = like(scores * scale, scores)
     if bias is not None:
         scores = scores + like(bias, scores)

@@ -6,7 +6,6 @@ import math
 import numbers
 from typing import Any
 
-from lowering import dtypes
 from lowering.dtypes import Shape
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
@@ -80,7 +79,7 @@ def number_within(name: str, what: str, value: Any, high: float = math.inf) -> f
 
 def wide(x: Tensor) -> Tensor:
     """`x` in at least float32."""
-    dtype = dtypes.accumulator_of(x.dtype)
+    dtype = x.dtype.accumulator
     return x if dtype is x.dtype else cast(x, dtype.strong)
 
 

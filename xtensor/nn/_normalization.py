@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import xtensor as xt
-from lowering import dtypes
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.neural import standardize_op
@@ -89,7 +88,7 @@ class BatchNorm(_Norm):
     def __init__(self, features: int, eps: float = 1e-5, momentum: float = 0.1, *, dtype: Any = None) -> None:
         super().__init__(features, eps, dtype, bias=True)
         self.momentum = number_within("BatchNorm", "momentum", momentum, 1)
-        self.running_mean = Buffer(xt.zeros(features, dtypes.accumulator_of(self.scale.dtype)))
+        self.running_mean = Buffer(xt.zeros(features, self.scale.dtype.accumulator))
         self.running_var = Buffer(xt.ones_like(self.running_mean.value))
         self.training = True
 

@@ -110,7 +110,7 @@ class Leaves:
 
     def zeros(self) -> Any:
         """A tree of moments: zeros of at least float32 for the trained leaves, and None for the rest."""
-        return self.tree_of([xt.zeros_like(x, dtypes.accumulator_of(x.dtype)) for x in self.trained])
+        return self.tree_of([xt.zeros_like(x, x.dtype.accumulator) for x in self.trained])
 
 
 def no_change(node: Any) -> Any:

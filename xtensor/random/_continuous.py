@@ -73,9 +73,9 @@ def _uniform(key: Tensor, low: Tensor, high: Tensor, shape: Shape, dtype: DType)
 @fused("shape", "dtype")
 def _normal(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
     if dtype.kind == "c":
-        real, imag = (_normal(part, shape, dtypes.real_of(dtype)) for part in subkeys(key, (2,)))
+        real, imag = (_normal(part, shape, dtype.component) for part in subkeys(key, (2,)))
         return (real + 1j * imag) / _ROOT_TWO
-    wide = dtypes.accumulator_of(dtype)  # 16-bit uniforms have too few values to reach the tails
+    wide = dtype.accumulator  # 16-bit uniforms have too few values to reach the tails
     above_minus_one = float(dtypes.finfo(wide).epsneg) - 1
     return cast(_ROOT_TWO * erf_inv_op(unit(key, shape, wide) * 2 + above_minus_one), dtype.strong)
 
@@ -106,7 +106,7 @@ def _tail_quantile(u: Tensor, near: Tensor, far: Tensor) -> Tensor:
 
 @fused("shape", "dtype", "central")
 def _truncated_normal(key: Tensor, lower: Tensor, upper: Tensor, shape: Shape, dtype: DType, central: bool) -> Tensor:
-    wide = dtypes.accumulator_of(dtype)
+    wide = dtype.accumulator
     u, below_one = unit(key, shape, wide), 1 - float(dtypes.finfo(wide).epsneg)
     a, b = (xt.erf(cast(bound, wide.strong) / _ROOT_TWO) for bound in (lower, upper))
     x = _ROOT_TWO * erf_inv_op(xt.clip(u * (b - a) + a, -below_one, below_one))
@@ -121,7 +121,7 @@ def _truncated_normal(key: Tensor, lower: Tensor, upper: Tensor, shape: Shape, d
 
 @fused("shape", "dtype", "fine")
 def gumbel_noise(key: Tensor, shape: Shape, dtype: DType, fine: bool) -> Tensor:
-    wide = dtypes.accumulator_of(dtype)
+    wide = dtype.accumulator
     info = dtypes.finfo(wide)
     if fine:
         coarse, rest = unit(key, (2, *shape), wide)

@@ -25,7 +25,7 @@ _LOW_WORD = 2**32 - 1
 
 
 def _at_least_float32(x: Tensor) -> Tensor:
-    return cast(x, dtypes.accumulator_of(x.dtype if x.dtype.kind == "f" else default_dtype("f")).strong)
+    return cast(x, (x.dtype if x.dtype.kind == "f" else default_dtype("f")).accumulator.strong)
 
 
 @fused("shape", "fine")
@@ -75,7 +75,7 @@ def _inclusive_bound(name: str, bound: Any, beyond: int, dtype: DType) -> Tensor
     if bound.dtype.kind not in "iu":
         raise DTypeError(f"[{name}] The bounds must be integers, not {bound.dtype}.")
     bound = cast(bound, bound._value.type.dtype.strong)
-    least, most = dtypes.integer_range(dtype)
+    least, most = dtype.limits
     fits = ((least + beyond, most + beyond),)
     bound = checked(
         bound, Rule(name, "ScalarOverflowError", f"The bound {{}} does not fit {dtype}", "Pass a wider dtype.", fits)

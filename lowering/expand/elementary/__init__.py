@@ -27,7 +27,10 @@ from lowering.expand.elementary import (
 )
 from lowering.expand.elementary.complex_arithmetic import Pair
 from lowering.expand.elementary.floats import call
-from lowering.stablehlo.builder import EXPANSIONS, Builder, Term, expansion
+from lowering.ir.ops import TracedOp, elementwise, elementwise_op
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
+from lowering.stablehlo.ops import HloOp
 
 _Real = Callable[..., Term]
 # The formulas rely on each rounding and special value, whatever the code around them is permitted.
@@ -52,112 +55,112 @@ def _parts(z: Term) -> Pair:
 def _on_reals(b: Builder, function: _Real, *operands: Term, width: DType | None = None, **params: Any) -> Term:
     dtype = operands[0].dtype
     with _as_written(b):
-        return convert(
-            function(*[_widened(x, width or dtypes.accumulator_of(dtype)) for x in operands], **params), dtype
-        )
+        return convert(function(*[_widened(x, width or dtype.accumulator) for x in operands], **params), dtype)
 
 
 def _on_pairs(b: Builder, function: Callable[..., Pair], *operands: Term) -> Term:
-    part = dtypes.real_of(operands[0].dtype)
+    part = operands[0].dtype.component
     with _as_written(b):
         real, imag = function(*[x for z in operands for x in _parts(z)])
         return b.complex(real.to(part), imag.to(part))
 
 
-def _register(
-    op: str, real: _Real, complex_: Callable[..., Pair] | None = None, plain: _Real | str | None = None
-) -> None:
-    """`plain` is the cheaper function that the `approx` permission selects, or the name of StableHLO's."""
-    cheaper = functools.partial(call, plain) if isinstance(plain, str) else plain or real
+def _function(
+    name: str, real: _Real, complex_: Callable[..., Pair] | None = None, plain: _Real | HloOp | None = None
+) -> TracedOp:
+    """`plain` is the cheaper function that the `approx` permission selects, which may be StableHLO's own."""
+    cheaper = functools.partial(call, plain) if isinstance(plain, HloOp) else plain or real
 
     def expand(b: Builder, *operands: Term) -> Term:
         if complex_ is not None and operands[0].dtype.kind == "c":
             return _on_pairs(b, complex_, *operands)
         return _on_reals(b, cheaper if b.allowed.approx else real, *operands)
 
-    EXPANSIONS[op] = expand
+    return elementwise(name, expand)
 
 
-_register("exp", exponential.exp, complex_functions.exp)
-_register("expm1", exponential.expm1, complex_functions.expm1, "exponential_minus_one")
-_register("log", exponential.log, complex_functions.log)
-_register("log1p", exponential.log1p, complex_functions.log1p)
-_register("log2", exponential.log2, complex_functions.log2)
-_register("log10", exponential.log10, complex_functions.log10)
-_register("logaddexp", exponential.logaddexp)
-_register("logistic", exponential.logistic, plain=exponential.plain_logistic)
-_register("sin", trigonometric.sin, complex_functions.sin)
-_register("cos", trigonometric.cos, complex_functions.cos)
-_register("tan", trigonometric.tan, complex_functions.tan)
-_register("asin", trigonometric.asin, complex_functions.asin)
-_register("acos", trigonometric.acos, complex_functions.acos)
-_register("atan", trigonometric.atan, complex_functions.atan)
-_register("atan2", trigonometric.atan2)
-_register("sinh", trigonometric.sinh, complex_functions.sinh)
-_register("cosh", trigonometric.cosh, complex_functions.cosh)
-_register("tanh", trigonometric.tanh, complex_functions.tanh, "tanh")
-_register("sech_squared", trigonometric.sech_squared, complex_functions.sech_squared, trigonometric.plain_sech_squared)
-_register("asinh", trigonometric.asinh, complex_functions.asinh)
-_register("acosh", trigonometric.acosh, complex_functions.acosh)
-_register("atanh", trigonometric.atanh, complex_functions.atanh)
-_register("hypot", roots.hypot)
-_register("rsqrt", roots.rsqrt, plain="rsqrt")
-_register("erf", error_function.erf, plain="erf")
-_register("erfc", error_function.erfc)
-_register("erf_inv", error_function.erf_inv)
-_register("gaussian", error_function.gaussian, plain=error_function.plain_gaussian)
+exp_op = _function("exp", exponential.exp, complex_functions.exp)
+expm1_op = _function("expm1", exponential.expm1, complex_functions.expm1, hlo.exponential_minus_one)
+log_op = _function("log", exponential.log, complex_functions.log)
+log1p_op = _function("log1p", exponential.log1p, complex_functions.log1p)
+log2_op = _function("log2", exponential.log2, complex_functions.log2)
+log10_op = _function("log10", exponential.log10, complex_functions.log10)
+logaddexp_op = _function("logaddexp", exponential.logaddexp)
+logistic_op = _function("logistic", exponential.logistic, plain=exponential.plain_logistic)
+sin_op = _function("sin", trigonometric.sin, complex_functions.sin)
+cos_op = _function("cos", trigonometric.cos, complex_functions.cos)
+tan_op = _function("tan", trigonometric.tan, complex_functions.tan)
+asin_op = _function("asin", trigonometric.asin, complex_functions.asin)
+acos_op = _function("acos", trigonometric.acos, complex_functions.acos)
+atan_op = _function("atan", trigonometric.atan, complex_functions.atan)
+atan2_op = _function("atan2", trigonometric.atan2)
+sinh_op = _function("sinh", trigonometric.sinh, complex_functions.sinh)
+cosh_op = _function("cosh", trigonometric.cosh, complex_functions.cosh)
+tanh_op = _function("tanh", trigonometric.tanh, complex_functions.tanh, hlo.tanh)
+sech_squared_op = _function(
+    "sech_squared", trigonometric.sech_squared, complex_functions.sech_squared, trigonometric.plain_sech_squared
+)
+asinh_op = _function("asinh", trigonometric.asinh, complex_functions.asinh)
+acosh_op = _function("acosh", trigonometric.acosh, complex_functions.acosh)
+atanh_op = _function("atanh", trigonometric.atanh, complex_functions.atanh)
+hypot_op = _function("hypot", roots.hypot)
+rsqrt_op = _function("rsqrt", roots.rsqrt, plain=hlo.rsqrt)
+erf_op = _function("erf", error_function.erf, plain=hlo.erf)
+erfc_op = _function("erfc", error_function.erfc)
+erf_inv_op = _function("erf_inv", error_function.erf_inv)
+gaussian_op = _function("gaussian", error_function.gaussian, plain=error_function.plain_gaussian)
 
 
-@expansion("lgamma")
-def _lgamma(b: Builder, x: Term) -> Term:
+@elementwise_op
+def lgamma_op(b: Builder, x: Term) -> Term:
     return _on_reals(b, gamma.lgamma, x, width=dtypes.float64)
 
 
-@expansion("polygamma")
-def _polygamma(b: Builder, x: Term, order: int) -> Term:
+@elementwise_op
+def polygamma_op(b: Builder, x: Term, order: int) -> Term:
     return _on_reals(b, gamma.polygamma, x, width=dtypes.float64, order=order)
 
 
-@expansion("divide")
-def _divide(b: Builder, x: Term, y: Term) -> Term:
+@elementwise_op
+def divide_op(b: Builder, x: Term, y: Term) -> Term:
     if x.dtype.kind != "c":
         return x / y
     # Every step is exact, so constants may be folded. That leaves little of a division by a real number.
     parts = [part.to(dtypes.float64) for z in (x, y) for part in (z.real, z.imag)]
     with _as_written(b):
-        return b.complex(*(part.to(dtypes.real_of(x.dtype)) for part in complex_arithmetic.divide(*parts)))
+        return b.complex(*(part.to(x.dtype.component) for part in complex_arithmetic.divide(*parts)))
 
 
-@expansion("sqrt")
-def _sqrt(b: Builder, x: Term) -> Term:
-    return _on_pairs(b, complex_arithmetic.sqrt, x) if x.dtype.kind == "c" else call("sqrt", x)
+@elementwise_op
+def sqrt_op(b: Builder, x: Term) -> Term:
+    return _on_pairs(b, complex_arithmetic.sqrt, x) if x.dtype.kind == "c" else call(hlo.sqrt, x)
 
 
-@expansion("abs")
-def _abs(b: Builder, x: Term) -> Term:
+@elementwise_op
+def abs_op(b: Builder, x: Term) -> Term:
     if x.dtype.kind == "c":
         return _on_reals(b, roots.hypot, x.real, x.imag)
     return x if x.dtype.kind in "bu" else abs(x)
 
 
-@expansion("sign")
-def _sign(b: Builder, x: Term) -> Term:
-    return x.minimum(1) if x.dtype.kind == "u" else b.select(x.eq(0), 0, call("sign", x))
+@elementwise_op
+def sign_op(b: Builder, x: Term) -> Term:
+    return x.minimum(1) if x.dtype.kind == "u" else b.select(x.eq(0), 0, call(hlo.sign, x))
 
 
-@expansion("direction")
-def _direction(b: Builder, z: Term) -> Term:
+@elementwise_op
+def direction_op(b: Builder, z: Term) -> Term:
     return _on_pairs(b, complex_arithmetic.direction, z)
 
 
-@expansion("fma")
-def _fma(b: Builder, x: Term, y: Term, z: Term) -> Term:
+@elementwise_op
+def fma_op(b: Builder, x: Term, y: Term, z: Term) -> Term:
     with _as_written(b):
         return fma.fma(x, y, z)
 
 
-@expansion("pow")
-def _pow(b: Builder, x: Term, y: Term, exponent: float | None = None) -> Term:
+@elementwise_op
+def pow_op(b: Builder, x: Term, y: Term, exponent: float | None = None) -> Term:
     """`exponent`, if given, is the value of `y`."""
     y = y if exponent is None else y.like(exponent)
     if x.dtype.kind in "iu":
@@ -165,13 +168,13 @@ def _pow(b: Builder, x: Term, y: Term, exponent: float | None = None) -> Term:
     if y.literal == 2 and x.dtype.kind == "f":
         return x * x
     is_complex = x.dtype.kind == "c"
-    wide = dtypes.complex128 if is_complex else dtypes.accumulator_of(x.dtype)
+    wide = dtypes.complex128 if is_complex else x.dtype.accumulator
     with _as_written(b):
         y = _widened(y, wide) if y.literal is None else y.to(wide)
         return convert((powers.complex_power if is_complex else powers.real_power)(_widened(x, wide), y), x.dtype)
 
 
-@expansion("power_term")
-def _power_term(b: Builder, factor: Term, x: Term, y: Term, lowered_by: int) -> Term:
+@elementwise_op
+def power_term_op(b: Builder, factor: Term, x: Term, y: Term, lowered_by: int) -> Term:
     function = powers.complex_power_term if x.dtype.kind == "c" else powers.real_power_term
     return _on_reals(b, function, factor, x, y, width=dtypes.float64, lowered_by=lowered_by)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lowering.expand.elementary.floats import INF, NAN, call, select
 from lowering.expand.elementary.roots import scaled_hypot
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
 
 Pair = tuple[Term, Term]
@@ -43,7 +44,7 @@ def divide(a: Term, b: Term, c: Term, d: Term) -> Pair:
 
 def sqrt(x: Term, y: Term) -> Pair:
     length, scale = scaled_hypot(x, y)
-    larger = call("sqrt", (abs(x) * scale + length) * 0.5) / call("sqrt", scale)
+    larger = call(hlo.sqrt, (abs(x) * scale + length) * 0.5) / call(hlo.sqrt, scale)
     smaller = select(larger.eq(0), 0, abs(y) / (larger + larger))
     real, imag = select_pair(x < 0, (smaller, larger), (larger, smaller))
     return select_pair(y.is_inf(), (INF, y), (real, imag.copysign(y)))

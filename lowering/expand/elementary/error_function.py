@@ -5,6 +5,7 @@ from __future__ import annotations
 from lowering.expand.elementary import coefficients
 from lowering.expand.elementary.exponential import decay
 from lowering.expand.elementary.floats import INF, bits_of, call, multiply_add, negated_where, polynomial, select
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
 
 _PAST_UNDERFLOW = {32: 10.25, 64: 27.5}  # exp(-x**2) is zero here
@@ -12,11 +13,11 @@ _PAST_UNDERFLOW = {32: 10.25, 64: 27.5}  # exp(-x**2) is zero here
 
 def erf(x: Term) -> Term:
     if x.dtype.bits == 64:
-        return call("erf", x)
+        return call(hlo.erf, x)
     size = abs(x)
     near = multiply_add(x, polynomial(x * x, coefficients.ERF_NEAR), x)
     with x.builder.permitting(contract=True):
-        far = 1 - call("exponential", polynomial(size.minimum(4), coefficients.ERF_FAR))
+        far = 1 - call(hlo.exponential, polynomial(size.minimum(4), coefficients.ERF_FAR))
     return select(size < 1, near, negated_where(x < 0, far))
 
 
@@ -37,7 +38,7 @@ def gaussian(x: Term) -> Term:
 
 
 def plain_gaussian(x: Term) -> Term:
-    return call("exponential", -(x * x))
+    return call(hlo.exponential, -(x * x))
 
 
 def erfc(x: Term) -> Term:
@@ -52,6 +53,6 @@ def erfc(x: Term) -> Term:
 
 
 def erf_inv(x: Term) -> Term:
-    w = -call("log", (1 - x) * (1 + x))
-    far = polynomial(call("sqrt", w) - (3 if x.dtype.bits == 32 else 4), coefficients.ERF_INV_FAR)
+    w = -call(hlo.log, (1 - x) * (1 + x))
+    far = polynomial(call(hlo.sqrt, w) - (3 if x.dtype.bits == 32 else 4), coefficients.ERF_INV_FAR)
     return x * select(w < 4, polynomial(w, coefficients.ERF_INV_NEAR), select(w.eq(INF), INF, far))

@@ -25,6 +25,7 @@ from lowering.expand.elementary.floats import (
     times_power_of_two,
     two_sum,
 )
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
 
 # Constants in two parts. The first is short, so that its product with any exponent is exact.
@@ -40,21 +41,21 @@ def _native_is_whole(x: Term) -> bool:
 def reduce_exponential(x: Term) -> tuple[Term, Term]:
     """`exp(x)` as `(1 + p) * 2**k`, with k an integer and p below 0.42. `x` is at most a few thousand."""
     high, low = LN2_PARTS[x.dtype.bits]
-    k = call("round_nearest_even", x * (1 / LN2))
+    k = call(hlo.round_nearest_even, x * (1 / LN2))
     r = multiply_add(k, -low, multiply_add(k, -high, x))
     return multiply_add(r * r, polynomial(r, coefficients.EXPM1), r), k.to(bits_of(x).dtype)
 
 
 def exp(x: Term) -> Term:
     if _native_is_whole(x):
-        return call("exponential", x)
+        return call(hlo.exponential, x)
     if x.dtype.bits == 64:
         # XLA flushes subnormal results. Adding 64 is exact there.
         far = x < -708
-        return call("exponential", select(far, x + 64, x)) * select(far, x.like(math.exp(-64)), 1)
+        return call(hlo.exponential, select(far, x + 64, x)) * select(far, x.like(math.exp(-64)), 1)
     # It also loses digits just below overflow.
     far = abs(x) > 87.3
-    root = call("exponential", select(far, x * 0.5, x))
+    root = call(hlo.exponential, select(far, x * 0.5, x))
     return root * select(far, root, 1)
 
 
@@ -84,26 +85,26 @@ def logistic(x: Term) -> Term:
 
 
 def plain_logistic(x: Term) -> Term:
-    return 1 / (call("exponential", -x) + 1)
+    return 1 / (call(hlo.exponential, -x) + 1)
 
 
 def log(x: Term) -> Term:
     if _native_is_whole(x):
-        return call("log", x)
+        return call(hlo.log, x)
     # XLA takes a subnormal for the smallest normal number.
     subnormal = x < smallest_normal(x)
     scaled = x * select(subnormal, x.like(2.0**64), 1)
     with x.builder.permitting(contract=True):
-        return call("log", scaled) - select(subnormal, x.like(64 * LN2), 0)
+        return call(hlo.log, scaled) - select(subnormal, x.like(64 * LN2), 0)
 
 
 def log1p(x: Term, tail: Term | None = None) -> Term:
     """`log(1 + x + tail)`, where `tail` is as small as a rounding error of `x`."""
     if x.builder.allowed.approx:
-        return call("log_plus_one", x)
+        return call(hlo.log_plus_one, x)
     total = x + 1
     lost = x + (1 - total)  # XLA's simplifier, where it is permitted, would cancel `total - 1`
-    rough = call("log", total)
+    rough = call(hlo.log, total)
     corrected = rough + (lost if tail is None else lost + tail) / total
     return select(x.eq(0), x, select(is_finite(rough), corrected, rough))
 
@@ -112,7 +113,7 @@ def split_log(x: Term) -> tuple[Term, Term]:
     """`log(x)` as `k * log(2) + rest`, with k whole and the rest below 0.35. Special values go to the rest."""
     m, k = split_exponent(x, math.sqrt(0.5))
     ordinary = (x > 0) & (x < INF)
-    return k.to(x.dtype), call("log", select(ordinary, m, select(x < 0, -1, x)))
+    return k.to(x.dtype), call(hlo.log, select(ordinary, m, select(x < 0, -1, x)))
 
 
 def log2(x: Term) -> Term:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from lowering import dtypes
 from lowering.stablehlo.builder import Term
+from lowering.stablehlo.ops import HloOp
 
 INF, NAN, LN2 = math.inf, math.nan, math.log(2)
 FRACTION_BITS = {32: 23, 64: 52}
@@ -17,7 +18,7 @@ def select(condition: Term, if_true: Term | float, if_false: Term | float) -> Te
     return condition.builder.select(condition, if_true, if_false)
 
 
-def call(op: str, *operands: Term) -> Term:
+def call(op: HloOp, *operands: Term) -> Term:
     """StableHLO's own function."""
     return operands[0].builder.map(op, *operands)
 

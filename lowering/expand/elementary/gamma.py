@@ -8,6 +8,7 @@ from lowering.expand.elementary import coefficients
 from lowering.expand.elementary.exponential import LN2_PARTS, log, split_log
 from lowering.expand.elementary.floats import INF, NAN, call, horner, multiply_add, negated_where, polynomial, select
 from lowering.expand.elementary.powers import repeated_product
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
 
 # B(2), B(4), ...
@@ -17,7 +18,7 @@ _DIGAMMA_ROOT_PARTS = (1.4616321449683622, 9.549995429965697e-17)
 
 
 def _from_nearest_integer(x: Term) -> Term:
-    return x - call("round_nearest_even", x)
+    return x - call(hlo.round_nearest_even, x)
 
 
 def _stirling(x: Term) -> Term:
@@ -40,7 +41,7 @@ def lgamma(x: Term) -> Term:
         for center, table in ((1, coefficients.LGAMMA_LOW), (4, coefficients.LGAMMA_HIGH))
     )
     direct = select(y < _ASYMPTOTIC, roots * select(y < 2, low, high), _stirling(y))
-    sine = abs(call("sine", _from_nearest_integer(x) * math.pi))
+    sine = abs(call(hlo.sine, _from_nearest_integer(x) * math.pi))
     logarithm = log(select(small, size, size * sine / math.pi))
     result = select(small, direct - logarithm, select(x < 0, -logarithm - direct, direct))
     return select(size.eq(INF) | ((x < 0) & sine.eq(0)), INF, result)
@@ -52,7 +53,7 @@ def _digamma(x: Term) -> Term:
     near = ((x - high) - low) / x * polynomial((x - 2) / (x + 2), coefficients.DIGAMMA)
     inverse = 1 / x
     series = horner(inverse * inverse, [b / (2 * n) for n, b in enumerate(_BERNOULLI, 1)])
-    return select(x < _ASYMPTOTIC, near, call("log", x) - inverse * multiply_add(series, inverse, 0.5))
+    return select(x < _ASYMPTOTIC, near, call(hlo.log, x) - inverse * multiply_add(series, inverse, 0.5))
 
 
 def _polygamma_size(x: Term, order: int) -> Term:
@@ -71,7 +72,7 @@ def _cotangent_derivative(x: Term, order: int) -> Term:
     """That derivative of `pi * cot(pi * x)`, which is a polynomial in the cotangent."""
     offset = _from_nearest_integer(x)
     steep = abs(offset) < 0.25
-    tangent = call("tan", select(steep, offset, x.like(0.5).copysign(offset) - offset) * math.pi)
+    tangent = call(hlo.tan, select(steep, offset, x.like(0.5).copysign(offset) - offset) * math.pi)
     weights = [0, 1]
     for _ in range(order):
         slope = [n * weight for n, weight in enumerate(weights)][1:]

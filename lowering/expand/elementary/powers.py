@@ -8,6 +8,7 @@ from lowering.expand.elementary.complex_arithmetic import Pair, select_pair
 from lowering.expand.elementary.exponential import log
 from lowering.expand.elementary.floats import INF, NAN, call, clamp, is_finite, negated_where, select, two_sum
 from lowering.expand.elementary.trigonometric import from_math_library
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
 
 # The exponents that multiply. Each product adds a rounding, which only a wider type can absorb.
@@ -67,7 +68,7 @@ def integer_power(x: Term, y: Term) -> Term:
         return [select((count & 1).ne(0), total * base, total), base * base, count >> 1]
 
     def unfinished(total: Term, base: Term, count: Term) -> Term:
-        return count.reduce("maximum", 0, range(len(count.shape))) > 0
+        return count.reduce(hlo.maximum, 0, range(len(count.shape))) > 0
 
     # Of a negative exponent only the parity counts, since every base but 1 and -1 then gives 0.
     negative = y < 0
@@ -77,7 +78,7 @@ def integer_power(x: Term, y: Term) -> Term:
 
 def _root(x: Term) -> Term:
     """`x ** 0.5`, which differs from the square root at -0 and minus infinity."""
-    return select(x.eq(-INF), INF, abs(call("sqrt", x)))
+    return select(x.eq(-INF), INF, abs(call(hlo.sqrt, x)))
 
 
 def real_power(x: Term, y: Term) -> Term:
@@ -89,7 +90,7 @@ def real_power(x: Term, y: Term) -> Term:
         return repeated_product(x if narrow else x.to(dtypes.float64), count).to(x.dtype)
     if y.literal == 0.5:
         return _root(x)
-    general = from_math_library("power", x, y)
+    general = from_math_library(hlo.power, x, y)
     if y.literal is not None or x.builder.allowed.approx:
         return general
     whole, product = _product_at_run_time(x.to(dtypes.float64), y, limits)
@@ -125,8 +126,8 @@ def real_power_term(factor: Term, x: Term, y: Term, lowered_by: int) -> Term:
     power = real_power(abs(x), select(halved, exponent * 0.5, exponent))
     correction = lost * logarithm
     term = factor * power * select(halved, power, 1) * select(abs(correction) < 0.5, correction + 1, 1)
-    whole = call("floor", y).eq(y)
-    odd = (y - 2 * call("floor", y * 0.5)).eq(1 - lowered_by % 2)
+    whole = call(hlo.floor, y).eq(y)
+    odd = (y - 2 * call(hlo.floor, y * 0.5)).eq(1 - lowered_by % 2)
     signed = select((x < 0) & (x > -INF) & ~whole, NAN, negated_where(x.sign_bit() & whole & odd, term))
     return select(factor.eq(0), 0, signed)
 

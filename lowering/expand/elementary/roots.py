@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from lowering import dtypes
 from lowering.expand.elementary.floats import INF, call, select
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
 
 
 def rsqrt(x: Term) -> Term:
     # CUDA's exact root and quotient both run in float64, so one trip there serves the two.
     wide = x.to(dtypes.float64) if x.builder.backend == "cuda" else x
-    return (1 / call("sqrt", wide)).to(x.dtype)
+    return (1 / call(hlo.sqrt, wide)).to(x.dtype)
 
 
 def scaled_hypot(x: Term, y: Term) -> tuple[Term, Term]:
@@ -21,7 +22,7 @@ def scaled_hypot(x: Term, y: Term) -> tuple[Term, Term]:
 
 
 def _length(x: Term, y: Term) -> Term:
-    return select(x.is_inf() | y.is_inf(), INF, call("sqrt", x * x + y * y))
+    return select(x.is_inf() | y.is_inf(), INF, call(hlo.sqrt, x * x + y * y))
 
 
 def hypot(x: Term, y: Term) -> Term:

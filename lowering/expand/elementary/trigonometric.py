@@ -8,13 +8,15 @@ from lowering import dtypes
 from lowering.expand.elementary import coefficients
 from lowering.expand.elementary.exponential import half_expm1, log1p
 from lowering.expand.elementary.floats import LN2, NAN, call, multiply_add, negated_where, polynomial, select
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
+from lowering.stablehlo.ops import HloOp
 
 _HUGE = 2.0**28  # 1 is lost beside the square of this
 _HALF_PI_PARTS = {32: (1.5707963705062866, -4.371139000186243e-8), 64: (math.pi / 2, 6.123233995736766e-17)}
 
 
-def from_math_library(op: str, *operands: Term) -> Term:
+def from_math_library(op: HloOp, *operands: Term) -> Term:
     """libdevice's float32 `tan`, `atan2` and `pow` divide approximately, and use up most of the error bound."""
     b, dtype = operands[0].builder, operands[0].dtype
     wide = dtypes.float64 if b.backend == "cuda" and not b.allowed.approx else dtype
@@ -22,19 +24,19 @@ def from_math_library(op: str, *operands: Term) -> Term:
 
 
 def sin(x: Term) -> Term:
-    return call("sine", x)
+    return call(hlo.sine, x)
 
 
 def cos(x: Term) -> Term:
-    return call("cosine", x)
+    return call(hlo.cosine, x)
 
 
 def tan(x: Term) -> Term:
-    return from_math_library("tan", x)
+    return from_math_library(hlo.tan, x)
 
 
 def atan2(y: Term, x: Term) -> Term:
-    return from_math_library("atan2", y, x)
+    return from_math_library(hlo.atan2, y, x)
 
 
 def atan(x: Term) -> Term:
@@ -46,7 +48,7 @@ def _reduced_asin(x: Term) -> tuple[Term, Term]:
     size = abs(x)
     near = size <= 0.5
     square = select(near, x * x, (1 - size) * 0.5)
-    root = select(near, size, call("sqrt", square))
+    root = select(near, size, call(hlo.sqrt, square))
     return near, multiply_add(root, square * polynomial(square, coefficients.ASIN), root)
 
 
@@ -81,18 +83,18 @@ def tanh(x: Term) -> Term:
     size, square = abs(x), x * x
     near = x * multiply_add(square, polynomial(square, coefficients.TANH), 1)
     with x.builder.permitting(contract=True):
-        far = 1 - 2 / (call("exponential", size + size) + 1)
+        far = 1 - 2 / (call(hlo.exponential, size + size) + 1)
     return select(size < 0.625, near, negated_where(x < 0, far))
 
 
 def sech_squared(x: Term) -> Term:
-    small = call("exponential", -abs(x))
+    small = call(hlo.exponential, -abs(x))
     sech = (small + small) / multiply_add(small, small, 1)
     return sech * sech
 
 
 def plain_sech_squared(x: Term) -> Term:
-    value = call("tanh", x)
+    value = call(hlo.tanh, x)
     return (1 - value) * (1 + value)
 
 
@@ -104,12 +106,12 @@ def _log1p_or_doubled(size: Term, argument: Term) -> Term:
 
 def asinh(x: Term) -> Term:
     size, square = abs(x), x * x
-    return _log1p_or_doubled(size, size + square / (call("sqrt", square + 1) + 1)).copysign(x)
+    return _log1p_or_doubled(size, size + square / (call(hlo.sqrt, square + 1) + 1)).copysign(x)
 
 
 def acosh(x: Term) -> Term:
     above = x - 1
-    return select(x < 1, NAN, _log1p_or_doubled(x, above + call("sqrt", multiply_add(above, above, above + above))))
+    return select(x < 1, NAN, _log1p_or_doubled(x, above + call(hlo.sqrt, multiply_add(above, above, above + above))))
 
 
 def atanh(x: Term) -> Term:

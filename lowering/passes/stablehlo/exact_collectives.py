@@ -13,7 +13,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,24 +20,23 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
-from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.ir.graph import Literal, Node, Var
 from lowering.passes.rewriter import Rewriter
-
-_SHORTENING = frozenset({"slice", "dynamic_slice"})
-_LENGTHENING = frozenset({"concatenate", "pad", "dynamic_update_slice"})
-_CONVOLUTION_LAYOUTS = re.compile(r"conv<\[(.*?)\]x\[(.*?)\]->\[(.*?)\]>")
-_BATCHING_DIMS = re.compile(r"input_batching_dims = \[([^]]*)\]")
+from lowering.plan import Plan
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.ops import HloGraph, HloNode, HloOp
 
 
-def exact_collectives(graph: Graph, backend: str, devices: int) -> Graph:
-    return _Exact(backend, devices).run(graph)
+def exact_collectives(graph: HloGraph, plan: Plan) -> HloGraph:
+    assert plan.partitioning is not None
+    return _Exact(plan.target.backend, math.prod(size for _, size in plan.partitioning.mesh)).run(graph)
 
 
 def _bits_types(type_: TensorType) -> list[TensorType]:
     """The integer tensors that hold a tensor's bits: two for a complex one."""
     if type_.dtype.kind not in "fc":
         return [type_]
-    integer = dtypes.sized("i", dtypes.real_of(type_.dtype).bits)
+    integer = dtypes.sized("i", type_.dtype.component.bits)
     return [type_.with_element(integer.strong)] * (2 if type_.dtype.kind == "c" else 1)
 
 
@@ -60,33 +58,33 @@ class _ReturningBits(NamedTuple):
         return tuple(np.zeros(bits.shape, bits.dtype.dtype) for type_ in self.types for bits in _bits_types(type_))
 
 
-class _Exact(Rewriter):
+class _Exact(Rewriter[HloOp]):
     def __init__(self, backend: str, devices: int) -> None:
         super().__init__()
         self.backend = backend
         self.devices = devices
 
-    def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
+    def rewrite(self, node: HloNode, inputs: Sequence[Var]) -> Sequence[Var]:
         instruction = node.instruction
         op, allowed = instruction.op, instruction.policy.on(self.backend)
-        if op == "callback":
+        if op is hlo.callback:
             return self._callback(node, inputs)
-        if op == "scatter" and not _sums_into_zeros(node, inputs[0]):
+        if op is hlo.scatter and not _sums_into_zeros(node, inputs[0]):
             return self.keep(node, self._with_all_updates(node, inputs))
-        if op == "fft":
+        if op is hlo.fft:
             return [self._unsplit(node, inputs, [range(inputs[0].type.ndim)] * 2)]
-        if op == "convolution":
+        if op is hlo.convolution:
             return [self._unsplit(node, inputs, _spatial_axes(node))]
         kind = inputs[0].type.dtype.kind if inputs else ""
-        if op == "reduce" and kind == "f" and instruction.params["combiner"] in ("maximum", "minimum"):
+        if op is hlo.reduce and kind == "f" and instruction.params["combiner"] in (hlo.maximum, hlo.minimum):
             if not (allowed.no_nans and allowed.no_signed_zeros):
                 return [self._extreme(node, *inputs)]
         elif kind in ("f", "c") and not allowed.no_signed_zeros:
-            if op in _LENGTHENING:
+            if op.moves > 1:
                 inputs = [self._whole(node, x, self._too_short(x, node.outputs[0])) for x in inputs]
-            elif op == "gather":
+            elif op is hlo.gather:
                 return [self._fetch(node, inputs, [])]
-            elif op in _SHORTENING and (short := self._too_short(node.outputs[0], inputs[0])):
+            elif op.shortens and (short := self._too_short(node.outputs[0], inputs[0])):
                 return [self._fetch(node, inputs, short)]
         return self.keep(node, inputs)
 
@@ -95,7 +93,7 @@ class _Exact(Rewriter):
         lengths = enumerate(zip(part.type.shape, whole.type.shape))
         return [axis for axis, (short, long) in lengths if 2 * short <= math.gcd(long, self.devices)]
 
-    def _fetch(self, node: Node, inputs: Sequence[Var], short: Sequence[int]) -> Var:
+    def _fetch(self, node: HloNode, inputs: Sequence[Var], short: Sequence[int]) -> Var:
         instruction, result = node.instruction, node.outputs[0].type
         parts = [
             self.insert(node, instruction.op, [part, *inputs[1:]], _bits_types(result)[0], **instruction.params)
@@ -103,68 +101,67 @@ class _Exact(Rewriter):
         ]
         return self._from_bits(node, [self._whole(node, part, short) for part in parts], result)
 
-    def _to_bits(self, node: Node, x: Var) -> list[Var]:
+    def _to_bits(self, node: HloNode, x: Var) -> list[Var]:
         parts = [x]
         if x.type.dtype.kind == "c":
-            real = x.type.with_element(dtypes.real_of(x.type.dtype).strong)
-            parts = [self.insert(node, op, [x], real) for op in ("real", "imag")]
-        return [self.insert(node, "bitcast_convert", [part], bits) for part, bits in zip(parts, _bits_types(x.type))]
+            real = x.type.with_element(x.type.dtype.component.strong)
+            parts = [self.insert(node, op, [x], real) for op in (hlo.real, hlo.imag)]
+        return [self.insert(node, hlo.bitcast_convert, [part], bits) for part, bits in zip(parts, _bits_types(x.type))]
 
-    def _from_bits(self, node: Node, parts: Sequence[Var], result: TensorType) -> Var:
+    def _from_bits(self, node: HloNode, parts: Sequence[Var], result: TensorType) -> Var:
         if result.dtype.kind not in "fc":
             return parts[0]
-        real = result.with_element(dtypes.real_of(result.dtype).strong)
-        floats = [self.insert(node, "bitcast_convert", [part], real) for part in parts]
-        return self.insert(node, "complex", floats, result) if result.dtype.kind == "c" else floats[0]
+        real = result.with_element(result.dtype.component.strong)
+        floats = [self.insert(node, hlo.bitcast_convert, [part], real) for part in parts]
+        return self.insert(node, hlo.complex, floats, result) if result.dtype.kind == "c" else floats[0]
 
-    def _extreme(self, node: Node, x: Var, initial: Var) -> Var:
+    def _extreme(self, node: HloNode, x: Var, initial: Var) -> Var:
         params, result = node.instruction.params, node.outputs[0].type
         (bits,) = _bits_types(result)
-        low, high = dtypes.integer_range(bits.dtype)
-        winner = high if params["combiner"] == "maximum" else low  # both stand for a NaN
+        low, high = bits.dtype.limits
+        winner = high if params["combiner"] is hlo.maximum else low  # both stand for a NaN
 
         (found,) = self._to_bits(node, x)
-        is_nan = self.insert(node, "compare", [x, x], x.type.with_element(dtypes.bool_.strong), direction="NE")
+        is_nan = self.insert(node, hlo.compare, [x, x], x.type.with_element(dtypes.bool_.strong), direction="NE")
         keys = self.insert(
-            node, "select", [is_nan, Literal(found.type, winner), self._ordered(node, found)], found.type
+            node, hlo.select, [is_nan, Literal(found.type, winner), self._ordered(node, found)], found.type
         )
         assert isinstance(initial, Literal)
         first = np.array(initial.value, result.dtype.dtype).view(bits.dtype.dtype).item()
         start = Literal(bits.with_shape(()), first ^ high if first < 0 else first)
-        best = self.insert(node, "reduce", [keys, start], bits, **params)
+        best = self.insert(node, hlo.reduce, [keys, start], bits, **params)
         return self._from_bits(node, [self._ordered(node, best)], result)
 
-    def _ordered(self, node: Node, bits: Var) -> Var:
+    def _ordered(self, node: HloNode, bits: Var) -> Var:
         """Reverses the order of the negative numbers. It is its own inverse."""
         type_ = bits.type
-        sign = self.insert(node, "shift_right_arithmetic", [bits, Literal(type_, type_.dtype.bits - 1)], type_)
-        mask = self.insert(node, "and", [sign, Literal(type_, dtypes.integer_range(type_.dtype)[1])], type_)
-        return self.insert(node, "xor", [bits, mask], type_)
+        sign = self.insert(node, hlo.shift_right_arithmetic, [bits, Literal(type_, type_.dtype.bits - 1)], type_)
+        mask = self.insert(node, hlo.and_, [sign, Literal(type_, type_.dtype.limits[1])], type_)
+        return self.insert(node, hlo.xor, [bits, mask], type_)
 
-    def _whole(self, node: Node, x: Var, axes: Sequence[int]) -> Var:
+    def _whole(self, node: HloNode, x: Var, axes: Sequence[int]) -> Var:
         """`x`, not split along `axes`."""
         if not axes:
             return x
         others = tuple(axis for axis in range(x.type.ndim) if axis not in axes)
-        return self.insert(node, "sharding_constraint", [x], x.type, split=(), open_axes=others)
+        return self.insert(node, hlo.sharding_constraint, [x], x.type, split=(), open_axes=others)
 
-    def _unsplit(self, node: Node, inputs: Sequence[Var], axes: Sequence[Sequence[int]]) -> Var:
+    def _unsplit(self, node: HloNode, inputs: Sequence[Var], axes: Sequence[Sequence[int]]) -> Var:
         """Keeps `axes` whole: those of each operand, then those of the result."""
         (result,) = self.keep(node, [self._whole(node, x, kept) for x, kept in zip(inputs, axes)])
         return self._whole(node, result, axes[-1])
 
-    def _with_all_updates(self, node: Node, inputs: Sequence[Var]) -> list[Var]:
+    def _with_all_updates(self, node: HloNode, inputs: Sequence[Var]) -> list[Var]:
         x, positions, updates = inputs
-        batching = _BATCHING_DIMS.search(node.instruction.params["attributes"])
-        scattered = range(len(re.findall(r"\d+", batching[1])) if batching else 0, positions.type.ndim - 1)
+        scattered = range(node.instruction.params["batch"], positions.type.ndim - 1)
         return [x, self._whole(node, positions, scattered), self._whole(node, updates, scattered)]
 
-    def _copies(self, node: Node, x: Var) -> Var:
+    def _copies(self, node: HloNode, x: Var) -> Var:
         """`x` on every device, which has no say in how `x` itself is split."""
-        apart = self.insert(node, "propagation_barrier", [x], x.type)
-        return self.insert(node, "sharding_constraint", [apart], x.type, split=(), open_axes=())
+        apart = self.insert(node, hlo.propagation_barrier, [x], x.type)
+        return self.insert(node, hlo.sharding_constraint, [apart], x.type, split=(), open_axes=())
 
-    def _callback(self, node: Node, inputs: Sequence[Var]) -> list[Var]:
+    def _callback(self, node: HloNode, inputs: Sequence[Var]) -> list[Var]:
         """It runs on one device, so its operands are gathered, and its results are sent to the others."""
         types = [var.type for var in node.outputs]
         operands = [self._copies(node, x) for x in inputs]
@@ -176,11 +173,11 @@ class _Exact(Rewriter):
         ]
 
 
-def _spatial_axes(convolution: Node) -> list[list[int]]:
-    (layouts,) = _CONVOLUTION_LAYOUTS.findall(convolution.instruction.params["attributes"])
-    return [[axis for axis, label in enumerate(layout.split(",")) if label.strip().isdecimal()] for layout in layouts]
+def _spatial_axes(convolution: HloNode) -> list[range]:
+    params = convolution.instruction.params
+    return [range(each.index("*"), each.index("*") + len(params["padding"])) for each in params["labels"]]
 
 
-def _sums_into_zeros(scatter: Node, x: Var) -> bool:
+def _sums_into_zeros(scatter: HloNode, x: Var) -> bool:
     combiner = [node.instruction.op for node in scatter.instruction.subgraphs[0].nodes]
-    return combiner == ["add"] and isinstance(x, Literal) and repr(x.value) in ("0", "0.0", "0j")
+    return combiner == [hlo.add] and isinstance(x, Literal) and repr(x.value) in ("0", "0.0", "0j")

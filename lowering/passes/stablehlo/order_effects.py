@@ -11,25 +11,28 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.plan import Plan
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.ops import HloGraph, HloNode
 
 _BATON = dtypes.tensor_type((), dtypes.uint8.strong)
 
 
-def order_effects(graph: Graph) -> Graph:
+def order_effects(graph: HloGraph, plan: Plan) -> HloGraph:
     if not graph.effectful:
         return graph
     return Graph(graph.inputs, _chained(graph, Literal(_BATON, 0))[0], graph.outputs)
 
 
-def _chained(graph: Graph, baton: Var) -> tuple[list[Node], Var]:
+def _chained(graph: HloGraph, baton: Var) -> tuple[list[HloNode], Var]:
     nodes = []
     for node in graph.nodes:
         instruction = node.instruction
         if instruction.effectful:
-            if instruction.op == "callback":
+            if instruction.op is hlo.callback:
                 instruction = instruction.with_params(function=_passing_baton(instruction.params["function"]))
             else:
-                tests = 1 if instruction.op == "while" else 0  # a loop's condition gives nothing but its answer
+                tests = 1 if instruction.op is hlo.while_ else 0  # a loop's condition gives nothing but its answer
                 regions = [_region(region, n >= tests) for n, region in enumerate(instruction.subgraphs)]
                 instruction = instruction.with_params(graphs=tuple(regions))
             taken, baton = baton, Var(_BATON)
@@ -38,7 +41,7 @@ def _chained(graph: Graph, baton: Var) -> tuple[list[Node], Var]:
     return nodes, baton
 
 
-def _region(graph: Graph, gives_baton: bool) -> Graph:
+def _region(graph: HloGraph, gives_baton: bool) -> HloGraph:
     first = Var(_BATON)
     nodes, last = _chained(graph, first)
     return Graph([*graph.inputs, first], nodes, [*graph.outputs, last] if gives_baton else graph.outputs)

@@ -6,29 +6,24 @@ in order to change a few rows.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from lowering.expand.control import true_after
 from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.plan import Plan
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
-from lowering.target import Target
+from lowering.stablehlo.ops import HloGraph, HloNode
 
 _WORTH_IT = 2**18  # elements
 _MOST_AWAITED = 4  # each stays in memory until the scatter
-# XLA stores what these give, and computes most other values again wherever they are used.
-_STORED = frozenset(
-    {"dot_general", "convolution", "reduce", "variadic_reduce", "scatter", "sort", "custom_call", "while", "case"}
-)
 
 
-def order_scatters(graph: Graph, aliases: Mapping[int, int], target: Target) -> Graph:
-    """`aliases` maps each donated argument to the result that reuses its memory."""
-    tables = {graph.inputs[n] for n in aliases if graph.inputs[n].type.size >= _WORTH_IT}
+def order_scatters(graph: HloGraph, plan: Plan) -> HloGraph:
+    tables = {graph.inputs[n] for n in plan.aliases if graph.inputs[n].type.size >= _WORTH_IT}
     if not tables:
         return graph
-    b = Builder(target)
+    b = Builder(plan.target)
     for node in graph.nodes:
-        if node.instruction.op == "scatter" and node.inputs[0] in tables:
+        if node.instruction.op is hlo.scatter and node.inputs[0] in tables:
             table, positions, updates = node.inputs
             awaited = _unordered_reads(b.nodes, node)
             if 0 < len(awaited) <= _MOST_AWAITED and not isinstance(positions, Literal):
@@ -40,12 +35,12 @@ def order_scatters(graph: Graph, aliases: Mapping[int, int], target: Target) -> 
     return Graph(graph.inputs, b.nodes, graph.outputs)
 
 
-def _unordered_reads(earlier: list[Node], scatter: Node) -> list[Var]:
+def _unordered_reads(earlier: list[HloNode], scatter: HloNode) -> list[Var]:
     """The stored results that read the scatter's table, and that nothing yet puts before it."""
     reading, readers = {scatter.inputs[0]}, set()
     for node in earlier:
         if not reading.isdisjoint(node.inputs):
-            if node.instruction.op in _STORED:
+            if node.instruction.op.stored:
                 readers.add(node)
             else:
                 reading.update(node.outputs)

@@ -6,32 +6,31 @@ so XLA would copy the whole weight in order to write over it safely.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from lowering.expand.control import true_after
 from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.plan import Plan
+from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
-from lowering.target import Target
+from lowering.stablehlo.ops import HloGraph
 
 _WORTH_IT = 16384  # elements
 
 
-def order_updates(graph: Graph, aliases: Mapping[int, int], target: Target) -> Graph:
-    """`aliases` maps each donated argument to the result that reuses its memory."""
-    pairs = [(graph.inputs[n], graph.outputs[result]) for n, result in aliases.items()]
+def order_updates(graph: HloGraph, plan: Plan) -> HloGraph:
+    pairs = [(graph.inputs[n], graph.outputs[result]) for n, result in plan.aliases.items()]
     updated = {new: old for old, new in pairs if old.type.size >= _WORTH_IT}
     if not updated:
         return graph
-    b = Builder(target)
+    b = Builder(plan.target)
     bits = {old: 1 << n for n, old in enumerate(updated.values())}
-    last_product = {var: node for node in graph.nodes if node.instruction.op == "dot_general" for var in node.inputs}
+    last_product = {var: node for node in graph.nodes if node.instruction.op is hlo.dot_general for var in node.inputs}
     follows: dict[Var, int] = {}  # the bit of each argument whose last product a value depends on
     for node in graph.nodes:
         after = 0
         for var in node.inputs:
             after |= follows.get(var, 0) | (bits.get(var, 0) if last_product.get(var) is node else 0)
         follows.update(dict.fromkeys(node.outputs, after))
-        if node.instruction.op in ("add", "subtract") and (old := updated.get(node.outputs[0])) in last_product:
+        if node.instruction.op in (hlo.add, hlo.subtract) and (old := updated.get(node.outputs[0])) in last_product:
             awaited, step = last_product[old].outputs[0], Term(b, node.inputs[1])
             # A needless wait would keep the product in memory.
             if awaited in follows and not after & bits[old] and not isinstance(step.var, Literal):

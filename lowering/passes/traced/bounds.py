@@ -9,30 +9,20 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from lowering import dtypes
-from lowering.dtypes import DType
+from lowering.expand import arithmetic, conversion, cumulative, indexing, movement, reduction, sorting
 from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.ir.ops import TracedOp
 
 Interval = tuple[Any, Any]  # of floats, it holds those that are finite
 
 _DEEPEST = 24
-_MOVING = frozenset(
-    {
-        *("full", "convert", "broadcast_to", "reshape", "transpose", "flip", "slice", "dynamic_slice", "shard"),
-        *("sort", "max", "min", "checked"),
-    }
-)
-_MONOTONE: dict[str, Callable[[Any, Any], Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "maximum": max,
-    "minimum": min,
+_MONOTONE: dict[TracedOp, Callable[[Any, Any], Any]] = {
+    arithmetic.add_op: operator.add,
+    arithmetic.subtract_op: operator.sub,
+    arithmetic.multiply_op: operator.mul,
+    arithmetic.maximum_op: max,
+    arithmetic.minimum_op: min,
 }
-
-
-def whole_range(dtype: DType) -> Interval:
-    return dtypes.integer_range(dtype) if dtype.kind in "biu" else (-math.inf, math.inf)
 
 
 def holds(outer: Interval, inner: Interval) -> bool:
@@ -58,7 +48,7 @@ class Bounds:
             size = abs(var.value) if isinstance(var.value, complex) else var.value
             return (size, size) if math.isfinite(size) else (0, 0)
         if var not in self._known:
-            whole, node = whole_range(var.type.dtype), self._producers.get(var)
+            whole, node = var.type.dtype.limits, self._producers.get(var)
             found = self.before_wrapping(node, depth + 1) if node and depth < _DEEPEST else None
             self._known[var] = found if found and holds(whole, found) else whole
         return self._known[var]
@@ -69,26 +59,26 @@ class Bounds:
 
         def operand(n: int) -> Interval:
             found = self.of(node.inputs[n], depth)
-            exact = op == "convert" or node.instruction.compute is None or holds(whole_range(result.dtype), found)
-            return found if exact else whole_range(result.dtype)
+            exact = op is conversion.convert_op or node.instruction.compute is None or holds(result.dtype.limits, found)
+            return found if exact else result.dtype.limits
 
-        if op in _MOVING:
+        if op.keeps_bounds:
             return operand(0) if node.inputs[0].type.dtype.kind in "biu" or result.dtype.kind in "fc" else None
-        if op in ("where", "concat"):
-            return _spanning(*[end for n in range(op == "where", len(node.inputs)) for end in operand(n)])
+        if op in (arithmetic.where_op, movement.concat_op):
+            return _spanning(*[end for n in range(op is arithmetic.where_op, len(node.inputs)) for end in operand(n)])
         if result.dtype.kind not in "iu":
             return None
-        if op == "iota":
+        if op is movement.iota_op:
             return 0, result.shape[params["axis"]] - 1
-        if op in ("argmax", "argmin", "argsort"):
+        if op in (reduction.argmax_op, reduction.argmin_op, sorting.argsort_op):
             return 0, node.inputs[0].type.shape[params["axis"]] - 1
-        if op == "gather":
+        if op is indexing.gather_op:
             return _spanning(0, *operand(0))
-        if op in ("sum", "cumulative_sum"):
+        if op in (reduction.sum_op, cumulative.cumulative_sum_op):
             shape = node.inputs[0].type.shape
             count = math.prod([shape[axis] for axis in params.get("axes", [params.get("axis")])])
             return _spanning(0, *[end * count for end in operand(0)])
-        if op == "remainder" and operand(1)[0] > 0:
+        if op is arithmetic.remainder_op and operand(1)[0] > 0:
             return 0, operand(1)[1] - 1
         if op in _MONOTONE:
             return _spanning(*itertools.starmap(_MONOTONE[op], itertools.product(operand(0), operand(1))))
@@ -98,16 +88,21 @@ class Bounds:
         """For a branch of `node`, or its loop's body or condition."""
         params = node.instruction.params
         operands = node.inputs[len(node.inputs) - len(subgraph.inputs) :]
-        fixed, carried = params.get("groups", (0, 0))[:2]
+        fixed, carried = node.instruction.groups[:2] if "groups" in params else (0, 0)
         known = {inner: self.of(outer) for inner, outer in zip(subgraph.inputs, operands)}
         inner = Bounds(subgraph, known)
         for n, before in enumerate(subgraph.inputs[fixed : fixed + carried]):
             first = known.pop(before)
             step = inner._producers.get(subgraph.outputs[n]) if "length" in params else None
-            if step and step.instruction.op == "add" and step.inputs[0] is before and before.type.dtype.kind in "iu":
+            if (
+                step
+                and step.instruction.op is arithmetic.add_op
+                and step.inputs[0] is before
+                and before.type.dtype.kind in "iu"
+            ):
                 stride = step.inputs[1]
                 if isinstance(stride, Literal):  # a counter
                     counted = _spanning(*first, *[end + stride.value * (params["length"] - 1) for end in first])
-                    if holds(whole_range(before.type.dtype), counted):
+                    if holds(before.type.dtype.limits, counted):
                         known[before] = counted
         return inner

@@ -7,33 +7,42 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowering.expand import contraction, control, movement
 from lowering.ir.graph import Graph, Node, Var
 from lowering.passes.rewriter import Rewriter
+from lowering.plan import Plan
 
 _FEWEST_STEPS = 4
 
 
-def hoist_transposes(graph: Graph) -> Graph:
+def hoist_transposes(graph: Graph, plan: Plan) -> Graph:
     return _Hoister().run(graph) if any(node.instruction.subgraphs for node in graph.nodes) else graph
 
 
 class _Hoister(Rewriter):
     def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
         params = node.instruction.params
-        if node.instruction.op != "scan" or params["length"] < _FEWEST_STEPS:
+        if node.instruction.op is not control.scan_op or params["length"] < _FEWEST_STEPS:
             return self.keep(node, inputs)
-        (body,), (fixed, *other_groups) = params["graphs"], params["groups"]
+        (body,), (fixed, *other_groups) = params["graphs"], node.instruction.groups
         outside = dict(zip(body.inputs[:fixed], inputs))
         flipped: dict[Var, Var] = {}
         nodes = []
         for inner in body.nodes:
             instruction = inner.instruction
-            if instruction.op == "dot" and (matrix := inner.inputs[1]) in outside and _is_transposed(inner):
+            if (
+                instruction.op is contraction.dot_op
+                and (matrix := inner.inputs[1]) in outside
+                and _is_transposed(inner)
+            ):
                 twin = flipped.setdefault(matrix, Var(matrix.type.with_shape(matrix.type.shape[::-1])))
                 instruction = instruction.with_params(contract=(instruction.params["contract"][0], (0,)))
                 inner = Node(instruction, [inner.inputs[0], twin], inner.outputs, inner.source)
             nodes.append(inner)
-        added = [self.insert(node, "transpose", [outside[x]], twin.type, axes=(1, 0)) for x, twin in flipped.items()]
+        added = [
+            self.insert(node, movement.transpose_op, [outside[x]], twin.type, axes=(1, 0))
+            for x, twin in flipped.items()
+        ]
         body = Graph([*flipped.values(), *body.inputs], nodes, body.outputs)
         instruction = node.instruction.with_params(graphs=(body,), groups=(fixed + len(added), *other_groups))
         return self.keep(Node(instruction, inputs, node.outputs, node.source), [*added, *inputs])

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowering.expand import conversion, movement
 from lowering.ir import scalars
 from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
 from lowering.passes.rewriter import Rewriter
+from lowering.plan import Plan
 
 
-def insert_converts(graph: Graph) -> Graph:
+def insert_converts(graph: Graph, plan: Plan) -> Graph:
     return _Promoter().run(graph)
 
 
@@ -21,7 +23,7 @@ class _Promoter(Rewriter):
                 self._convert(node, instruction, var) if promoted else var
                 for var, promoted in zip(inputs, instruction.promoted)
             ]
-        if instruction.elementwise:
+        if instruction.op.elementwise:
             shape = node.outputs[0].type.shape
             inputs = [var if var.type.shape == shape else self._broadcast(node, var) for var in inputs]
         return self.keep(node, inputs)
@@ -33,10 +35,10 @@ class _Promoter(Rewriter):
         converted = var.type.with_element(dtype.strong)
         if isinstance(var, Literal):
             return Literal(converted, scalars.cast(var.value, dtype))
-        return self.insert(node, "convert", [var], converted)
+        return self.insert(node, conversion.convert_op, [var], converted)
 
     def _broadcast(self, node: Node, var: Var) -> Var:
         result = var.type.with_shape(node.outputs[0].type.shape)
         if isinstance(var, Literal):
             return Literal(result, var.value)
-        return self.insert(node, "broadcast_to", [var], result)
+        return self.insert(node, movement.broadcast_to_op, [var], result)

@@ -8,20 +8,22 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from lowering.expand import control, movement
 from lowering.ir.graph import Graph, Instruction, Node, Var
+from lowering.plan import Plan
 
 _LARGEST_ROW = 2**17  # elements
 
 
-def pack_residuals(graph: Graph) -> Graph:
-    scans = [node for node in graph.nodes if node.instruction.op == "scan"]
+def pack_residuals(graph: Graph, plan: Plan) -> Graph:
+    scans = [node for node in graph.nodes if node.instruction.op is control.scan_op]
     if len(scans) < 2:
         return graph
     uses = graph.use_counts()
-    writers = {var: node for node in scans for var in node.outputs[node.instruction.params["groups"][1] :]}
+    writers = {var: node for node in scans for var in node.outputs[node.instruction.groups.carried :]}
     groups: defaultdict[tuple[Node, Node, str], list[Var]] = defaultdict(list)
     for reader in scans:
-        for var in reader.inputs[sum(reader.instruction.params["groups"][:2]) :]:
+        for var in reader.inputs[sum(reader.instruction.groups[:2]) :]:
             small = var.type.ndim > 1 and 0 < var.type.size <= _LARGEST_ROW * var.type.shape[0]
             if small and var in writers and uses[var] == 1:
                 groups[writers[var], reader, var.type.mlir].append(var)
@@ -50,7 +52,7 @@ def _parted(
 def _writing(scan: Node, stacks: Sequence[Var], packed: Var) -> Node:
     (body,), row = scan.instruction.subgraphs, _row_of(packed)
     outputs, inner, parts = _parted(scan.outputs, body.outputs, stacks)
-    join = Node(Instruction("concat", {"axis": 0}, scan.instruction.policy), parts, [row], scan.source)
+    join = Node(Instruction(movement.concat_op, {"axis": 0}, scan.instruction.policy), parts, [row], scan.source)
     body = Graph(body.inputs, [*body.nodes, join], [*inner, row])
     return Node(scan.instruction.with_params(graphs=(body,)), scan.inputs, [*outputs, packed], scan.source)
 
@@ -62,9 +64,11 @@ def _reading(scan: Node, stacks: Sequence[Var], packed: Var) -> Node:
     slices = []
     for n, part in enumerate(parts):
         bounds = {"starts": (n * height, *[0] * len(rest)), "stops": ((n + 1) * height, *rest)}
-        instruction = Instruction("slice", {**bounds, "steps": (1,) * part.type.ndim}, scan.instruction.policy)
+        instruction = Instruction(
+            movement.slice_op, {**bounds, "steps": (1,) * part.type.ndim}, scan.instruction.policy
+        )
         slices.append(Node(instruction, [row], [part], scan.source))
-    fixed, carried, sliced = scan.instruction.params["groups"]
+    fixed, carried, sliced = scan.instruction.groups
     body = Graph([*inner, row], [*slices, *body.nodes], body.outputs)
     instruction = scan.instruction.with_params(graphs=(body,), groups=(fixed, carried, sliced + 1 - len(stacks)))
     return Node(instruction, [*inputs, packed], scan.outputs, scan.source)

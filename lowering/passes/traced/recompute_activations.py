@@ -10,15 +10,18 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from lowering import dtypes
+from lowering.expand import contraction, control, movement
 from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
+from lowering.plan import Plan
 
 _WORTH_A_KERNEL = 2**18  # elements
 _FEWEST_PRODUCTS_PER_ELEMENT = 64
 _LONGEST_CHAIN = 6
 
 
-def recompute_activations(graph: Graph) -> Graph:
-    if not any(map(_is_slow_product, graph.nodes)):
+def recompute_activations(graph: Graph, plan: Plan) -> Graph:
+    slow = {node for node in graph.nodes if _is_slow_product(node, plan.target.any_size)}
+    if not slow:
         return graph
     position = {node: n for n, node in enumerate(graph.nodes)}
     producers = graph.producers()
@@ -30,13 +33,13 @@ def recompute_activations(graph: Graph) -> Graph:
     twins: dict[Var, Var] = {}
     nodes: list[Node] = []
     for node in graph.nodes:
-        if _is_slow_product(node):
+        if node in slow:
             x, cotangent = node.inputs
 
             def is_kept(var: Var, now: int = position[node]) -> bool:
                 return var not in producers or position[readers[var][-1]] > now
 
-            if x in producers and x not in outputs and _first_weight_gradient(x, readers[x]) is node:
+            if x in producers and x not in outputs and _first_weight_gradient(x, readers[x], slow) is node:
                 chain = _chain_to(producers[x], producers, is_kept)
                 if chain:
                     nodes += _repeated_after(sorted(chain, key=position.__getitem__), cotangent)
@@ -47,22 +50,19 @@ def recompute_activations(graph: Graph) -> Graph:
     return Graph(graph.inputs, nodes, graph.outputs)
 
 
-def _is_slow_product(node: Node) -> bool:
+def _is_slow_product(node: Node, any_size: bool) -> bool:
     instruction = node.instruction
-    if instruction.op != "dot" or instruction.policy.cuda.tf32:
+    if instruction.op is not contraction.dot_op or instruction.policy.cuda.tf32:
         return False
     x, y = (var.type for var in node.inputs)
     columns = [n for axis, n in enumerate(y.shape) if axis not in instruction.params["contract"][1]]
-    return (
-        x.dtype is dtypes.float32
-        and x.size >= _WORTH_A_KERNEL
-        and max(columns, default=1) >= _FEWEST_PRODUCTS_PER_ELEMENT
-    )
+    large = x.size >= _WORTH_A_KERNEL and max(columns, default=1) >= _FEWEST_PRODUCTS_PER_ELEMENT
+    return x.dtype is dtypes.float32 and (large or any_size)
 
 
-def _first_weight_gradient(x: Var, readers: Sequence[Node]) -> Node | None:
+def _first_weight_gradient(x: Var, readers: Sequence[Node], slow: set[Node]) -> Node | None:
     """Where only products read `x`, the first that sums over other axes of it than the forward pass did."""
-    if all(_is_slow_product(node) and node.inputs[1] is not x for node in readers):
+    if all(node in slow and node.inputs[1] is not x for node in readers):
         forward = readers[0].instruction.params["contract"][0]
         return next((node for node in readers if node.instruction.params["contract"][0] != forward), None)
     return None
@@ -72,7 +72,9 @@ def _chain_to(last: Node, producers: dict[Var, Node], is_kept: Callable[[Var], b
     """The elementwise nodes that lead from kept values to `last`. Empty if it takes others, or too many."""
     chain = [last]
     for node in chain:
-        if len(chain) > _LONGEST_CHAIN or not (node.instruction.elementwise or node.instruction.op == "broadcast_to"):
+        if len(chain) > _LONGEST_CHAIN or not (
+            node.instruction.op.elementwise or node.instruction.op is movement.broadcast_to_op
+        ):
             return []
         chain += [producers[var] for var in set(node.inputs) if not is_kept(var) and producers[var] not in chain]
     return chain
@@ -86,7 +88,7 @@ def _repeated_after(chain: Sequence[Node], awaited: Var) -> list[Node]:
         for var in node.inputs:
             if var not in copies and not isinstance(var, Literal):
                 copies[var] = Var(var.type)
-                wait = Instruction("barrier", {"fuses": True}, node.instruction.policy)
+                wait = Instruction(control.barrier_op, {"fuses": True}, node.instruction.policy)
                 nodes.append(Node(wait, [var, awaited], [copies[var]], node.source))
         (result,) = node.outputs
         inputs, copies[result] = [copies.get(var, var) for var in node.inputs], Var(result.type)

@@ -10,16 +10,19 @@ import math
 from collections.abc import Sequence
 
 from lowering import dtypes
+from lowering.expand import arithmetic, indexing, movement
 from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
 from lowering.passes.dead_code import remove_dead_code
 from lowering.passes.rewriter import Rewriter
+from lowering.plan import Plan
 from lowering.target import Target
 
 _COST_OF_A_ROW = 32  # in elements, however narrow it is
+_GRADIENT_SIDES = {arithmetic.add_op: (1, 0), arithmetic.multiply_op: (1, 0), arithmetic.subtract_op: (1,)}
 
 
-def sparse_updates(graph: Graph, target: Target) -> Graph:
-    fewest = _fewest_rows_per_update(target)
+def sparse_updates(graph: Graph, plan: Plan) -> Graph:
+    fewest = _fewest_rows_per_update(plan.target)
     scatters = [node for node in graph.nodes if _is_sparse_sum(node, fewest)]
     return remove_dead_code(_Folder(graph, scatters).run(graph)) if scatters else graph
 
@@ -30,7 +33,7 @@ def _fewest_rows_per_update(target: Target) -> int:
 
 
 def _is_sparse_sum(node: Node, fewest_rows: int) -> bool:
-    if node.instruction.op != "scatter" or node.instruction.params["combine"] != "add":
+    if node.instruction.op is not indexing.scatter_op or node.instruction.params["combine"] != "add":
         return False
     table, updates, index = (var.type for var in node.inputs[:3])
     cost = max(updates.size, _COST_OF_A_ROW * index.size) * fewest_rows
@@ -43,7 +46,7 @@ class _Folder(Rewriter):
         self.uses = graph.use_counts()
         zeros: set[Var] = set()
         for node in graph.nodes:
-            if node.instruction.op in ("full", "broadcast_to") and (
+            if node.instruction.op in (movement.full_op, movement.broadcast_to_op) and (
                 node.inputs[0] in zeros or _is_zero(node.inputs[0])
             ):
                 zeros.add(node.outputs[0])
@@ -53,17 +56,24 @@ class _Folder(Rewriter):
 
     def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
         op, policy = node.instruction.op, node.instruction.policy
-        for side in {"add": (1, 0), "multiply": (1, 0), "subtract": (1,)}.get(op, ()):
+        for side in _GRADIENT_SIDES.get(op, ()):
             scatter, scale = self.gradients.get(inputs[side], (None, 0.0))
             if scatter is None or self.uses[inputs[side]] > 1 or policy is not scatter.instruction.policy:
                 continue
             other = inputs[1 - side]
-            signed = scale if op == "add" else -scale
-            if op != "multiply" and _keeps_signs_of_zero(signed):
-                instruction = Instruction("scatter_totals", scatter.instruction.params | {"scale": signed}, policy)
+            signed = scale if op is arithmetic.add_op else -scale
+            if op is not arithmetic.multiply_op and _keeps_signs_of_zero(signed):
+                instruction = Instruction(
+                    indexing.scatter_totals_op, scatter.instruction.params | {"scale": signed}, policy
+                )
                 self.nodes.append(Node(instruction, [other, *scatter.inputs[1:]], node.outputs, node.source))
                 return node.outputs
-            if op == "multiply" and scale == 1 and isinstance(other, Literal) and math.isfinite(other.value):
+            if (
+                op is arithmetic.multiply_op
+                and scale == 1
+                and isinstance(other, Literal)
+                and math.isfinite(other.value)
+            ):
                 self.gradients[node.outputs[0]] = scatter, other.value
         self.nodes.append(node)
         return node.outputs

@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from lowering.dtypes import float0
+from lowering.expand import arithmetic, conversion, movement
 from lowering.ir import scalars
 from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.passes.rewriter import Rewriter
+from lowering.plan import Plan
 
 
-def strip_float0(graph: Graph) -> Graph:
-    return _Stripper().run(graph) if _has_float0(graph) else graph
-
-
-def _has_float0(graph: Graph) -> bool:
-    used = [var.type.dtype for node in graph.nodes for var in node.inputs]
+def strip_float0(graph: Graph, plan: Plan) -> Graph:
     edges = [var.type.dtype for var in (*graph.inputs, *graph.outputs)]
-    inner = [subgraph for node in graph.nodes for subgraph in node.instruction.subgraphs]
-    return id(float0) in map(id, used + edges) or any(map(_has_float0, inner))
+    inner = [var.type.dtype for node in graph.nodes for var in (*node.inputs, *node.outputs)]
+    if id(float0) not in map(id, edges + inner):  # comparing dtypes is slow
+        return graph
+    graph = _Stripper().run(graph)
+    return Graph(_with_data(graph.inputs), graph.nodes, _with_data(graph.outputs))
 
 
 def _with_data(variables: Sequence[Var]) -> list[Var]:
@@ -27,10 +27,6 @@ def _with_data(variables: Sequence[Var]) -> list[Var]:
 
 
 class _Stripper(Rewriter):
-    def run(self, graph: Graph) -> Graph:
-        graph = super().run(graph)
-        return Graph(_with_data(graph.inputs), graph.nodes, _with_data(graph.outputs))
-
     def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
         operands, results = _with_data(inputs), _with_data(node.outputs)
         if len(operands) == len(inputs) and len(results) == len(node.outputs):
@@ -38,9 +34,9 @@ class _Stripper(Rewriter):
         instruction = node.instruction
         if not results and not instruction.effectful:
             return node.outputs
-        if instruction.op == "convert":
+        if instruction.op is conversion.convert_op:
             return [Literal(results[0].type, scalars.cast(0, results[0].type.dtype))]
-        if instruction.op in ("add", "subtract"):
+        if instruction.op in (arithmetic.add_op, arithmetic.subtract_op):
             return [self._sum_with_zero(node, operands[0], negate=operands[0] is inputs[1])]
         if "groups" in instruction.params:  # how a loop divides its operands into constants, carry and slices
             bounds = pairwise(accumulate(instruction.params["groups"], initial=0))
@@ -51,7 +47,7 @@ class _Stripper(Rewriter):
     def _sum_with_zero(self, node: Node, x: Var, negate: bool) -> Var:
         result = node.outputs[0].type
         if x.type.element is not result.element:
-            x = self.insert(node, "convert", [x], x.type.with_element(result.element))
-        if negate and node.instruction.op == "subtract":
-            x = self.insert(node, "negative", [x], x.type)
-        return self.insert(node, "broadcast_to", [x], result)
+            x = self.insert(node, conversion.convert_op, [x], x.type.with_element(result.element))
+        if negate and node.instruction.op is arithmetic.subtract_op:
+            x = self.insert(node, arithmetic.negative_op, [x], x.type)
+        return self.insert(node, movement.broadcast_to_op, [x], result)

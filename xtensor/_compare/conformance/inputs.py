@@ -20,10 +20,10 @@ def edge_values(dtype: DType) -> np.ndarray:
     if dtype.kind == "b":
         return np.array([False, True])
     if dtype.kind in "iu":
-        low, high = dtypes.integer_range(dtype)
+        low, high = dtype.limits
         picks = [0, 1, 2, 3, 7, dtype.bits - 1, dtype.bits, 100, high - 1, high, -1, -2, -7, low + 1, low]
         return np.array([n for n in picks if low <= n <= high], dtype.dtype)
-    part = dtypes.real_of(dtype)
+    part = dtype.component
     info = dtypes.finfo(part)
     least, normal, eps, most = map(float, (info.smallest_subnormal, info.smallest_normal, info.eps, info.max))
     sizes = [0.0, least, 0.5, 1.0, 3.0, most, np.inf]
@@ -35,9 +35,9 @@ def edge_values(dtype: DType) -> np.ndarray:
 
 def _over_the_range(dtype: DType, generator: np.random.Generator) -> np.ndarray:
     if dtype.kind in "biu":
-        return generator.integers(*dtypes.integer_range(dtype), _RANDOM, dtype.dtype, endpoint=True)
+        return generator.integers(*dtype.limits, _RANDOM, dtype.dtype, endpoint=True)
     if dtype.kind == "c":
-        return complex_from(*(_over_the_range(dtypes.real_of(dtype), generator) for _ in range(2)))
+        return complex_from(*(_over_the_range(dtype.component, generator) for _ in range(2)))
     info = dtypes.finfo(dtype)
     exponents = generator.integers(info.minexp - info.nmant, info.maxexp, _RANDOM)
     return cast(np.ldexp(generator.random(_RANDOM) * 2 - 1, exponents), dtype)

@@ -13,13 +13,13 @@ from xtensor._compare.archive import write_record
 from xtensor._compare.conformance.suite import Cell
 from xtensor._compare.judge import Fault
 from xtensor._compare.recorded import read_origin
-from xtensor._compare.sides import Origin
+from xtensor._compare.sides import Provenance
 
 KIND = "conformance"
 
 
 class Conformance(NamedTuple):
-    origin: Origin
+    origin: Provenance
     cells: Sequence[Cell]
 
 

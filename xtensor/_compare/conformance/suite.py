@@ -18,14 +18,15 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import DType
+from lowering.expand import control
 from lowering.fast_math import Policy
 from lowering.ir.graph import Graph, Literal, Node, Var
 from xtensor._compare.conformance.chains import CHAINS
 from xtensor._compare.conformance.inputs import rounds_of
 from xtensor._compare.judge import Fault, judge, judge_whole, shown
 from xtensor._compare.reference.interpreter import Arrays, may_round
-from xtensor._compare.reference.walk import CONTROL_OPS, Path, Walker
-from xtensor._compare.samples import all_samples
+from xtensor._compare.reference.walk import Path, Walker
+from xtensor._compare.samples import SAMPLES
 from xtensor._compare.samples.sample import Sample
 from xtensor._compare.sides import Side
 from xtensor._compare.subject import Subject, with_data
@@ -59,7 +60,7 @@ class Cell:
 
 
 def grid(only: Sequence[str] = (), chosen: Sequence[DType] = DTYPES) -> list[tuple[Sample, DType]]:
-    samples = [sample for sample in (*all_samples(), *CHAINS) if not only or sample.name in only]
+    samples = [sample for sample in (*SAMPLES, *CHAINS) if not only or sample.name in only]
     return [(sample, dtype) for sample in samples for dtype in chosen if sample.takes(dtype)]
 
 
@@ -91,9 +92,9 @@ def _batches(cells: Sequence[tuple[Sample, DType]], policy: Policy) -> Iterator[
 def _takes_edges(graph: Graph) -> bool:
     def takes(node: Node) -> bool:
         instruction = node.instruction
-        if instruction.op == "while" and instruction.params["max_steps"] is None:
+        if instruction.op is control.while_op and instruction.params["max_steps"] is None:
             return False  # it might not end
-        return instruction.elementwise or instruction.op in _SUMS or not may_round(node)
+        return instruction.op.elementwise or instruction.op.name in _SUMS or not may_round(node)
 
     return all(map(takes, graph.walk()))
 
@@ -154,13 +155,13 @@ class _Checker(Walker):
         self.found: tuple[str, Fault] | None = None
 
     def step(self, node: Node, operands: list[Any], path: Path) -> Arrays:
-        whole = all(var in self.known for var in node.outputs) and node.instruction.op not in CONTROL_OPS
+        whole = all(var in self.known for var in node.outputs) and not node.instruction.subgraphs
         expected = () if whole else Side().step(node, operands)
         results = [self.known[var] if var in self.known else expected[n] for n, var in enumerate(node.outputs)]
-        if node.instruction.op in CONTROL_OPS:
-            self.compare(node.instruction.op, results, expected, may_round(node))
+        if node.instruction.subgraphs:
+            self.compare(node.instruction.op.name, results, expected, may_round(node))
         elif not self.known.keys().isdisjoint(node.outputs):
-            self._note(node.instruction.op, lambda: judge(node, operands, {self.label: results}))
+            self._note(node.instruction.op.name, lambda: judge(node, operands, {self.label: results}))
         return results
 
     def compare(self, op: str, results: Arrays, expected: Arrays, rounds: bool) -> None:

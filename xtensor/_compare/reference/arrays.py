@@ -10,7 +10,9 @@ import numpy as np
 
 from lowering.dtypes import Shape
 from xtensor._compare.reference.exact import finite_size
-from xtensor._compare.reference.registry import reference, ulp, widened
+from xtensor._compare.reference.table import Table, ulp, widened
+
+reference = Table()
 
 
 @reference("argsort")

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lowering import dtypes
 from lowering.dtypes import DType
-from xtensor._compare.reference.registry import reference, widened
+from xtensor._compare.reference.table import Table, widened
+
+reference = Table()
 
 
 def complex_from(real: np.ndarray, imag: Any) -> np.ndarray:
@@ -25,19 +26,19 @@ def cast(x: Any, dtype: DType) -> np.ndarray:
     if dtype.kind == "b":
         return np.asarray(x != 0)
     if dtype.kind == "c":
-        part = dtypes.real_of(dtype)
+        part = dtype.component
         return complex_from(cast(x.real, part), cast(x.imag, part) if x.dtype.kind == "c" else 0)
     if x.dtype.kind == "c":
         return cast(x.real, dtype)
     if dtype.kind in "iu" and x.dtype.kind not in "biu":
         return _saturated(widened(x), dtype)
-    if dtype.kind == "f" and dtype.bits == 16:
+    if dtype.narrow:
         x = _odd_float32(x)
     return x.astype(dtype.dtype)
 
 
 def _saturated(x: np.ndarray, dtype: DType) -> np.ndarray:
-    low, high = dtypes.integer_range(dtype)
+    low, high = dtype.limits
     above, below = x >= float(high), x <= float(low)
     result = np.where(above | below | np.isnan(x), 0, x).astype(dtype.dtype)
     result[above], result[below] = high, low

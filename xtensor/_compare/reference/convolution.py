@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._compare.reference.registry import reference, widened
 from xtensor._compare.reference.sums import sum_bound, term_sizes
+from xtensor._compare.reference.table import Table, widened
+
+reference = Table()
 
 
 def _taps(g: Any) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:

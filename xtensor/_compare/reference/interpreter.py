@@ -8,13 +8,41 @@ from typing import Any
 import numpy as np
 
 from lowering.dtypes import float0
+from lowering.expand import arithmetic, conversion
 from lowering.ir.graph import Graph, Node
-from xtensor._compare.reference import references
+from xtensor._compare.reference import (
+    arrays,
+    casts,
+    convolution,
+    elementary,
+    exact,
+    fused_attention,
+    linalg,
+    movement,
+    neural,
+    special,
+    sums,
+    threefry,
+)
 from xtensor._compare.reference.casts import cast
-from xtensor._compare.reference.registry import Reference, widened
-from xtensor._compare.reference.walk import CONTROL_OPS, Path, Walker
-from xtensor._core.op import OPS
+from xtensor._compare.reference.table import Reference, widened
+from xtensor._compare.reference.walk import Path, Walker
 
+_FAMILIES = (
+    arrays,
+    casts,
+    convolution,
+    elementary,
+    exact,
+    fused_attention,
+    linalg,
+    movement,
+    neural,
+    special,
+    sums,
+    threefry,
+)
+REFERENCES = {op: reference for family in _FAMILIES for op, reference in family.reference.items()}
 Arrays = Sequence[np.ndarray]
 _BLOCK = 1 << 16  # elements; references compute in wide types, whose temporaries would dwarf a large operand
 
@@ -28,15 +56,11 @@ def interpret(graph: Graph, arguments: Arrays) -> list[np.ndarray]:
     return Interpreter().run(graph, arguments)
 
 
-def has_reference(op: str) -> bool:
-    return op in CONTROL_OPS or op in references()
-
-
 def _reference_of(node: Node) -> Reference:
-    op = node.instruction.op
-    if op not in references():
+    op = node.instruction.op.name
+    if op not in REFERENCES:
         raise NotImplementedError(f"[{op}] This op has no reference.")
-    return references()[op]
+    return REFERENCES[op]
 
 
 def promoted(node: Node, operands: Arrays) -> list[np.ndarray]:
@@ -47,9 +71,9 @@ def promoted(node: Node, operands: Arrays) -> list[np.ndarray]:
         found = (
             [cast(x, compute) if on else x for x, on in zip(operands, instruction.promoted)] if compute else operands
         )
-        if compute and compute.kind == "f" and instruction.elementwise and not any(instruction.promoted):
+        if compute and compute.kind == "f" and instruction.op.elementwise and not any(instruction.promoted):
             found = [widened(x).astype(np.longdouble) for x in found]  # floats are compared with integers, exactly
-    shape = node.outputs[0].type.shape if instruction.elementwise else None
+    shape = node.outputs[0].type.shape if instruction.op.elementwise else None
     return [x if shape in (None, x.shape) else np.broadcast_to(x, shape) for x in found]
 
 
@@ -75,19 +99,18 @@ def tolerances_of(node: Node, expected: Arrays, operands: Arrays) -> Sequence[An
     if rule is None:
         return [None] * len(expected)
     with np.errstate(all="ignore"):
-        several = OPS[node.instruction.op].multiple_results
-        found = rule(list(expected) if several else expected[0], *operands, **node.instruction.params)
+        found = rule(list(expected) if len(expected) > 1 else expected[0], *operands, **node.instruction.params)
     return found if isinstance(found, list | tuple) else [found] * len(expected)
 
 
 def may_round(node: Node) -> bool:
     """Whether two right answers may differ. For a loop or a branch, whether that holds of an op inside."""
     instruction = node.instruction
-    if instruction.op in CONTROL_OPS:
+    if instruction.subgraphs:
         return any(may_round(inner) for graph in instruction.subgraphs for inner in graph.nodes)
     if _reference_of(node).tolerance is None or not any(var.type.dtype.kind in "fc" for var in node.outputs):
         return False
-    if not instruction.elementwise:
+    if not instruction.op.elementwise:
         return True
     compute = instruction.compute
     ones = [np.ones(1, (compute or var.type.dtype).dtype) for var in node.inputs]
@@ -98,17 +121,17 @@ def evaluate(node: Node, operands: Arrays) -> list[np.ndarray]:
     types = [var.type for var in node.outputs]
     if types and all(t.dtype is float0 or t.size == 0 for t in types):
         return [np.zeros(t.shape, t.dtype.dtype) for t in types]
-    if any(x.dtype == float0.dtype for x in operands) and node.instruction.op in ("add", "subtract", "convert"):
+    if any(x.dtype == float0.dtype for x in operands) and node.instruction.op.name in ("add", "subtract", "convert"):
         # -0 is the zero that leaves every other summand as it is.
-        zero = -0.0 if node.instruction.op != "convert" else 0
-        signs = (zero, -zero if node.instruction.op == "subtract" else zero)
+        zero = -0.0 if node.instruction.op is not conversion.convert_op else 0
+        signs = (zero, -zero if node.instruction.op is arithmetic.subtract_op else zero)
         dtype = types[0].dtype
         operands = [
             cast(np.full(x.shape, complex(sign, sign)) if x.dtype == float0.dtype else x, dtype)
             for x, sign in zip(operands, signs)
         ]
     operands = promoted(node, operands)
-    if not node.instruction.elementwise:
+    if not node.instruction.op.elementwise:
         return expected_of(node, operands)
     results = [np.empty(t.size, t.dtype.dtype) for t in types]
     for part, pieces in blocks(operands):

@@ -9,7 +9,9 @@ import numpy as np
 
 from lowering.dtypes import Shape
 from xtensor._compare.reference import sums
-from xtensor._compare.reference.registry import reference, widened
+from xtensor._compare.reference.table import Table, widened
+
+reference = Table()
 
 reference("relu")(lambda x: np.where(x <= 0, np.zeros_like(x), x))
 reference("finite_part")(lambda x: np.where(np.isfinite(x), x, np.zeros_like(x)))

@@ -11,11 +11,13 @@ import numpy as np
 from lowering import dtypes
 from lowering.dtypes import DType, Shape
 from xtensor._compare.reference.exact import finite_size
-from xtensor._compare.reference.registry import reference, ulp, widened
+from xtensor._compare.reference.table import Table, ulp, widened
+
+reference = Table()
 
 
 def _accumulator_info(x: np.ndarray) -> Any:
-    return dtypes.finfo(dtypes.accumulator_of(dtypes.BY_NUMPY[x.dtype]))
+    return dtypes.finfo(dtypes.BY_NUMPY[x.dtype].accumulator)
 
 
 def term_sizes(x: np.ndarray) -> np.ndarray:

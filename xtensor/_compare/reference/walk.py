@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lowering.dtypes import TensorType, float0
+from lowering.expand import control
 from lowering.ir import scalars
 from lowering.ir.graph import Graph, Literal, Node, Var
-
-CONTROL_OPS = frozenset({"call", "checkpoint", "custom", "scan", "switch", "while"})
 
 
 class Turn(NamedTuple):
@@ -63,13 +62,13 @@ class Walker:
 
     def step(self, node: Node, operands: list[Any], path: Path) -> Sequence[Any]:
         op, graphs = node.instruction.op, node.instruction.subgraphs
-        if op not in CONTROL_OPS:
+        if not graphs:
             return self.apply(node, operands, path)
-        if op == "scan":
+        if op is control.scan_op:
             return self._scan(node, operands, path)
-        if op == "while":
+        if op is control.while_op:
             return self._while(node, operands, path)
-        if op == "switch":
+        if op is control.switch_op:
             index = self.number(operands[0])
             index = index if 0 <= index < len(graphs) else len(graphs) - 1
             return self.run(graphs[index], operands[1:], (*path, Turn(node, index)))
@@ -77,7 +76,7 @@ class Walker:
 
     def _scan(self, node: Node, operands: list[Any], path: Path) -> list[Any]:
         params = node.instruction.params
-        fixed, carried, _ = params["groups"]
+        fixed, carried, _ = node.instruction.groups
         constants, carry, stacks = operands[:fixed], operands[fixed : fixed + carried], operands[fixed + carried :]
         order = slice(None, None, -1 if params["reverse"] else 1)
         columns: list[list[Any]] = [[] for _ in node.outputs[carried:]]
@@ -90,7 +89,7 @@ class Walker:
         return carry + [self.stack(columns.pop(0)[order], var.type) for var in node.outputs[carried:]]
 
     def _while(self, node: Node, operands: list[Any], path: Path) -> list[Any]:
-        (condition, body), fixed = node.instruction.subgraphs, node.instruction.params["groups"][0]
+        (condition, body), fixed = node.instruction.subgraphs, node.instruction.groups.fixed
         constants, carry = operands[:fixed], operands[fixed:]
         for n in itertools.count():
             inside = (*path, Turn(node, n))

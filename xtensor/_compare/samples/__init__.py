@@ -1,16 +1,7 @@
 """A small call of every op. `xtensor conformance` runs these, and so do the tests of derivatives, of batching, of
-the reference and of compiling for CUDA. Each module here lists its family in `SAMPLES`."""
+the reference and of compiling for CUDA."""
 
-from __future__ import annotations
+from xtensor._compare.samples import arrays, control, elementary, exact, linalg, neural, random, structural
 
-import functools
-import importlib
-import pkgutil
-
-from xtensor._compare.samples.sample import Sample
-
-
-@functools.cache
-def all_samples() -> tuple[Sample, ...]:
-    modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
-    return tuple(sample for module in modules for sample in getattr(module, "SAMPLES", ()))
+_FAMILIES = (arrays, control, elementary, exact, linalg, neural, random, structural)
+SAMPLES = tuple(sample for family in _FAMILIES for sample in family.SAMPLES)

@@ -25,7 +25,7 @@ class Sample:
     half_precision: bool = True  # it takes 16-bit floats
 
     def takes(self, dtype: DType) -> bool:
-        return dtype.kind in self.kinds and (self.half_precision or dtype.kind != "f" or dtype.bits > 16)
+        return dtype.kind in self.kinds and (self.half_precision or not dtype.narrow)
 
     def arguments(self, dtype: DType, generator: np.random.Generator, leading: Shape = ()) -> list[np.ndarray]:
         """Random arguments inside the domain, with `leading` axes before their own."""

@@ -25,10 +25,7 @@ VERSION = 1
 PYTHON_TYPES = (bool, int, float, complex, str)
 _MANIFEST, _MANIFEST_CHECKSUM = "xtensor", "xtensor_crc32"
 _LONGEST_HEADER = 100_000_000  # the limit of safetensors
-_STORED_DTYPES = {
-    {"bool": "BOOL", "bfloat16": "BF16"}.get(dtype.name, f"{dtype.kind.upper()}{8 * dtype.itemsize}"): dtype
-    for dtype in dtypes.DEVICE_DTYPES
-}
+_STORED_DTYPES = {dtype.stored_name: dtype for dtype in dtypes.DEVICE_DTYPES}
 # Each type's writer and reader. Text keeps ints of any size, infinities and NaN within strict JSON.
 _SPELLINGS: dict[str, Any] = {
     "bool": (bool, bool),
@@ -64,7 +61,7 @@ def write(path: Path, leaves: dict[str, Any], metadata: dict[str, Any]) -> None:
         dtype = dtypes.BY_NUMPY[data.dtype]
         entries[name] = {"dtype": dtype.name, "shape": data.shape, "weak": leaf.weak}
         if dtype is not dtypes.float0:
-            arrays[name] = data[..., None].view(dtypes.real_of(dtype).dtype) if dtype.kind == "c" else data
+            arrays[name] = data[..., None].view(dtype.component.dtype) if dtype.kind == "c" else data
             entries[name]["crc32"] = _checksum(data)
     manifest = json.dumps({"version": VERSION, "metadata": metadata, "leaves": entries})
     header = {_MANIFEST: manifest, _MANIFEST_CHECKSUM: str(zlib.crc32(manifest.encode()))}
@@ -147,7 +144,7 @@ class Reader:
             data = self._file.get_tensor(name)
             if self._entries is None:
                 return data
-            if _checksum(data) != self._entries[name]["crc32"] or data.dtype != dtypes.real_of(type_.dtype).dtype:
+            if _checksum(data) != self._entries[name]["crc32"] or data.dtype != type_.dtype.component.dtype:
                 raise self.error(f"is damaged: the leaf {name!r} is not what was saved. Use another copy.")
             return data.view(type_.dtype.dtype).reshape(type_.shape)
 

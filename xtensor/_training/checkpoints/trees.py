@@ -27,6 +27,8 @@ from xtensor._transforms.flat import ShapeDtypeStruct
 from xtensor._transforms.sharding import shard
 from xtensor.errors import ArgumentError, CheckpointError
 
+__all__ = ["load", "load_metadata", "save"]
+
 _NUMPY = (np.ndarray, np.generic)
 _NAMES_SHOWN = 5
 

@@ -24,15 +24,15 @@ class Reference(NamedTuple):
     tolerance: Callable[..., Any] | None = None
 
 
-REGISTERED: dict[str, Reference] = {}
+class Table(dict[str, Reference]):
+    """The references of one family, by the name of the op. As a decorator, it adds one."""
 
+    def __call__(self, op: str, tolerance: Callable[..., Any] | None = None) -> Callable[[_Function], _Function]:
+        def add(evaluate: _Function) -> _Function:
+            self[op] = Reference(evaluate, tolerance)
+            return evaluate
 
-def reference(op: str, tolerance: Callable[..., Any] | None = None) -> Callable[[_Function], _Function]:
-    def register(evaluate: _Function) -> _Function:
-        REGISTERED[op] = Reference(evaluate, tolerance)
-        return evaluate
-
-    return register
+        return add
 
 
 def widened(x: np.ndarray) -> np.ndarray:

@@ -1,0 +1,65 @@
+"""What an op is. `lowering.expand` declares the traced ops, and `lowering.stablehlo.ops` those of StableHLO."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lowering.dtypes import TensorType
+from lowering.ir import type_rules
+from lowering.ir.graph import Instruction
+from lowering.ir.type_rules import TypeRule
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Operation:
+    """Passes tell ops apart by identity. The name is for people."""
+
+    name: str
+    types: TypeRule
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Inferred(Instruction["TracedOp"]):
+    """An instruction whose types the front end has worked out."""
+
+    __slots__ = ("operands", "results")
+    operands: Sequence[TensorType]
+    results: Sequence[TensorType]
+
+
+def _as_inferred(node: Any) -> bool:
+    """An op has this rule unless passes build nodes of it."""
+    return isinstance(node.instruction, Inferred)
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class TracedOp(Operation):
+    """A trait that is left out can cost speed, but never a right result.
+
+    `expand(builder, *operands, **params)` builds the op from StableHLO's. Its operands are promoted and broadcast.
+    """
+
+    types: TypeRule = _as_inferred
+    expand: Callable[..., Any]
+    elementwise: bool = False  # it broadcasts all its operands
+    inlined: bool = False  # it matters only to transforms, and equals its subgraph or else its operand
+    moves: bool = False  # it computes nothing, so its fast-math policy has no say in the compile options
+    keeps_bounds: bool = False  # each element of its result is one of its first operand's
+    updates: bool = False  # its result is a new version of its first operand, and is split like that on a mesh
+
+
+def traced_op(types: TypeRule = _as_inferred, **traits: bool) -> Callable[[Callable[..., Any]], TracedOp]:
+    """Declares an op by its expansion. The function `sum_op` makes the op `sum`."""
+    return lambda expand: TracedOp(expand.__name__.removesuffix("_op"), types=types, expand=expand, **traits)
+
+
+def elementwise(name: str, expand: Callable[..., Any]) -> TracedOp:
+    return TracedOp(name, types=type_rules.broadcasts, expand=expand, elementwise=True)
+
+
+def elementwise_op(expand: Callable[..., Any]) -> TracedOp:
+    return elementwise(expand.__name__.removesuffix("_op"), expand)

@@ -1,0 +1,53 @@
+"""Notes in the plan what only the traced graph shows: its results, its scalar arguments and its permissions."""
+
+from __future__ import annotations
+
+from lowering import fast_math
+from lowering.dtypes import bfloat16
+from lowering.expand import movement
+from lowering.ir.graph import Graph, Node, Var
+from lowering.plan import Plan, ScalarUse
+
+
+def plan_results(graph: Graph, plan: Plan) -> Graph:
+    plan.results, plan.scalar_uses = tuple(graph.output_types), _scalar_uses(graph)
+    return graph
+
+
+def plan_numerics(graph: Graph, plan: Plan) -> Graph:
+    target, nodes = plan.target, list(graph.walk())
+    policies = frozenset(node.instruction.policy for node in nodes if _computes_on_floats(node))
+    if policies:
+        plan.permissions = fast_math.strictest(policies, target.backend)
+    computes = bool(policies) or target.partitioned  # a collective may add where the graph only moves
+    plan.keeps_subnormals = target.backend == "cpu" and computes and not plan.permissions.flush_subnormals
+    plan.has_bfloat16 = any(var.type.dtype is bfloat16 for node in nodes for var in (*node.inputs, *node.outputs))
+    plan.target = target._replace(repeatable=not plan.permissions.nondeterministic)
+    return graph
+
+
+def _computes_on_floats(node: Node) -> bool:
+    if node.instruction.op.moves:
+        return node.instruction.op is movement.full_op and node.inputs[0].type.dtype is not node.outputs[0].type.dtype
+    return any(var.type.dtype.kind in "fc" for var in (*node.inputs, *node.outputs))
+
+
+def _scalar_uses(graph: Graph) -> tuple[ScalarUse, ...]:
+    scalars = {var: n for n, var in enumerate(graph.inputs) if var.type.scalar}
+    uses: dict[tuple[int, str], ScalarUse] = {}
+
+    def visit(graph: Graph, scalars: dict[Var, int]) -> None:
+        for node in graph.nodes:
+            instruction = node.instruction
+            for var, promoted in zip(node.inputs, instruction.promoted):
+                if promoted and var in scalars and instruction.compute not in (None, var.type.dtype):
+                    assert instruction.compute is not None
+                    use = ScalarUse(scalars[var], instruction.compute, node)
+                    uses.setdefault((use.argument, use.dtype.name), use)
+            for subgraph in instruction.subgraphs:
+                pairs = zip(reversed(subgraph.inputs), reversed(node.inputs))
+                visit(subgraph, {inner: scalars[outer] for inner, outer in pairs if outer in scalars})
+
+    if scalars:
+        visit(graph, scalars)
+    return tuple(uses.values())

@@ -1,0 +1,36 @@
+"""Names a side of a comparison."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from xtensor._core.placement import device_name
+from xtensor._core.settings import parse_setting
+from xtensor._pjrt.gpu_targets import require_known_target
+from xtensor.errors import ArgumentError
+
+
+def simulated_target(device: Any) -> str | None:
+    """The architecture that "cuda-sim" or "cuda-sim:sm_80" names. None for anything else."""
+    name, named, target = device.partition(":") if isinstance(device, str) else ("", "", "")
+    if name != "cuda-sim":
+        return None
+    require_known_target(target if named else "sm_90")
+    return target or "sm_90"
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """A side of a comparison: a device or "cuda-sim", and the `fast_math` setting that it is traced under."""
+
+    device: Any
+    fast_math: Any = None
+
+    def __post_init__(self) -> None:
+        if self.device != "reference":
+            simulated_target(self.device) or device_name(self.device)
+        elif self.fast_math:
+            raise ArgumentError("[Target] The reference has no fast math. Leave out fast_math, or name a device.")
+        if self.fast_math is not None:
+            parse_setting("fast_math", self.fast_math)
