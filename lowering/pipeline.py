@@ -205,6 +205,8 @@ def _compile_options(graph: hlo.HloGraph, plan: Plan) -> dict[str, object]:
         options["xla_gpu_ftz"] = False
     if plan.keeps_subnormals and plan.has_bfloat16:
         options["keep_bfloat16_subnormals"] = True
+    if plan.target.backend == "cpu" and not plan.target.optimized:
+        options["unoptimized"] = True
     if not plan.splits_ops:
         disabled = f"{options['xla_disable_hlo_passes']},cpu-parallel-task-assigner"
         options["xla_disable_hlo_passes"] = disabled.lstrip(",")

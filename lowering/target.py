@@ -17,6 +17,7 @@ class Target(NamedTuple):
     cores: int = 1
     repeatable: bool = True  # the whole program is compiled without atomics and autotuning
     any_size: bool = False  # the passes that save a GPU's memory act on small tensors too, as their tests need
+    optimized: bool = True  # without this the CPU compiles twice as fast, for tests that are not about numerics
 
 
 class Partitioning(NamedTuple):

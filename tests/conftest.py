@@ -64,6 +64,19 @@ def verified_passes():
         yield
 
 
+# These test rules, structure and plumbing, and nearly all of their time would go into LLVM's optimizer.
+UNOPTIMIZED = (
+    *("checkpoints/", "core/test_promotion", "core/test_lost_writes", "core/test_tensor", "core/test_float0", "debug/"),
+    *("gpt2/", "linalg/test_derivatives", "loop/", "nn/test_modules", "optim/", "transforms/"),
+)
+
+
+@pytest.fixture(autouse=True)
+def compile_effort(request):
+    with inspecting(optimized=not request.node.nodeid.removeprefix("tests/").startswith(UNOPTIMIZED)):
+        yield
+
+
 @pytest.fixture(params=["eager", "jit"])
 def mode(request):
     """Wraps a function to run eagerly, or under `jit`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.ir.graph import Node
-from lowering.ir.type_rules import TypeRule, alike, gives_flag, giving
+from lowering.ir.type_rules import TypeRule, alike, gives_flag, giving, reduces
 
 
 def _dtypes(*variables: Any) -> int:
@@ -98,7 +98,7 @@ def keeps_rank(node: Node[Any]) -> bool:
 
 
 def reduces_each(node: Node[Any]) -> bool:
-    return alike(node.inputs[len(node.outputs) :], node.instruction.subgraphs[0].outputs)
+    return reduces(node) and alike(node.inputs[len(node.outputs) :], node.instruction.subgraphs[0].outputs)
 
 
 def calls_body(node: Node[Any]) -> bool:

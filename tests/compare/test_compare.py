@@ -156,7 +156,7 @@ def test_a_rewrite_that_removes_an_infinity(line_of):
 
 def test_a_wrong_simplification(monkeypatch):
     def drops_transposes(self, node, x, y):
-        inner = self.made_by(x, "transpose")
+        inner = self.made_by(x, hlo.transpose)
         return inner and self.build(
             node, hlo.dot_general, [inner.inputs[0], y], node.outputs[0].type, **node.instruction.params
         )

@@ -6,8 +6,11 @@ import pytest
 from support import FLOATS, assert_bits, assert_trees_close, edge_values
 
 import xtensor as xt
-from lowering.ir.graph import Graph, Var, verify
+from lowering.ir.graph import Graph, Node, Var
+from lowering.ir.ops import TracedOp
+from lowering.ir.verify import verify
 from lowering.pipeline import inspecting
+from lowering.stablehlo.ops import HloOp
 from xtensor._compare.samples import SAMPLES
 
 
@@ -17,18 +20,48 @@ def test_every_pass_leaves_a_well_formed_graph(backend, rng):
     arguments = [sample.arguments(xt.float32, rng) for sample in samples]
     lowered = xt.jit(lambda given: [s.function(*xs) for s, xs in zip(samples, given)]).lower(arguments, device=backend)
     results, seen = [t.mlir for t in lowered.graph.output_types], {}
-    with inspecting(after=seen.__setitem__):
+    with inspecting(after=seen.__setitem__, verifies=True):
         lowered.as_text()
     assert ("pack_residuals" in seen) == (backend == "cuda")
     for graph in seen.values():
-        verify(graph)
         assert [t.mlir for t in graph.output_types[: len(results)]] == results
 
 
 def test_the_verifier_rejects_an_undefined_value():
     graph = xt.jit(xt.exp).lower(xt.ones(2)).graph
     with pytest.raises(ValueError, match="exp reads an undefined"):
-        verify(Graph([Var(graph.inputs[0].type)], graph.nodes, graph.outputs))
+        verify(Graph([Var(graph.inputs[0].type)], graph.nodes, graph.outputs), TracedOp)
+
+
+def test_the_verifier_rejects_an_op_of_the_other_ir():
+    with pytest.raises(ValueError, match="exp is not a HloOp"):
+        verify(xt.jit(xt.exp).lower(xt.ones(2)).graph, HloOp)
+
+
+@pytest.mark.parametrize(("after", "ir"), [("insert_converts", TracedOp), ("enforce_ieee", HloOp)])
+def test_the_verifier_rejects_a_wrong_result_of_each_op(after, ir, rng):
+    samples, seen = [sample for sample in SAMPLES if sample.takes(xt.float32)], {}
+    every = xt.jit(lambda given: [s.function(*xs) for s, xs in zip(samples, given)])
+    with inspecting(after=seen.__setitem__):
+        every.lower([sample.arguments(xt.float32, rng) for sample in samples], device="cuda").as_text()
+    nodes = {node.instruction.op: node for node in seen[after].walk() if node.inputs}
+    assert len(nodes) > 40
+    accepted = []
+    for op, node in nodes.items():
+        first, *rest = node.outputs
+        longer = Var(first.type.with_shape((*first.type.shape, 7)))
+        inputs = [Var(var.type) for var in node.inputs]
+        try:
+            verify(Graph(inputs, [Node(node.instruction, inputs, [longer, *rest], None)], []), ir)
+            accepted.append(op.name)
+        except ValueError:
+            pass
+    assert set(accepted) <= {"custom_call"}
+
+
+def test_the_driver_names_the_pass_that_breaks_a_graph():
+    with inspecting(skip=["insert_converts"]), pytest.raises(ValueError, match="after expand: add does not take"):
+        xt.jit(xt.add).lower(np.ones(2, np.float32), np.ones(2, np.float16)).as_text()
 
 
 def random_movement(choose, shape):

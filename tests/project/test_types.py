@@ -36,7 +36,7 @@ def test_a_checker_finds_the_planted_mistakes_and_no_others(checker):
 def test_the_stub_has_each_method_with_parameters_that_it_takes():
     stub = ast.parse((ROOT / "xtensor" / "_core" / "tensor_methods.pyi").read_text())
     declared = {node.name: node.args for node in ast.walk(stub) if isinstance(node, ast.FunctionDef)}
-    assert {name for name in methods._MEMBERS if not name.startswith("_")} <= declared.keys() <= methods._MEMBERS.keys()
+    assert {name for name in methods.MEMBERS if not name.startswith("_")} <= declared.keys() <= methods.MEMBERS.keys()
     for name in declared.keys() & set(xt.__all__):
         named = {arg.arg for arg in declared[name].args + declared[name].kwonlyargs} - {"self"}
         assert named <= inspect.signature(getattr(xt, name)).parameters.keys(), name

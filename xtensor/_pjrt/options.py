@@ -1,7 +1,8 @@
 """Builds XLA's compile options from flag overrides, whose names differ between jaxlib versions.
 
-Two options are our own. `keep_nan_in_reductions` keeps CPU max and min reductions away from kernels that lose NaN, and
-`keep_bfloat16_subnormals` keeps LLVM away from x86's conversion to bfloat16, which always flushes.
+Three options are our own. `keep_nan_in_reductions` keeps CPU max and min reductions away from kernels that lose NaN,
+`keep_bfloat16_subnormals` keeps LLVM away from x86's conversion to bfloat16, which always flushes, and `unoptimized`
+makes the CPU compile quickly.
 """
 
 import functools
@@ -57,6 +58,10 @@ def _flags(options: Mapping[str, object], kind: str) -> dict[str, object]:
     keep_nan = flags.pop("keep_nan_in_reductions", False)
     if flags.pop("keep_bfloat16_subnormals", False) and platform.machine() == "x86_64":
         flags["xla_cpu_max_isa"] = "AVX512_VNNI"
+    if flags.pop("unoptimized", False):
+        flags["xla_backend_optimization_level"] = 0
+        if JAXLIB_SERIES < (0, 11):
+            flags["xla_cpu_use_fusion_emitters"] = False
     if kind == "cpu" and JAXLIB_SERIES < (0, 12):
         # Here YNNPACK's max and min lose NaN, and its convolutions take twice as long as Eigen's.
         kinds = ["INDIVIDUAL_DOT"] if keep_nan else ["INDIVIDUAL_DOT", "REDUCE"]

@@ -178,7 +178,7 @@ def checkpoint(
         free = [n for n in range(len(args)) if n not in static]
         values, in_tree = flatten_values("checkpoint", "Argument ", ([args[n] for n in free], kwargs))
         flat = FlatFunction(
-            control.checkpoint_op, lambda given, named: with_others_fixed(fun, args, free, named)(*given), in_tree
+            "checkpoint", lambda given, named: with_others_fixed(fun, args, free, named)(*given), in_tree
         )
         graph, captured = trace(f"checkpoint({name_of(fun)})", flat, types_of(values))
         return to_tree(flat.out_tree, checkpoint_op.bind(captured + values, graphs=(graph,)))
