@@ -48,8 +48,10 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     against = _folder(config, "xt_against")
     if against is not None and not against.is_dir():
         raise pytest.UsageError(f"--xt-against: {against} is not a folder. Write it with --xt-record.")
+    if against is not None and against == _folder(config, "xt_record"):
+        raise pytest.UsageError("--xt-record would replace the records of --xt-against. Give it another folder.")
     if against or _folder(config, "xt_record") or any(map(_is_simulated, _asked_devices(config))):
-        config.pluginmanager.register(_Sides())
+        config.pluginmanager.register(_Sides(config))
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
@@ -80,17 +82,38 @@ def xt_device(request: pytest.FixtureRequest) -> Iterator[Any]:
 class _Sides:
     """Tells `assert_same` which devices and records the running test has."""
 
-    @pytest.hookimpl(hookwrapper=True)  # the newer `wrapper=` would fail to load under an old pytest
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
-        from xtensor._compare.suite_records import RunningTest, running
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
 
-        config, name, devices = item.config, item.nodeid, _asked_devices(item.config)
-        callspec = getattr(item, "callspec", None)
+    def _test(self, name: str, callspec: Any = None) -> Any:
+        from xtensor._compare.suite_records import RunningTest
+
+        devices = _asked_devices(self.config)
         if callspec is not None and "xt_device" in callspec.params:  # the other machine has another device
             devices = [callspec.params["xt_device"]]
             others = f"-{callspec.id}-".replace(f"-{devices[0]}-", "-", 1)[1:-1]
             name = name.removesuffix(f"[{callspec.id}]") + f"[{others}]" * bool(others)
-        running.append(RunningTest(name, devices, _folder(config, "xt_record"), _folder(config, "xt_against")))
+        return RunningTest(name, devices, _folder(self.config, "xt_record"), _folder(self.config, "xt_against"))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:  # a whole module was skipped, or is broken
+            self._forget([self._test(report.nodeid + "::")], by_prefix=True)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._forget([self._test(item.nodeid, getattr(item, "callspec", None)) for item in session.items])
+
+    def _forget(self, tests: list[Any], by_prefix: bool = False) -> None:
+        """A test that is now skipped, or fails early, must not pass by its record from an earlier run."""
+        from xtensor._compare.suite_records import remove_records
+
+        if (folder := _folder(self.config, "xt_record")) and not self.config.option.collectonly:
+            remove_records(folder, tests, by_prefix)
+
+    @pytest.hookimpl(hookwrapper=True)  # the newer `wrapper=` would fail to load under an old pytest
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
+        from xtensor._compare.suite_records import running
+
+        running.append(self._test(item.nodeid, getattr(item, "callspec", None)))
         yield
         running.pop()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -11,11 +11,11 @@ import numpy as np
 from xtensor import tree
 from xtensor._compare import suite_records
 from xtensor._compare.api import compare, record
+from xtensor._compare.demands import to_demands
 from xtensor._compare.gradients import check_grads
 from xtensor._compare.judge import bits_differ, fault_at, is_inexact, outcomes_differ
 from xtensor._compare.reference.table import widened
 from xtensor._compare.report import example_lines
-from xtensor._compare.session import to_bounds
 from xtensor._compare.target import simulated_target
 from xtensor._core.config import config
 from xtensor._core.tensor import Tensor
@@ -33,6 +33,7 @@ def assert_same(
     rtol: float | None = None,
     atol: float | None = None,
     exact: bool = False,
+    kinds: Collection[str] | None = None,
 ) -> None:
     """Raises `AssertionError`, with the report of `xt.compare`, unless `f(*args)` agrees on two sides.
 
@@ -41,13 +42,13 @@ def assert_same(
     `--xt-devices cuda-sim` it compares the CPU with the simulator.
     """
     __tracebackhide__ = True
-    device = config.device
+    device, demands = config.device, to_demands("assert_same", rtol, atol, exact, kinds)._asdict()
     pairs = [] if on is None else [on]
     usual = [(device, "reference") if device.kind == "cpu" else ("cpu", device)] * (on is None)
     if not suite_records.running:
         pairs += usual
     for test in suite_records.running[-1:]:
-        stem, devices = test.next_stem(), test.devices or [str(device).removesuffix(":0")]
+        stem, devices = test.next_stem(), test.sides
         simulated = list(filter(simulated_target, devices))
         if test.against is None and test.record is None:
             pairs += usual * (simulated != devices) + [("cpu", name) for name in simulated if on is None]
@@ -59,9 +60,9 @@ def assert_same(
             pairs = [(name, path) for name in devices for path in paths] + pairs
         if test.record is not None:
             for name in devices:
-                record(f, *args, path=test.record / suite_records.file_name(stem, name), device=name)
+                record(f, *args, path=test.record / suite_records.file_name(stem, name), device=name, **demands)
     for pair in pairs:
-        report = compare(f, *args, on=pair, rtol=rtol, atol=atol, exact=exact)
+        report = compare(f, *args, on=pair, **demands)
         if not report.ok:
             raise AssertionError(str(report))
 
@@ -82,7 +83,7 @@ def assert_close(
     float16, 1e-5 for float32 and 1e-12 for float64. If only one is given, the other is 0.
     """
     __tracebackhide__ = True
-    to_bounds("assert_close", rtol, atol, False)
+    to_demands("assert_close", rtol, atol)
     if isinstance(actual, list | tuple) and isinstance(expected, Tensor | np.ndarray):
         actual = np.asarray(actual)
     leaves, structure = tree.flatten_with_path(actual)

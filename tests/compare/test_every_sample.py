@@ -6,6 +6,7 @@ import xtensor as xt
 from lowering import dtypes
 from lowering.fast_math import STRICT_POLICY
 from xtensor._compare.choice import side_for
+from xtensor._compare.conformance.chains import CHAINS
 from xtensor._compare.conformance.suite import grid, run_grid
 from xtensor._compare.reference.interpreter import REFERENCES
 from xtensor._compare.samples import SAMPLES
@@ -16,10 +17,14 @@ def test_every_op_has_a_reference():
     assert set(OPS) - set(REFERENCES) == {"call", "checkpoint", "custom", "scan", "switch", "while"}  # which it walks
 
 
-# `xtensor conformance` runs the other widths.
+# `xtensor conformance` runs the other widths and the lengths.
 @pytest.mark.parametrize("dtype", [dtypes.bool_, dtypes.uint8, dtypes.int32, dtypes.float32, dtypes.complex64], ids=str)
 def test_every_sample_agrees_with_the_reference(dtype):
-    cells = list(run_grid(grid((), [dtype]), side_for(xt.config.device), STRICT_POLICY))
+    cells = list(
+        run_grid(
+            grid([sample.name for sample in (*SAMPLES, *CHAINS)], [dtype]), side_for(xt.config.device), STRICT_POLICY
+        )
+    )
     assert {cell.name for cell in cells} >= {sample.name for sample in SAMPLES if sample.takes(dtype)}
     assert all(np.size(x) for cell in cells for x in cell.outputs)
-    assert {cell.name: cell.error or (cell.op, cell.fault) for cell in cells if cell.fault or cell.error} == {}
+    assert {cell.name: cell.error or cell.faults for cell in cells if cell.faults or cell.error} == {}

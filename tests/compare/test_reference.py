@@ -10,9 +10,9 @@ from lowering import dtypes, pipeline
 from lowering.fast_math import STRICT_POLICY
 from lowering.ir import scalars
 from xtensor._compare.judge import digests, outside
+from xtensor._compare.reference.bounds import sum_bound
 from xtensor._compare.reference.casts import cast
 from xtensor._compare.reference.interpreter import interpret
-from xtensor._compare.reference.sums import sum_bound
 from xtensor._compare.subject import Subject
 
 

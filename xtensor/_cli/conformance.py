@@ -6,10 +6,13 @@ import argparse
 
 from tqdm import tqdm
 
+from xtensor._cli.table import table
 from xtensor._compare.archive import require_writable
 from xtensor._compare.choice import side_for
 from xtensor._compare.conformance.recorded import Conformance, write_conformance
 from xtensor._compare.conformance.suite import DTYPES, grid, run_grid
+from xtensor._compare.report import example_lines
+from xtensor._compare.sides import CompiledSide
 from xtensor._core.operands import parse_dtype
 from xtensor._core.settings import parse_setting
 from xtensor._core.state import local
@@ -34,6 +37,12 @@ def run(options: argparse.Namespace) -> int:
     print(f"Wrote {options.out}: {len(results)} cells, {options.out.stat().st_size / 1e3:.0f} kB, on {side.origin()}")
     for line in side.origin().caveats:
         print(line)
-    if wrong := sum(1 for cell in results if cell.fault or cell.error):
-        print(f"{wrong} of them are outside their bounds. To list them, diff this record with one of the reference.")
-    return 0
+    rows = [(cell.name, cell.dtype, "error", cell.error.partition("\n")[0]) for cell in results if cell.error]
+    for cell in results:
+        for op, fault in cell.faults:
+            rows.append((cell.name, cell.dtype, fault.kind, f"{op}: {example_lines(fault.examples)[0].strip()}"))
+    if rows:
+        print(f"\n{table([('op', 'dtype', 'kind', 'first difference'), *rows])}\n")
+    print(f"{len({row[:2] for row in rows}) or 'No'} cells are outside their bounds.")
+    permitted = isinstance(side, CompiledSide) and policy.on(side.backend)
+    return int(any(cell.error or (cell.faults and not permitted) for cell in results))

@@ -12,6 +12,7 @@ from xtensor._cli.outcomes import Diff, Status, diff_paths
 from xtensor._cli.page import page
 from xtensor._cli.table import table
 from xtensor._compare.archive import SUFFIX
+from xtensor._compare.demands import to_demands
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -32,7 +33,9 @@ def _junit(diff: Diff) -> str:
 
 
 def run(options: argparse.Namespace) -> int:
-    diff = diff_paths(options.a, options.b, options.common, options.exact)
+    diff = diff_paths(
+        options.a, options.b, options.common, to_demands("--kinds", exact=options.exact, kinds=options.kinds)
+    )
     print(f"A: {diff.sides[0]}\nB: {diff.sides[1]}\n")
     if differences := diff.differences:
         header = ("op", "dtype") if diff.is_grid else ("function", "")
@@ -41,6 +44,8 @@ def run(options: argparse.Namespace) -> int:
         for outcome in () if diff.is_grid else differences:
             print(outcome.detail, end="\n\n")
     print(f"The records {'differ' if differences else 'agree'}: {diff.tally}.")
+    if differences:
+        print("By kind: " + ", ".join(f"{count} {kind}" for kind, count in diff.by_kind.items()) + ".")
     for line in (*diff.sides[0].caveats, *diff.sides[1].caveats):
         print(line)
     for path, render in ((options.junit, _junit), (options.html, page)):

@@ -29,7 +29,9 @@ def _parser() -> argparse.ArgumentParser:
     doctor = command("doctor", "show versions and devices, and why CUDA is unavailable if it is")
     doctor.add_argument("--require", choices=("cpu", "cuda"), help="exit with 1 unless this kind of device works")
 
-    conformance = command("conformance", "run every op over edge values on one device, and write a record")
+    conformance = command(
+        "conformance", "run every op over edge values on one device, and write a record; exit with 1 for a fault"
+    )
     conformance.add_argument("--device", help="cpu, cuda, cuda:N, cuda-sim or reference (default: the default device)")
     conformance.add_argument("--fast-math", metavar="LIST", help="permissions, by commas, or true")
     conformance.add_argument("--out", metavar="FILE", type=Path, required=True, help="where the record goes")
@@ -43,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("--html", metavar="FILE", type=Path, help="write one self-contained page")
     diff.add_argument("--common", action="store_true", help="leave out the work that only one side did")
     diff.add_argument("--exact", action="store_true", help="demand equal bits")
+    diff.add_argument("--kinds", metavar="LIST", type=_names, help="the kinds of difference that count, as in nan,inf")
 
     promotion = command("promotion", "print the result dtype of every pair of dtypes")
     promotion.add_argument("mode", nargs="?", choices=MODES, help="default: the current mode")

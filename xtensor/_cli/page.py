@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from html import escape
 
 from xtensor._cli.outcomes import Diff, Outcome, Status
@@ -20,7 +21,10 @@ tbody th { text-align: left; font: 13px ui-monospace, monospace; overflow-wrap: 
 .key { padding: .1rem .5rem; border-radius: 3px; white-space: nowrap }
 pre { margin: 0; padding: .6rem; border: 1px solid var(--line); font-size: 12.5px; overflow-x: auto }
 section:target pre { outline: 2px solid var(--apart) }
-#only:checked ~ table tr.agrees { display: none }
+input { position: absolute; opacity: 0 }
+label { display: inline-block; margin: 0 .3rem .8rem 0; padding: .2rem .7rem; border: 1px solid var(--line);
+  border-radius: 1rem }
+input:checked + label { background: CanvasText; color: Canvas } input:focus-visible + label { outline: 2px solid }
 """
 _MARKS = {Status.IDENTICAL: "=", Status.WITHIN_BOUNDS: "\u2248"}
 _KEY = (
@@ -28,6 +32,23 @@ _KEY = (
     '<span class="key WITHIN_BOUNDS">\u2248 other bits, each op within its bound</span> '
     '<span class="key DIFFERS">the kind of difference</span> An empty cell was not run.'
 )
+
+
+def _classes(outcomes: Iterable[Outcome]) -> str:
+    kinds = sorted({kind for outcome in outcomes for kind in outcome.kinds})
+    return " ".join(["entry", *["differing"] * bool(kinds), *kinds])
+
+
+def _filters(diff: Diff) -> tuple[str, str]:
+    """Radio buttons, and the style by which each hides the entries of other kinds."""
+    counts = {"differing": len(diff.differences), **diff.by_kind, "entry": len(diff.outcomes)}
+    buttons = [
+        f'<input type="radio" name="kind" id="{name}"{" checked" * (name == "differing")}>'
+        f'<label for="{name}">{"all" if name == "entry" else name} <b>{count}</b></label>'
+        for name, count in counts.items()
+    ]
+    rules = [f"#{name}:checked ~ main .entry:not(.{name}) {{ display: none }}\n" for name in counts]
+    return "".join(buttons), "".join(rules)
 
 
 def _cell(outcome: Outcome | None, anchors: dict[Outcome, int]) -> str:
@@ -46,9 +67,8 @@ def _grid(diff: Diff, anchors: dict[Outcome, int]) -> str:
     header = "".join(f'<th scope="col">{escape(c)}</th>' for c in ["op" if diff.is_grid else "function", *columns])
     lines = [f"<table><thead><tr>{header}</tr></thead><tbody>"]
     for name, row in rows.items():
-        agrees = ' class="agrees"' * anchors.keys().isdisjoint(row.values())
         cells = "".join(_cell(row.get(column), anchors) for column in columns)
-        lines.append(f'<tr{agrees}><th scope="row">{escape(name)}</th>{cells}</tr>')
+        lines.append(f'<tr class="{_classes(row.values())}"><th scope="row">{escape(name)}</th>{cells}</tr>')
     return "\n".join([*lines, "</tbody></table>"])
 
 
@@ -57,21 +77,22 @@ def page(diff: Diff) -> str:
     title = escape(f"{diff.sides[0].label} and {diff.sides[1].label} {'differ' if anchors else 'agree'}")
     sides = "".join(f"<dt>{name}</dt><dd>{escape(str(side))}</dd>" for name, side in zip("AB", diff.sides))
     sides += "".join(f"<dd>{escape(line)}</dd>" for side in diff.sides for line in side.caveats)
-    only = '<input type="checkbox" id="only" checked> <label for="only">Only the rows that differ</label><p></p>'
+    buttons, rules = _filters(diff) if anchors else ("", "")
     details = [
-        f'<section id="d{n}"><h3>{escape(f"{o.row}, {o.column}: {o.kind}")}</h3><pre>{escape(o.detail)}</pre></section>'
+        f'<section id="d{n}" class="{_classes([o])}"><h3>{escape(f"{o.row}, {o.column}: {o.kind}")}</h3>'
+        f"<pre>{escape(o.detail)}</pre></section>"
         for o, n in anchors.items()
     ]
     return "\n".join(
         [
             '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<title>xtensor diff: {title}</title><style>{_STYLE}</style></head><body>",
+            f"<title>xtensor diff: {title}</title><style>{_STYLE}{rules}</style></head><body>",
             f"<h1>{title}</h1><p>{diff.tally}</p><dl>{sides}</dl><p>{_KEY}</p>",
-            only * bool(anchors),
+            f"{buttons}<main>",
             _grid(diff, anchors),
             "<h2>Differences</h2>" * bool(anchors),
             *details,
-            "</body></html>\n",
+            "</main></body></html>\n",
         ]
     )

@@ -21,9 +21,9 @@ from lowering.ir.ops import TracedOp
 from lowering.passes.dead_code import remove_dead_code
 from xtensor._compare.hidden_sums import order_explains, transposed_sums
 from xtensor._compare.judge import Fault, digests, identical, judge, judge_whole
-from xtensor._compare.reference.interpreter import Arrays, may_round
+from xtensor._compare.reference.interpreter import Arrays, may_round, rounded_results
 from xtensor._compare.reference.walk import Path, Turn, Walker, constant, last_uses
-from xtensor._compare.sides import Side, part_of
+from xtensor._compare.sides import Note, Side, part_of
 
 _ROUNDS = 4  # of bisecting that may end at a legal difference, before the search gives up
 _LEAST_BUDGET = 16 << 20  # bytes of intermediate values that one run may give
@@ -57,9 +57,11 @@ def first_wrong(graph: Graph, wrong_in: Callable[[Graph], Sequence[Var]]) -> tup
 
 
 class Audit:
-    def __init__(self, side: Side) -> None:
-        self.side = side
-        self.gave_up = False
+    """It tells `note` the results of each step that it tries, so those of the legal run come last."""
+
+    def __init__(self, side: Side, note: Note = lambda *_: None) -> None:
+        self.side, self.note = side, note
+        self.unchecked: tuple[Node, Path] | None = None  # where it gave up
         self._entered: set[tuple[Node, Path, int]] = set()
 
     def check(self, graph: Graph, arguments: Arrays, outputs: Arrays, path: Path = ()) -> None:
@@ -69,7 +71,7 @@ class Audit:
         # Giving a sum's operands shows what happened before it, but may change the sum itself.
         for with_operands in (True, False):
             values = dict(zip(graph.inputs, arguments))
-            for segment, dead in _observed_segments(graph, with_operands):
+            for segment, dead in observed_segments(graph, with_operands):
                 given = [values[var] for var in segment.inputs]
                 seen = self.side.run(segment, given)
                 self._reconcile(segment, given, seen, path)
@@ -105,12 +107,12 @@ class Audit:
                 raise FusedFault(node, path, fault)
             follower.known |= seen
             follower.excused.add(node)
-        self.gave_up = True
+        self.unchecked = self.unchecked or (next(iter(follower.excused), graph.nodes[-1]), path)
 
     def judge(self, node: Node, operands: Arrays, fused: Arrays, alone: Arrays) -> Fault | None:
         results = {self.side.label: fused, "the op alone": alone}
         if node.instruction.subgraphs:
-            return judge_whole(results, may_round(node))
+            return judge_whole(results, rounded_results(node))
         return judge(node, operands, results)
 
     def enter(self, node: Node, operands: Arrays, results: Arrays, path: Path) -> None:
@@ -133,7 +135,7 @@ class Audit:
             turn = bisect.bisect_left(range(last), True, key=lambda n: not identical(*after(n + 1)))
             results, stepped = after(turn + 1)
             path = (*path, list(bodies.turns)[turn])
-        fault = judge_whole({self.side.label: results, "turn by turn": stepped}, may_round(node))
+        fault = judge_whole({self.side.label: results, "turn by turn": stepped}, rounded_results(node))
         if fault is not None:
             raise FusedFault(node, path, fault)
 
@@ -159,6 +161,7 @@ class _Follower(Walker):
                 results = fused
             self._terms.pop(node, None)
             self.digests.update((var, digests([x])) for var, x in zip(node.outputs, results))
+        self.audit.note(node, path, operands, results)
         return results
 
     def _fault(self, node: Node, operands: Arrays, fused: Arrays, alone: Arrays) -> Fault | None:
@@ -183,21 +186,27 @@ class _Bodies(Walker):
         return outputs
 
 
-def _bytes(variables: Sequence[Var]) -> int:
+def bytes_of(variables: Sequence[Var]) -> int:
     return sum(var.type.size * var.type.dtype.itemsize for var in variables)
 
 
-def _observed_segments(graph: Graph, with_operands: bool) -> Iterator[tuple[Graph, set[Var]]]:
+def watched_in(graph: Graph, with_operands: bool = False) -> list[Var]:
+    """The values that only the compiled program can tell."""
+    watched = [node.outputs[0] for node in transposed_sums(graph)]
+    for node in graph.nodes:
+        if node.instruction.subgraphs or may_round(node):
+            watched += [*node.outputs, *(node.inputs if with_operands else ())]
+    return watched
+
+
+def observed_segments(graph: Graph, with_operands: bool) -> Iterator[tuple[Graph, set[Var]]]:
     """Consecutive parts of `graph` that also give what each op that may round gave, and the values that are dead
     after each. A part ends once those outweigh the graph's own arguments and results."""
-    watched = {node.outputs[0] for node in transposed_sums(graph)}
-    for node in graph.nodes:
-        if may_round(node) or node.instruction.subgraphs:
-            watched.update(node.outputs, node.inputs if with_operands else ())
-    budget = max(_LEAST_BUDGET, _bytes([*graph.inputs, *graph.outputs]))
+    watched = set(watched_in(graph, with_operands))
+    budget = max(_LEAST_BUDGET, bytes_of([*graph.inputs, *graph.outputs]))
     first = held = 0
     for end, node in enumerate(graph.nodes, 1):
-        held += _bytes([var for var in node.outputs if var in watched])
+        held += bytes_of([var for var in node.outputs if var in watched])
         if held >= budget or end == len(graph.nodes):
             nodes, dead = graph.nodes[first:end], set().union(*last_uses(graph)[first:end])
             yield part_of(nodes, [v for n in nodes for v in n.outputs if v in watched or v not in dead]), dead

@@ -6,18 +6,26 @@ A compiler may give an op its own copy of a sum, in another order, and then no o
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from lowering.expand import movement
 from lowering.ir.graph import Graph, Node, Var
-from xtensor._compare.judge import identical, outside
+from xtensor._compare.judge import identical, is_inexact, largest_difference, outcomes_differ, outside
 from xtensor._compare.reference.casts import cast
-from xtensor._compare.reference.interpreter import Arrays, may_round, promoted, tolerances_of
-from xtensor._compare.reference.table import widened
+from xtensor._compare.reference.interpreter import Arrays, evaluate, may_round, promoted, tolerances_of
+from xtensor._compare.reference.table import ulp, widened
+from xtensor._compare.reference.walk import Path, Walker
 from xtensor._compare.sides import Side, part_of
 
 _RANDOM_SHIFTS = 4
+_SHARE_OF_A_BOUND = 1 / 8  # real orders seldom use more
+JUMPS = ("floor", "ceil", "round", "trunc", "sign", "floor_divide")  # these give floats that act as indices
+
+
+def is_discrete(node: Node) -> bool:
+    return node.instruction.op.name in JUMPS or all(var.type.dtype.kind in "biu" for var in node.outputs)
 
 
 def is_sum(node: Node) -> bool:
@@ -79,3 +87,45 @@ def order_explains(
             distance = np.abs(x.astype(np.complex128) - y.astype(np.complex128))
             np.maximum(spread, 2 * np.nan_to_num(distance, nan=np.inf, posinf=np.inf), out=spread)
     return not any(outside(x, y, spread).any() for x, y, spread in zip(fused, settled, spreads))
+
+
+class _Nudged(Walker):
+    """The reference, with each sum moved by a part of its bound. Conditions and indices stay as they were `fixed`."""
+
+    def __init__(self, fixed: dict[tuple[Node, Path], Arrays]) -> None:
+        self.fixed = fixed
+        self.generator: np.random.Generator | None = None
+
+    def apply(self, node: Node, operands: list[Any], path: Path) -> Arrays:
+        results = evaluate(node, operands)
+        if is_discrete(node):
+            return self.fixed.setdefault((node, path), results)
+        if self.generator is None or not is_sum(node):
+            return results
+        for n, bound in enumerate(tolerances_of(node, results, promoted(node, operands))):
+            if bound is not None and is_inexact(x := results[n]):
+                step = np.maximum(np.nan_to_num(bound, posinf=0) * _SHARE_OF_A_BOUND, np.where(bound > 0, ulp(x), 0))
+                results[n] = cast(
+                    widened(x) + self.generator.choice([-1, 1], x.shape) * step, node.outputs[n].type.dtype
+                )
+        return results
+
+
+@np.errstate(all="ignore")
+def reordering_explains(graph: Graph, arguments: Arrays, plain: Arrays, observed: Arrays) -> bool:
+    """Whether two runs of a program are no further apart than other orders of its sums take them."""
+    if any(outcomes_differ(x, y).any() for x, y in zip(plain, observed)):
+        return False
+    walker = _Nudged({})
+    settled = walker.run(graph, arguments)
+    walker.generator = np.random.default_rng(0)
+    unexplained = list(range(len(plain)))
+    for _ in range(_RANDOM_SHIFTS):
+        moved = walker.run(graph, arguments)
+        spreads = {n: largest_difference(moved[n], settled[n]) for n in unexplained}
+        unexplained = [
+            n for n in unexplained if not largest_difference(plain[n], observed[n]) <= 2 * spreads[n] < np.inf
+        ]
+        if not unexplained:
+            return True
+    return False

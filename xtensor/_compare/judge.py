@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ import numpy as np
 from lowering.ir.graph import Node
 from xtensor._compare.reference.casts import complex_from
 from xtensor._compare.reference.exact import finite_size
-from xtensor._compare.reference.interpreter import Arrays, blocks, expected_of, promoted, tolerances_of
+from xtensor._compare.reference.interpreter import BLOCK, Arrays, blocks, expected_of, promoted, tolerances_of
 from xtensor._compare.reference.table import widened
 
 KINDS = ("nan", "inf", "value", "subnormal", "signed_zero")  # of several in one op, the first is reported
@@ -77,6 +78,32 @@ def _outcome(part: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(part), np.int8(0), np.int8(1) + (part > 0) + (part > 0) + (part < 0))
 
 
+def largest_difference(a: np.ndarray, b: np.ndarray) -> float:
+    """Infinity where only one has a NaN or an infinity."""
+    wrong = bits_differ(a, b)
+    if not is_inexact(a):
+        return float(np.abs(a[wrong].astype(np.longdouble) - b[wrong]).max(initial=0))
+    with np.errstate(all="ignore"):
+        gaps = [
+            np.where(bits_differ(x, y), np.abs(x - y), 0) for x, y in zip(*[_parts(widened(z[wrong])) for z in (a, b)])
+        ]
+    return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
+
+
+@np.errstate(all="ignore")
+def half_the_digits_differ(a: np.ndarray, b: np.ndarray) -> bool:
+    """Beside an element's own size stands the typical one, since a sum that cancels keeps few digits."""
+    if not is_inexact(a):
+        return False
+    size = np.maximum(finite_size(a), finite_size(b))
+    return bool(outside(a, b, math.sqrt(ml_dtypes.finfo(a.dtype).eps) * (size + np.median(size))).any())
+
+
+def kinds_between(a: np.ndarray, b: np.ndarray) -> set[str]:
+    wrong = bits_differ(a, b)
+    return {KINDS[n] for n in np.unique(_kinds(a[wrong], b[wrong], False))}
+
+
 def outcomes_differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Where the difference is more than a matter of digits: in NaN, in an infinity, in an integer or in a bool."""
     if not is_inexact(a):
@@ -104,7 +131,7 @@ def _checksum(x: np.ndarray, start: int) -> int:
 
 @np.errstate(all="ignore")
 def outside(actual: np.ndarray, expected: np.ndarray, tolerance: Any, zeros_signed: bool = False) -> np.ndarray:
-    """Where `actual` is not within `tolerance`. None demands equal bits, and infinity allows anything."""
+    """Where `actual` is not within `tolerance`. None demands equal bits, infinity allows anything, and NaN any NaN."""
     wrong = bits_differ(actual, expected)
     if tolerance is None or not wrong.any():
         return wrong
@@ -119,7 +146,8 @@ def outside(actual: np.ndarray, expected: np.ndarray, tolerance: Any, zeros_sign
         return bits_differ(a, e) & (~close | (zeros_signed & (a == e)))
 
     parts = zip(_parts(widened(actual)), _parts(widened(expected)))
-    return _either([part_outside(np.asarray(a), np.asarray(e)) for a, e in parts]) & ~np.isposinf(tolerance)
+    wrong = _either([part_outside(np.asarray(a), np.asarray(e)) for a, e in parts]) & ~np.isposinf(tolerance)
+    return wrong & ~(np.isnan(tolerance) & np.isnan(actual))
 
 
 @np.errstate(all="ignore")
@@ -193,35 +221,41 @@ def _errors(node: Node, operands: Arrays, results: Arrays) -> Iterator[tuple[int
             yield n, np.flatnonzero(wrong), _kinds(actual, wanted, explained)[wrong], wanted[wrong]
 
 
-def judge(node: Node, operands: Arrays, results: Mapping[str, Arrays]) -> Fault | None:
-    """Holds the first of `results` to the op's reference and bound. Any others are only shown beside it."""
+def faults_of(node: Node, operands: Arrays, results: Mapping[str, Arrays]) -> list[Fault]:
+    """Holds the first of `results` to the op's reference and bound, and gives a fault for each kind of difference.
+    Any other results are only shown beside it."""
     actual = next(iter(results.values()))
     if not any(x.size for x in actual):
-        return None
+        return []
     operands = promoted(node, operands)
     pieces: Any = [(slice(0), [*operands, *actual])]
-    if node.instruction.op.elementwise:
+    if node.instruction.op.elementwise and actual[0].size > BLOCK:
         pieces = blocks([*operands, *actual])
-    count, worst = 0, None
+    count = 0
+    firsts: dict[int, tuple[int, np.ndarray, np.ndarray]] = {}
     for part, arrays in pieces:
         for n, flat, kinds, right in _errors(node, arrays[: len(operands)], arrays[len(operands) :]):
             count += len(flat)
-            if worst is None or kinds.min() < worst[0]:
-                picked = np.flatnonzero(kinds == kinds.min())[:EXAMPLES]
-                worst = kinds.min(), n, flat[picked] + (part.start or 0), right[picked]
-    if worst is None:
-        return None
-    kind, n, flat, right = worst
-    examples = _examples(list(flat), operands, {who: arrays[n] for who, arrays in results.items()})
-    for example, value in zip(examples, right):
-        example.outputs["reference"] = shown(value)
-    return Fault(KINDS[kind], count, sum(x.size for x in actual), actual[n].dtype.name, examples)
+            for kind in set(np.unique(kinds)) - firsts.keys():
+                picked = np.flatnonzero(kinds == kind)[:EXAMPLES]
+                firsts[kind] = n, flat[picked] + (part.start or 0), right[picked]
+    faults = []
+    for kind, (n, flat, right) in sorted(firsts.items()):
+        examples = _examples(list(flat), operands, {who: arrays[n] for who, arrays in results.items()})
+        for example, value in zip(examples, right):
+            example.outputs["reference"] = shown(value)
+        faults.append(Fault(KINDS[kind], count, sum(x.size for x in actual), actual[n].dtype.name, examples))
+    return faults
 
 
-def judge_whole(results: Mapping[str, Arrays], rounds: bool) -> Fault | None:
-    """Holds one run of a loop or a branch to another. It has no bound of its own, so if an op inside `rounds`,
-    the two need only share the first half of their digits."""
-    for arrays in zip(*results.values()):
+def judge(node: Node, operands: Arrays, results: Mapping[str, Arrays]) -> Fault | None:
+    return next(iter(faults_of(node, operands, results)), None)
+
+
+def judge_whole(results: Mapping[str, Arrays], rounded: Sequence[bool] = ()) -> Fault | None:
+    """Holds one run of a loop or a branch to another. It has no bound of its own, so the results that are `rounded`
+    need only share the first half of their digits."""
+    for arrays, rounds in itertools.zip_longest(zip(*results.values()), rounded):
         actual, expected = arrays[:2]
         tolerance = None
         if rounds and is_inexact(expected):

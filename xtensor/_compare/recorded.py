@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from xtensor._compare.archive import write_record
+from xtensor._compare.demands import Demands, to_demands
 from xtensor._compare.judge import Fault
 from xtensor._compare.run import Finding, Run, Survey, Turns
 from xtensor._compare.sides import Provenance
@@ -24,7 +25,7 @@ class RecordedRun(Run):
         return self.stored
 
 
-def write_run(path: Any, run: Run) -> None:
+def write_run(path: Any, run: Run, demands: Demands) -> None:
     survey = run.survey(None)
     places = {turns: n for n, turns in enumerate(dict.fromkeys(turns for _, turns in survey.steps))}
     rows = [(site, places[turns], *found) for (site, turns), found in survey.steps.items()]
@@ -37,7 +38,10 @@ def write_run(path: Any, run: Run) -> None:
         "rounded": f"{survey.rounded:x}",
         "places": list(places),
         "findings": [finding._asdict() | {"fault": dataclasses.asdict(finding.fault)} for finding in survey.findings],
-        "gave_up": survey.gave_up,
+        "gave_up": survey.unchecked is not None,
+        "unchecked": survey.unchecked,
+        "reordered": survey.reordered,
+        "demands": demands._asdict(),
     }
     steps = np.array(rows, np.uint32).reshape(-1, 4).T  # by column, which compresses better
     write_record(path, KIND, fields, [steps, *run.outputs.values(), *run.inputs])
@@ -64,8 +68,15 @@ def read_run(fields: Any, arrays: list[np.ndarray]) -> RecordedRun:
     if any(not finding.fused and finding.step not in steps for finding in findings):
         raise ValueError("a finding names no step")
     reaches = [int(site["reaches"], 16) for site in fields["sites"]]
-    survey = Survey(sites, reaches, int(fields["rounded"], 16), steps, findings, bool(fields["gave_up"]))
+    survey = Survey(sites, reaches, int(fields["rounded"], 16), steps, findings)
+    if fields["gave_up"]:
+        site, turns = fields.get("unchecked") or (-1, ())
+        survey.unchecked = known[site], turns_of(turns)
+    survey.reordered = bool(fields.get("reordered"))
+    demands = to_demands("record", **fields.get("demands", {}))
     count = len(fields["outputs"])
     outputs = dict(zip(fields["outputs"], arrays[1 : count + 1], strict=True))
     origin = read_origin(fields["origin"])
-    return RecordedRun(origin, str(fields["name"]), fields["fingerprint"], arrays[count + 1 :], outputs, survey)
+    return RecordedRun(
+        origin, str(fields["name"]), fields["fingerprint"], arrays[count + 1 :], outputs, demands, survey
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 from collections.abc import Sequence
 
 from xtensor._compare.judge import Example, Fault
@@ -11,17 +12,18 @@ from xtensor._compare.sides import Provenance
 from xtensor._core.sites import Site, located
 
 _JSON_VERSION = 1
-_SHOWN_OUTPUTS = 8
+_SHOWN_EXAMPLES = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
     """The op where two sides part.
 
-    `kind` is "nan", "inf", "signed_zero", "subnormal", "value" or "rounding". `count` of its `size` elements differ;
-    both are None where a record does not hold the op's values. `side` names the side that is outside the op's bound,
-    if one is, and `fused` says that it is so only when compiled with its neighbours. A `backward` op has the line of
-    its forward op. `iteration` is that of the innermost loop, and `turns` lists every enclosing loop and branch.
+    `kind` is "nan", "inf", "signed_zero", "subnormal", "value", "rounding" or "unchecked". `count` of its `size`
+    elements differ; both are None where a record does not hold the op's values. `side` names the side that is outside
+    the op's bound, if one is, and `fused` says that it is so only when compiled with its neighbours. A `backward` op
+    has the line of its forward op. `iteration` is that of the innermost loop, and `turns` lists every enclosing loop
+    and branch. `output` is the path of an output whose NaN or infinities differ because of this op.
     """
 
     op: str
@@ -38,6 +40,7 @@ class Difference:
     count: int | None = None
     size: int | None = None
     examples: tuple[Example, ...] = ()
+    output: str | None = None
 
     def __str__(self) -> str:
         site = Site(self.op, self.filename, self.lineno, self.text, self.backward)
@@ -51,6 +54,15 @@ class Difference:
             lines.append("  That happens only when the op is fused with its neighbours or rewritten.")
         if self.kind == "rounding":
             lines.append("  Every op is within its bound. Here legal rounding first changes the outcome.")
+        if self.kind == "unchecked":
+            lines.append(
+                "  Sums change their order whenever they are observed, so the fused ops here were not checked."
+            )
+            lines.append('  Compare a smaller part, withdraw `nondeterministic`, or ask only for kinds=("nan", "inf").')
+        if self.output is not None:
+            lines.append(
+                f"  As a result only one side has {'a NaN' if self.kind == 'nan' else 'an infinity'} in {self.output}."
+            )
         return "\n".join(lines + example_lines(self.examples))
 
 
@@ -65,13 +77,19 @@ def example_lines(examples: Sequence[Example]) -> list[str]:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report:
-    """The verdict of a comparison. `first` is None if the sides agree. `outputs` describes those whose bits differ."""
+    """The verdict of a comparison. `first` is None if the sides agree.
+
+    `differences` has the first of each kind, NaN and infinity first, whether or not `kinds` lets it count. `outputs`
+    describes those whose bits differ, and `largest` gives the largest difference of every output.
+    """
 
     function: str
     sides: tuple[Provenance, Provenance]
     first: Difference | None
     outputs: dict[str, Fault]
     notes: tuple[str, ...] = ()
+    differences: tuple[Difference, ...] = ()
+    largest: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -82,19 +100,24 @@ class Report:
 
     def to_json(self) -> str:
         """The whole report, as JSON text."""
-        return json.dumps({"version": _JSON_VERSION, "ok": self.ok} | dataclasses.asdict(self), indent=2)
+        largest = {name: gap if math.isfinite(gap) else "inf" for name, gap in self.largest.items()}
+        return json.dumps(
+            {"version": _JSON_VERSION, "ok": self.ok, **dataclasses.asdict(self), "largest": largest}, indent=2
+        )
 
     def __str__(self) -> str:
         subject = f"{self.function}: {self.sides[0].label} and {self.sides[1].label}"
         if self.first is not None:
             lines = [f"{subject} differ.", str(self.first)]
+        elif self.differences:
+            lines = [f"{subject} agree in the kinds that were asked about."]
         else:
             lines = [f"{subject} agree{': every op is within its bound' if self.outputs else ' bit for bit'}."]
-        for name, fault in list(self.outputs.items())[:_SHOWN_OUTPUTS]:
-            lines.append(f"{name}: {fault.count} of {fault.size} {fault.dtype} elements have other bits.")
-            lines += example_lines(fault.examples[:1])
-        if len(self.outputs) > _SHOWN_OUTPUTS:
-            lines.append(f"So do {len(self.outputs) - _SHOWN_OUTPUTS} more outputs.")
+        lines += [str(each) for each in self.differences if each is not self.first]
+        for n, (name, fault) in enumerate(sorted(self.outputs.items(), key=lambda item: -self.largest[item[0]])):
+            elements = f"{fault.count} of {fault.size} {fault.dtype} elements"
+            lines.append(f"{name}: {elements} have other bits. The largest difference is {self.largest[name]:.3g}.")
+            lines += example_lines(fault.examples[: n < _SHOWN_EXAMPLES])
         return "\n".join([*lines, *self.notes, *self.sides[0].caveats, *self.sides[1].caveats])
 
     __repr__ = __str__

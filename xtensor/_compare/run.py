@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
+from lowering.expand import control
 from lowering.ir.graph import Graph, Node, Var
 from xtensor._base.source import user_source
+from xtensor._compare.demands import Demands
 from xtensor._compare.fusion import Audit, FusedFault
-from xtensor._compare.judge import Fault, digests, identical, judge, judge_whole
-from xtensor._compare.reference.interpreter import Arrays, may_round
-from xtensor._compare.reference.walk import Path, Walker
-from xtensor._compare.sides import Provenance, Side
+from xtensor._compare.hidden_sums import reordering_explains
+from xtensor._compare.judge import Fault, digests, faults_of, identical, is_inexact, judge_whole, outcomes_differ
+from xtensor._compare.non_finite import behind_non_finite
+from xtensor._compare.reference.interpreter import Arrays, rounded_outputs
+from xtensor._compare.reference.walk import Path
+from xtensor._compare.sides import Alone, Note, Provenance, Side
 from xtensor._compare.subject import Subject, with_data
+from xtensor._compare.witness import Unexplained, Witness
 from xtensor._core.sites import Site
 
 Turns = tuple[tuple[int, int], ...]  # for each enclosing loop or branch, its site and its turn
@@ -36,7 +46,8 @@ class Survey:
     rounded: int  # a bit for each output that depends on an op that may round
     steps: dict[Step, tuple[int, int]]  # the `digests` of each step's results, in the order of execution
     findings: list[Finding]
-    gave_up: bool = False
+    unchecked: Step | None = None  # where the search for a legal run gave up
+    reordered: bool = False  # only a run that gave its inner results could be checked op by op
 
 
 @dataclasses.dataclass
@@ -46,6 +57,7 @@ class Run:
     fingerprint: str
     inputs: list[np.ndarray]
     outputs: dict[str, np.ndarray]
+    demands: Demands  # those that a record was made with
 
     def survey(self, peer: Run | None) -> Survey:
         raise NotImplementedError
@@ -54,72 +66,113 @@ class Run:
 class LiveRun(Run):
     def __init__(self, subject: Subject, side: Side) -> None:
         outputs = dict(zip(subject.output_names, with_data(side.run(subject.graph, subject.arguments))))
-        super().__init__(side.origin(), subject.name, subject.fingerprint, subject.inputs, outputs)
+        super().__init__(side.origin(), subject.name, subject.fingerprint, subject.inputs, outputs, Demands())
         self.side, self.graph = side, subject.flat
         self.nodes = list(self.graph.walk())
         self.numbers = {node: n for n, node in enumerate(self.nodes)}
+        self._walker: Alone = Alone(side)  # the one whose steps the survey holds
 
     def step_of(self, node: Node, path: Path) -> Step:
         return self.numbers[node], tuple((self.numbers[turn.node], turn.number) for turn in path)
 
     def survey(self, peer: Run | None) -> Survey:
         reaches, here = _reaches(self.graph), user_source()
-        survey = Survey([Site.of(node, here) for node in self.nodes], [reaches[node] for node in self.nodes], 0, {}, [])
-        for node in filter(may_round, self.graph.nodes):
-            survey.rounded |= reaches[node]
-        stepped = _Surveyor(self, peer if isinstance(peer, LiveRun) else None, survey).run(self.graph, self.inputs)
-        outputs = list(self.outputs.values())
-        if not self.side.compiles:  # its plain run used no pass, so this checks those that flattened the graph
-            fault = judge_whole({"as traced": outputs, "flattened": stepped}, rounds=False)
-            if fault and self.nodes:
-                survey.findings.append(Finding(self.step_of(self.graph.nodes[-1], ()), fault, True))
-        elif not identical(stepped, outputs):
-            del stepped
-            audit = Audit(self.side)
-            try:
-                audit.check(self.graph, self.inputs, outputs)
-            except FusedFault as found:
-                survey.findings.append(Finding(self.step_of(found.node, found.path), found.fault, True))
-            survey.gave_up = audit.gave_up
+        rounded = sum(mark << n for n, mark in enumerate(rounded_outputs(self.graph)))
+        survey = Survey([Site.of(node, here) for node in self.nodes], [reaches[x] for x in self.nodes], rounded, {}, [])
+        title = f"Checking {self.name} on {self.origin.label}"
+        with tqdm(desc=title, total=_count_steps(self.graph), unit="op", leave=False, disable=None) as progress:
+
+            def note(node: Node, path: Path, operands: Arrays, results: Arrays) -> None:
+                survey.steps[self.step_of(node, path)] = digests(results)
+                progress.update()
+
+            if not (self.side.compiles and self._witnessed(survey, note)):
+                survey.steps.clear()
+                progress.reset()
+                self._op_by_op(survey, peer if isinstance(peer, LiveRun) else None, note)
         self.origin = dataclasses.replace(self.side.origin(), label=self.origin.label)  # more may have been modelled
         return survey
 
+    def _witnessed(self, survey: Survey, note: Note) -> bool:
+        witness, plain = Witness(self.side, note), list(self.outputs.values())
+        try:
+            observed = witness.run(self.graph, self.inputs)
+        except Unexplained:
+            return False
+        if not identical(observed, plain):
+            if not reordering_explains(self.graph, self.inputs, plain, observed):
+                return False
+            survey.reordered = True
+        self._walker = witness
+        return True
+
+    def _op_by_op(self, survey: Survey, peer: LiveRun | None, note: Note) -> None:
+        def add(found: FusedFault) -> None:
+            survey.findings.append(Finding(self.step_of(found.node, found.path), found.fault, True))
+
+        def note_outcome(node: Node, path: Path, operands: Arrays, results: Arrays) -> None:
+            if (step := self.step_of(node, path)) in survey.steps:
+                survey.steps[step] = survey.steps[step][0], digests(results)[1]
+
+        stepped, outputs = _Surveyor(self, peer, survey, note).run(self.graph, self.inputs), list(self.outputs.values())
+        if identical(stepped, outputs):
+            return
+        if not self.side.compiles:  # its plain run used no pass, so this checks those that flattened the graph
+            fault = judge_whole({"as traced": outputs, "flattened": stepped})
+            if fault and self.nodes:
+                add(FusedFault(self.graph.nodes[-1], (), fault))
+            return
+        changed = [
+            v for v, x, y in zip(self.graph.outputs, stepped, outputs) if is_inexact(x) and outcomes_differ(x, y).any()
+        ]
+        del stepped
+        audit = Audit(self.side, note_outcome)
+        try:
+            audit.check(self.graph, self.inputs, outputs)
+        except FusedFault as found:
+            add(found)
+            if changed and (cause := behind_non_finite(self.side, self.graph, self.inputs, changed)):
+                add(cause)
+        survey.unchecked = audit.unchecked and self.step_of(*audit.unchecked)
+
     def replay(self, step: Step) -> tuple[Arrays, Arrays]:
         """The operands and results of one step of the survey."""
+
+        def note(node: Node, path: Path, operands: Arrays, results: Arrays) -> None:
+            if self.step_of(node, path) == step:
+                raise _Reached(operands, results)
+
         try:
-            _Replayer(self, step).run(self.graph, self.inputs)
+            self._walker.note = note
+            self._walker.run(self.graph, self.inputs)
         except _Reached as reached:
             return reached.args
         raise LookupError(step)
 
 
-class _Surveyor(Walker):
+class _Surveyor(Alone):
     """Judges each op on this side's own inputs. Where a live peer gives the same bits for those, the two agree, and
     the reference is not needed."""
 
-    def __init__(self, run: LiveRun, peer: LiveRun | None, survey: Survey) -> None:
+    def __init__(self, run: LiveRun, peer: LiveRun | None, survey: Survey, note: Note) -> None:
+        super().__init__(run.side, note)
         self.owner, self.peer, self.survey = run, peer, survey
-        self.faulty: set[Node] = set()
-
-    def step(self, node: Node, operands: list[Any], path: Path) -> Arrays:
-        results = super().step(node, operands, path)
-        self.survey.steps[self.owner.step_of(node, path)] = digests(results)
-        return results
+        self.found: set[tuple[Node, str]] = set()
 
     def apply(self, node: Node, operands: list[Any], path: Path) -> Arrays:
-        side, peer = self.owner.side, self.peer
+        side, peer = self.side, self.peer
         results = side.step(node, operands)
-        if not side.compiles or node in self.faulty or (peer and self.faulty):
+        if not side.compiles:
             return results
         computed = {self.owner.origin.label: results}
         if peer and peer.side.compiles:
             computed[peer.origin.label] = peer.side.step(peer.nodes[self.owner.numbers[node]], operands)
             if identical(results, computed[peer.origin.label]):
                 return results
-        fault = judge(node, operands, computed)
-        if fault is not None:
-            self.faulty.add(node)
-            self.survey.findings.append(Finding(self.owner.step_of(node, path), fault, False))
+        for fault in faults_of(node, operands, computed):
+            if (node, fault.kind) not in self.found:
+                self.found.add((node, fault.kind))
+                self.survey.findings.append(Finding(self.owner.step_of(node, path), fault, False))
         return results
 
 
@@ -127,29 +180,37 @@ class _Reached(Exception):
     pass
 
 
-class _Replayer(Walker):
-    def __init__(self, run: LiveRun, wanted: Step) -> None:
-        self.owner, self.wanted = run, wanted
-
-    def step(self, node: Node, operands: list[Any], path: Path) -> Arrays:
-        control = node.instruction.subgraphs
-        results = super().step(node, operands, path) if control else self.owner.side.step(node, operands)
-        if self.owner.step_of(node, path) == self.wanted:
-            raise _Reached(operands, results)
-        return results
+def _count_steps(graph: Graph) -> int:
+    """A guess, since it takes a `while` to run once."""
+    inner = [(node.instruction.params.get("length", 1), node.instruction.subgraphs) for node in graph.nodes]
+    return sum(1 + turns * max(map(_count_steps, graphs), default=0) for turns, graphs in inner)
 
 
-def _reaches(graph: Graph) -> dict[Node, int]:
-    bits: dict[Var, int] = {}
+def _reaches(graph: Graph, outputs: Sequence[int] | None = None) -> dict[Node | Var, int]:
+    """For each node and value, a bit for each output of the program that depends on it."""
+    found: defaultdict[Node | Var, int] = defaultdict(int)
     for n, var in enumerate(graph.outputs):
-        bits[var] = bits.get(var, 0) | 1 << n
-    found = {}
+        found[var] |= 1 << n if outputs is None else outputs[n]
     for node in reversed(graph.nodes):
-        reached = 0
-        for var in node.outputs:
-            reached |= bits.get(var, 0)
+        found[node] = functools.reduce(operator.or_, [found[var] for var in node.outputs], 0)
         for var in node.inputs:
-            bits[var] = bits.get(var, 0) | reached
-        found[node] = reached
-        found.update((inner, reached) for subgraph in node.instruction.subgraphs for inner in subgraph.walk())
+            found[var] |= found[node]
+        for subgraph in node.instruction.subgraphs:
+            found.update(dict.fromkeys(subgraph.walk(), found[node]))
+        if node.instruction.subgraphs and node.instruction.op is not control.switch_op:
+            found.update(_reaches_in_body(node, [found[var] for var in node.outputs]))
     return found
+
+
+def _reaches_in_body(loop: Node, results: list[int]) -> dict[Node | Var, int]:
+    (*conditions, body), (fixed, carried, _) = loop.instruction.subgraphs, loop.instruction.groups
+    tested = {var for condition in conditions for node in condition.nodes for var in node.inputs}
+    for condition in conditions:  # what ends the loop decides all of its results
+        everything, carries = functools.reduce(operator.or_, results, 0), condition.inputs[fixed:]
+        results = [everything if var in tested or var in condition.outputs else x for var, x in zip(carries, results)]
+    while True:
+        found = _reaches(body, results)
+        grown = [x | found[var] for x, var in zip(results, body.inputs[fixed : fixed + carried])] + results[carried:]
+        if grown == results:
+            return found
+        results = grown

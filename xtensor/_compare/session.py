@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import numbers
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -17,6 +16,7 @@ from lowering.fast_math import Policy
 from xtensor import _pjrt
 from xtensor._compare.archive import read_record, require_writable
 from xtensor._compare.choice import side_for
+from xtensor._compare.demands import Demands
 from xtensor._compare.judge import identical, is_inexact, outside
 from xtensor._compare.recorded import KIND, RecordedRun, read_run, write_run
 from xtensor._compare.reference.exact import finite_size
@@ -25,7 +25,7 @@ from xtensor._compare.run import LiveRun, Run
 from xtensor._compare.sides import Side
 from xtensor._compare.subject import Subject
 from xtensor._compare.target import Target
-from xtensor._compare.verdict import Bounds, decide
+from xtensor._compare.verdict import decide
 from xtensor._core.settings import parse_setting
 from xtensor._core.state import local
 from xtensor.errors import ArgumentError
@@ -55,15 +55,7 @@ def _resolve(spec: Any) -> tuple[Side, Policy] | RecordedRun:
     return run
 
 
-def to_bounds(caller: str, rtol: Any, atol: Any, exact: bool) -> Bounds:
-    for name, bound in (("rtol", rtol), ("atol", atol)):
-        if bound is not None and not (isinstance(bound, numbers.Real) and float(bound) >= 0):
-            raise ArgumentError(f"[{caller}] {name} must be a number, at least 0, not {bound!r}.")
-    return Bounds(rtol, atol, bool(exact))
-
-
-def compare(f: Callable[..., Any], args: Sequence[Any], on: Any, rtol: Any, atol: Any, exact: bool) -> Report:
-    bounds = to_bounds("compare", rtol, atol, exact)
+def compare(f: Callable[..., Any], args: Sequence[Any], on: Any, demands: Demands) -> Report:
     if not isinstance(on, tuple | list) or len(on) != 2:
         raise ArgumentError(f'[compare] on= takes two sides, such as ("cpu", "cuda"), not {on!r}. {_SIDES}.')
     sides = [_resolve(spec) for spec in on]
@@ -85,7 +77,7 @@ def compare(f: Callable[..., Any], args: Sequence[Any], on: Any, rtol: Any, atol
                 "The inputs differ from the recorded ones in their last digits, so the recorded ones were used."
             )
         runs.append(LiveRun(subject, runner))
-    return decide(runs[0], runs[1], bounds, notes)
+    return decide(runs[0], runs[1], demands, notes)
 
 
 def _differs_by_rounding(subject: Subject, recorded: Run) -> bool:
@@ -112,9 +104,9 @@ def _with_inputs(subject: Subject, inputs: list[np.ndarray]) -> Subject:
     return subject
 
 
-def record(f: Callable[..., Any], args: Sequence[Any], path: Any, device: Any) -> None:
+def record(f: Callable[..., Any], args: Sequence[Any], path: Any, device: Any, demands: Demands) -> None:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"[record] path must be a path, not {path!r}.")
     require_writable(path)
     side, policy = _live(device)
-    write_run(path, LiveRun(Subject("record", f, args, policy), side))
+    write_run(path, LiveRun(Subject("record", f, args, policy), side), demands)

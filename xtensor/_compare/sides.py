@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from lowering.ir.graph import Graph, Literal, Node, Var
 from xtensor import _pjrt
 from xtensor._base.version import __version__
 from xtensor._compare.reference.interpreter import Arrays, Interpreter, interpret
+from xtensor._compare.reference.walk import Path, Walker
 from xtensor._core.placement import placement_on
 from xtensor._core.program import program_on
 from xtensor._core.settings import Settings
@@ -21,6 +22,7 @@ from xtensor._core.state import local
 from xtensor._core.values import Buffer, Constant, Value
 
 REFERENCE = "reference"
+Note = Callable[[Node, Path, Arrays, Arrays], None]
 
 
 def unwatched(settings: Settings) -> Settings:
@@ -56,7 +58,8 @@ class Provenance:
         return lines
 
     def __str__(self) -> str:
-        return f"{self.label} ({self.hardware}; {', '.join(f'{k} {v}' for k, v in self.versions.items())})"
+        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
+        return f"{self.label} ({'; '.join(filter(None, [self.hardware, versions]))})"
 
 
 class Side:
@@ -123,3 +126,18 @@ class DeviceSide(CompiledSide):
         if type_.scalar:
             return Constant(type_, x.item())
         return Buffer(self._placement.spec(type_), _pjrt.upload(np.asarray(x), self.device))
+
+
+class Alone(Walker):
+    """Runs each op of a graph by itself on a side, and tells `note` the operands and results of each step."""
+
+    def __init__(self, side: Side, note: Note = lambda *_: None) -> None:
+        self.side, self.note = side, note
+
+    def step(self, node: Node, operands: list[Any], path: Path) -> Arrays:
+        results = super().step(node, operands, path)
+        self.note(node, path, operands, results)
+        return results
+
+    def apply(self, node: Node, operands: list[Any], path: Path) -> Arrays:
+        return self.side.step(node, operands)

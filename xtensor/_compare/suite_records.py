@@ -5,9 +5,11 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from xtensor._compare.archive import SUFFIX
+from xtensor._core.config import config
 
 
 @dataclasses.dataclass
@@ -19,12 +21,32 @@ class RunningTest:
     calls: int = 0
     simulated: bool = False  # some call has run on the simulator
 
+    @property
+    def sides(self) -> list[str]:
+        return self.devices or [str(config.device).removesuffix(":0")]
+
+    @property
+    def readable(self) -> str:
+        return re.sub(r"[^A-Za-z0-9_.-]+", "_", self.name)[-120:].strip("._-")
+
+    @property
+    def stem(self) -> str:
+        """A test's id may hold any text, so a hash tells it from others."""
+        return f"{self.readable}-{hashlib.sha256(self.name.encode(errors='backslashreplace')).hexdigest()[:8]}"
+
     def next_stem(self) -> str:
-        """Names the test's next record. A test's id may hold any text, so a hash tells it from others."""
         self.calls += 1
-        readable = re.sub(r"[^A-Za-z0-9_.-]+", "_", self.name)[-120:].strip("._-")
-        digest = hashlib.sha256(self.name.encode(errors="backslashreplace")).hexdigest()[:8]
-        return f"{readable}-{digest}-{self.calls}"
+        return f"{self.stem}-{self.calls}"
+
+
+def remove_records(folder: Path, tests: Sequence[RunningTest], by_prefix: bool) -> None:
+    """Those of these tests on their devices or, `by_prefix`, of every test whose id starts like one of these."""
+    wanted = {file_name(test.readable if by_prefix else test.stem, side) for test in tests for side in test.sides}
+    for path in folder.glob(file_name("*", "*")):
+        stem, _, device = path.stem.partition("@")
+        starts = [stem[: found.start()] for found in re.finditer("_", stem)] if by_prefix else [stem.rpartition("-")[0]]
+        if any(file_name(start, device) in wanted for start in starts):
+            path.unlink(missing_ok=True)
 
 
 def file_name(stem: str, device: str) -> str:

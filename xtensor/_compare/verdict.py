@@ -3,38 +3,39 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 
 from lowering.ir.graph import Graph, Var
 from xtensor._base.source import user_source
+from xtensor._compare.demands import Demands, strictest
 from xtensor._compare.fusion import first_wrong
-from xtensor._compare.judge import Fault, bits_differ, fault_at, identical, is_inexact, outcomes_differ
+from xtensor._compare.hidden_sums import JUMPS
+from xtensor._compare.judge import (
+    Fault,
+    bits_differ,
+    fault_at,
+    half_the_digits_differ,
+    identical,
+    is_inexact,
+    kinds_between,
+    largest_difference,
+    outcomes_differ,
+)
 from xtensor._compare.reference.interpreter import Arrays, promoted
-from xtensor._compare.reference.table import widened
 from xtensor._compare.report import Difference, Report
-from xtensor._compare.run import Finding, LiveRun, Run, Step, Survey
+from xtensor._compare.run import LiveRun, Run, Step, Survey
 from xtensor._core.sites import Site, iteration_of
 from xtensor.errors import RecordError
 
 _BITS, _OUTCOME = 0, 1  # which of a step's digests
-
-
-class Bounds(NamedTuple):
-    """What is asked of the outputs, beyond each op being within its own bound."""
-
-    rtol: float | None = None
-    atol: float | None = None
-    exact: bool = False
-
-    @np.errstate(all="ignore")
-    def exceeded(self, a: np.ndarray, b: np.ndarray) -> bool:
-        if (self.rtol is None and self.atol is None) or not is_inexact(a):
-            return False
-        a, b = widened(a), widened(b)
-        return bool((np.abs(a - b) > (self.atol or 0) + (self.rtol or 0) * np.abs(b)).any())
+_NON_FINITE = ("nan", "inf")
+_REORDERED = (
+    "On {}, reading the results of ops changed the order of some sums. Each op was checked in that run, and the plain "
+    "run is as close to it as other orders allow."
+)
 
 
 def require_same_work(a: Run, b: Run) -> None:
@@ -50,8 +51,11 @@ def require_same_work(a: Run, b: Run) -> None:
         )
 
 
-def decide(a: Run, b: Run, bounds: Bounds, notes: Sequence[str] = ()) -> Report:
+def decide(a: Run, b: Run, demands: Demands, notes: Sequence[str] = ()) -> Report:
+    """Where nothing is demanded, a record's own demands hold."""
     require_same_work(a, b)
+    if demands == Demands():
+        demands = strictest([run.demands for run in (a, b) if not isinstance(run, LiveRun)])
     if a.origin.label == b.origin.label:
         for n, run in enumerate((a, b), 1):
             run.origin = dataclasses.replace(run.origin, label=f"{run.origin.label} (side {n})")
@@ -61,13 +65,19 @@ def decide(a: Run, b: Run, bounds: Bounds, notes: Sequence[str] = ()) -> Report:
         for name, *pair in zip(a.outputs, a.outputs.values(), b.outputs.values())
         if (wrong := bits_differ(*pair)).any()
     }
-    first = None
+    largest = {name: largest_difference(x, y) for name, x, y in zip(a.outputs, a.outputs.values(), b.outputs.values())}
+    first, differences = None, []
     if outputs:
         search = _Search(a, b)
-        first = search.outside_its_bound() or search.outputs_apart(bounds, outputs)
-        if first is None and any(survey.gave_up for survey in search.surveys):
-            notes = [*notes, "Some sums change order whenever they are observed, so not every fused op was checked."]
-    return Report(a.name, (a.origin, b.origin), first, outputs, tuple(notes))
+        differences = search.differences()
+        first = next((each for each in differences if demands.counts(each.kind)), None)
+        if first is None or (first.kind == "unchecked"):
+            first = search.beyond(demands) or first
+        if first is not None:
+            differences = [each for each in differences if each.kind != first.kind]
+            differences = sorted([first, *differences], key=lambda each: each.kind not in _NON_FINITE)
+        notes = [*notes, *[_REORDERED.format(x) for x, survey in zip(labels, search.surveys) if survey.reordered]]
+    return Report(a.name, (a.origin, b.origin), first, outputs, tuple(notes), tuple(differences), largest)
 
 
 class _Search:
@@ -85,54 +95,99 @@ class _Search:
         fields: dict[str, Any] = values | where | {"kind": kind, "side": side, "fused": False}
         return Difference(**fields)
 
-    def outside_its_bound(self) -> Difference | None:
-        def candidates() -> Iterator[tuple[int, Finding, str]]:
-            for run, survey, other in zip(self.runs, self.surveys, self.surveys[::-1]):
-                for finding in survey.findings:
-                    # Sides that are wrong in just the same way still agree.
-                    if finding.fused or survey.steps[finding.step] != other.steps.get(finding.step):
-                        yield _position(survey, finding.step), finding, run.origin.label
+    def _outputs(self, test: Callable[[np.ndarray, np.ndarray], Any]) -> int:
+        """A bit for each output that passes."""
+        pairs = zip(*[run.outputs.values() for run in self.runs])
+        return sum(bool(not identical([x], [y]) and test(x, y)) << n for n, (x, y) in enumerate(pairs))
 
-        found = min(candidates(), key=lambda candidate: candidate[0], default=None)
-        if found is None:
-            return None
-        _, (step, fault, fused), side = found
-        return dataclasses.replace(self._difference(step, fault.kind, fault, side), fused=fused)
+    def _name(self, outputs: int) -> str:
+        return list(self.runs[0].outputs)[(outputs & -outputs).bit_length() - 1]
 
-    def outputs_apart(self, bounds: Bounds, faults: dict[str, Fault]) -> Difference | None:
-        """Every op is within its bound. The outputs may still be too far apart."""
-        a, b = self.runs
-        changed = exceeded = unequal = 0
-        for n, (name, x, y) in enumerate(zip(a.outputs, a.outputs.values(), b.outputs.values())):
-            if name in faults:
-                changed |= bool(outcomes_differ(x, y).any()) << n
-                exceeded |= bounds.exceeded(x, y) << n
-                unequal |= 1 << n
-        if not bounds.exact:
-            unequal &= ~self.surveys[0].rounded
-        outputs = unequal if bounds.exact else changed or exceeded or unequal
-        if not outputs:
-            return None
-        digest = _OUTCOME if changed and not bounds.exact else _BITS
-        kind = "rounding" if not bounds.exact and (changed or exceeded) else None
-        found = self._first_step(outputs, digest, kind) or self._first_fused(digest, kind)
-        if found is not None:
+    def _reaches(self, step: Step) -> int:
+        return self.surveys[0].reaches[step[0]]
+
+    def _findings(self) -> list[tuple[Step, Difference]]:
+        """The ops that are outside their bounds, in the order of execution."""
+        found = []
+        for run, survey, other in zip(self.runs, self.surveys, self.surveys[::-1]):
+            for step, fault, fused in survey.findings:
+                if fused or survey.steps[step] != other.steps.get(step):  # sides that are wrong alike still agree
+                    difference = self._difference(step, fault.kind, fault, run.origin.label)
+                    found.append((_position(survey, step), step, dataclasses.replace(difference, fused=fused)))
+        return [(step, difference) for _, step, difference in sorted(found, key=lambda item: item[0])]
+
+    def differences(self) -> list[Difference]:
+        """The first of each kind."""
+        findings, firsts = self._findings(), {}
+        for kind in _NON_FINITE:
+            if outputs := self._outputs(lambda x, y, kind=kind: kind in kinds_between(x, y)):  # type: ignore[misc]
+                firsts[kind] = self._behind(kind, outputs, findings)
+        blamed = 0
+        for step, difference in sorted(findings, key=lambda item: item[1].kind not in _NON_FINITE):
+            firsts.setdefault(difference.kind, difference)
+            blamed |= self._reaches(step)
+        for survey in self.surveys:  # its search ended at a fused fault, which may have hidden others
+            blamed |= -any(finding.fused for finding in survey.findings)
+        if outputs := self._outputs(lambda x, y: True) & ~self.surveys[0].rounded & ~blamed:
+            difference = self._parting(outputs, _BITS, None)
+            firsts.setdefault(difference.kind, difference)
+            blamed |= outputs
+        if outputs := self._outputs(lambda x, y: not is_inexact(x)) & ~blamed:
+            firsts["rounding"] = self._parting(outputs, _OUTCOME, "rounding")
+        elif flip := self._first_flip(self._outputs(half_the_digits_differ) & ~blamed):
+            firsts["rounding"] = self._at(flip, _BITS, "rounding")
+        for step in filter(None, [survey.unchecked for survey in self.surveys]):
+            firsts.setdefault("unchecked", self._difference(step, "unchecked", None))
+        return list(firsts.values())
+
+    def beyond(self, demands: Demands) -> Difference | None:
+        """Outputs that are further apart than `exact`, `rtol` and `atol` allow."""
+        outputs = self._outputs(lambda x, y: demands.exact or demands.exceeded(x, y))
+        return self._parting(outputs, _BITS, None if demands.exact else "rounding") if outputs else None
+
+    def _behind(self, kind: str, outputs: int, findings: list[tuple[Step, Difference]]) -> Difference:
+        """Why `outputs` differ in NaN or infinities: an op that differs so, or else the last one that is outside its
+        bound before the sides first differ so, or else the op at which they do."""
+        upstream = [(step, difference) for step, difference in findings if self._reaches(step) & outputs]
+        causes = [item for item in upstream if item[1].kind == kind][:1]
+        if not causes and (parting := self._first_step(outputs, _OUTCOME)):
+            survey = self.surveys[0]
+            causes = [item for item in upstream if _position(survey, item[0]) <= _position(survey, parting)]
+        for step, difference in (causes or upstream)[-1:]:
+            return dataclasses.replace(difference, kind=kind, output=self._name(outputs & self._reaches(step)))
+        return dataclasses.replace(self._parting(outputs, _OUTCOME, kind), output=self._name(outputs))
+
+    def _first_flip(self, outputs: int) -> Step | None:
+        """The first condition or index that differs on the way to `outputs`."""
+        steps = [self._first_step(outputs, _OUTCOME), self._first_step(outputs, _BITS, JUMPS)]
+        return min(filter(None, steps), key=lambda step: _position(self.surveys[0], step), default=None)
+
+    def _first_step(self, outputs: int, digest: int, ops: Collection[str] = ()) -> Step | None:
+        ours, theirs = self.surveys
+        for step, found in ours.steps.items() if outputs else ():
+            differs = found[digest] != theirs.steps.get(step, found)[digest]
+            if differs and self._reaches(step) & outputs and (not ops or self.sites[step[0]].op in ops):
+                return step
+        return None
+
+    def _at(self, step: Step, digest: int, kind: str | None) -> Difference:
+        fault = None
+        if len(self.live) == 2:
+            (operands, first), (_, second) = (run.replay(step) for run in self.live)
+            fault = self._between(promoted(self.live[0].nodes[step[0]], operands), first, second, digest)
+        return self._difference(step, kind or (fault.kind if fault else "value"), fault)
+
+    def _parting(self, outputs: int, digest: int, kind: str | None) -> Difference:
+        """Where the sides first differ on the way to `outputs`."""
+        if step := self._first_step(outputs, digest):
+            return self._at(step, digest, kind)
+        if found := self._first_fused(digest, kind):
             return found
-        fault = faults[list(a.outputs)[outputs.bit_length() - 1]]
-        last = [n for n, reached in enumerate(self.surveys[0].reaches) if reached >> outputs.bit_length() - 1 & 1]
+        pair = [run.outputs[self._name(outputs)] for run in self.runs]
+        fault = fault_at(np.asarray(bits_differ(*pair)), (), {run.origin.label: x for run, x in zip(self.runs, pair)})
+        last = [n for n, reached in enumerate(self.surveys[0].reaches) if reached & outputs & -outputs]
         self.sites = [*self.sites, Site.at("result", user_source())]
         return self._difference((last[-1] if last else -1, ()), kind or fault.kind, fault)
-
-    def _first_step(self, outputs: int, digest: int, kind: str | None) -> Difference | None:
-        ours, theirs = self.surveys
-        for step, found in ours.steps.items():
-            if ours.reaches[step[0]] & outputs and found[digest] != theirs.steps.get(step, found)[digest]:
-                fault = None
-                if len(self.live) == 2:
-                    (operands, first), (_, second) = (run.replay(step) for run in self.live)
-                    fault = self._between(promoted(self.live[0].nodes[step[0]], operands), first, second, digest)
-                return self._difference(step, kind or (fault.kind if fault else "value"), fault)
-        return None
 
     def _first_fused(self, digest: int, kind: str | None) -> Difference | None:
         """The runs op by op do not part, so the order of a fused sum is what matters."""

@@ -14,7 +14,7 @@ import numpy as np
 from lowering.ir.checks import SCRAMBLE, Check
 from lowering.ir.source import Source
 from xtensor import _pjrt, errors
-from xtensor._core.sites import Origin, Site
+from xtensor._core.sites import SITE, Origin, Site
 
 _IN_FLIGHT = 32  # PJRT runs no further ahead than this many programs, so an older record can be read without waiting
 
@@ -44,7 +44,7 @@ class Run(NamedTuple):
             (Site.at(op, line or self.caller), start if slot is None else abs(start - record[slot]))
             for op, line, start, slot in turns
         ]
-        story = f"[{rule.op}] {rule.problem.format(value)}, in {{}}"
+        story = f"[{rule.op}] {rule.problem.format(value)}, in {SITE}"
         origin = Origin(story, Site.at(rule.op, source or self.caller), tuple(numbered), rule.fix)
         failure = Failure(getattr(errors, rule.error), origin)
         _unreported[id(failure)] = failure

@@ -110,11 +110,13 @@ def build_program(
     device: _pjrt.Device | _pjrt.Sharding | None = None,
     donated: Collection[int] = (),
     is_op: bool = False,
+    names: Callable[[], Sequence[str]] = tuple,
 ) -> Program:
-    """Compiles `graph` for calls whose arguments have the specs of `arguments`. `is_op` if it is an eager op."""
+    """Compiles `graph` for calls whose arguments have the specs of `arguments`. `is_op` if it is an eager op.
+    `names` gives those of the last arguments, for an error."""
     used = {settings, *[getattr(node.instruction, "settings", settings) for node in graph.walk()]}
     if any(each.debug_nans or each.debug_infs or each.checks is True for each in used):
-        return build_watched(name, graph, arguments, settings, device, donated)
+        return build_watched(name, graph, arguments, settings, device, donated, names)
     placement = choose_placement(name, graph, arguments, settings, device)
     program = program_on(name, graph, arguments, placement, settings, donated)
     # No result would carry the doubt of an effectful check.

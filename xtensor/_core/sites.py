@@ -10,6 +10,8 @@ from lowering.ir.graph import Node
 from lowering.ir.source import Source
 from xtensor.errors import XtensorError
 
+SITE = "\0"  # which no source line or argument's name holds
+
 
 @dataclasses.dataclass(frozen=True)
 class Site:
@@ -47,7 +49,7 @@ def iteration_of(turns: Sequence[tuple[Site, int]]) -> int | None:
 
 
 class Origin(NamedTuple):
-    """Where something went wrong. `story` has a place for `site`."""
+    """Where something went wrong. In `story`, `SITE` stands for `site`."""
 
     story: str
     site: Site
@@ -62,5 +64,5 @@ class Origin(NamedTuple):
         return error
 
     def __str__(self) -> str:
-        lines = [self.story.replace("{}", str(self.site)), *located(self.site, self.turns)]
+        lines = [self.story.replace(SITE, str(self.site)), *located(self.site, self.turns)]
         return "\n".join([*lines, f"  {self.detail}"] if self.detail else lines)

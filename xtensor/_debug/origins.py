@@ -16,7 +16,7 @@ from xtensor._compare.judge import is_inexact, shown
 from xtensor._compare.reference.interpreter import may_round
 from xtensor._compare.reference.walk import Path, Walker, constant
 from xtensor._compare.sides import Side
-from xtensor._core.sites import Origin, Site
+from xtensor._core.sites import SITE, Origin, Site
 
 _MOST_ORIGINS = 16  # that one op's operands are told apart by; each costs a run of the op
 
@@ -59,17 +59,25 @@ class _Marked(NamedTuple):
 def blame_results(
     graph: Graph,
     arguments: Sequence[np.ndarray],
-    earlier: Sequence[Blame | None],
+    earlier: Callable[[Hazard], Sequence[Blame | None]],
+    names: Sequence[str | None],
     results: Sequence[np.ndarray],
     hazard: Hazard,
     side: Side,
     call: tuple[str, Source],
 ) -> list[Blame | None]:
     """Explains each of `results` that holds the hazard. `earlier` explains the arguments, where that is known."""
+
+    def follow(tracer: _Tracer) -> list[_Marked]:
+        given = zip(arguments, earlier(tracer.hazard), names)
+        return tracer.run(graph, [tracer.argument(x, blame, name, call[0]) for x, blame, name in given])
+
     tracer = _Tracer(hazard, side, call[1])
-    marked = [tracer.argument(x, blame, call[0]) for x, blame in zip(arguments, earlier)]
+    marked = follow(tracer)
+    if tracer.beside_infinities:
+        follow(_Causes(tracer))
     blames: list[Blame | None] = []
-    for result, stepped in zip(results, tracer.run(graph, marked)):
+    for result, stepped in zip(results, marked):
         found = hazard.find(result)
         if found is None:
             blames.append(None)
@@ -87,6 +95,8 @@ class _Tracer(Walker):
         self.hazard, self.side, self.caller = hazard, side, caller
         self.origins: list[Origin] = []
         self.counts: dict[Var, int] = {}  # of the hazard in each value outside loops and branches
+        # Each NaN that an op made of operands that hold infinities: its origin, its result and its flat position.
+        self.beside_infinities: dict[tuple[Node, Path], tuple[int, int, int]] = {}
 
     def _number(self, story: str, node: Node | str, path: Path = (), detail: str = "") -> int:
         site = Site.at(node, self.caller) if isinstance(node, str) else Site.of(node, self.caller)
@@ -98,13 +108,19 @@ class _Tracer(Walker):
         found = self.hazard.find(x)
         return _Marked(x, None if found is None else np.where(found, np.int32(number()), 0))
 
-    def argument(self, x: np.ndarray, blame: Blame | None, name: str) -> _Marked:
+    def argument(self, x: np.ndarray, blame: Blame | None, name: str | None, call: str) -> _Marked:
         if blame is not None:
             numbers = np.where(blame.numbers, blame.numbers + len(self.origins), 0)
             self.origins += blame.origins
             return _Marked(x, numbers)
-        story = f"It was already in a {x.dtype}{list(x.shape)} argument or captured tensor of {{}}"
-        return self._all_from(x, lambda: self._number(story, name))
+
+        def number() -> int:
+            found = np.argwhere(self.hazard.test(x))
+            what = "an argument or captured tensor" if name is None else f"the argument {name}"
+            detail = f"{len(found)} of its {x.size} {x.dtype} elements, first at {found[0].tolist()}" * bool(x.ndim)
+            return self._number(f"It was already in {what} of {SITE}", call, (), detail)
+
+        return self._all_from(x, number)
 
     def when_fused(self, graph: Graph, arguments: Sequence[np.ndarray], name: str) -> int:
         def wrong_in(start: Graph) -> list[Var]:
@@ -113,7 +129,7 @@ class _Tracer(Walker):
 
         found = first_wrong(graph, wrong_in)
         detail = "That happens only when the op is fused with its neighbours or rewritten, as fast_math allows."
-        return self._number("It was made by {}", found[0] if found else name, (), detail)
+        return self._number(f"It was made by {SITE}", found[0] if found else name, (), detail)
 
     def step(self, node: Node, operands: list[Any], path: Path) -> Sequence[_Marked]:
         results = super().step(node, operands, path)
@@ -132,7 +148,11 @@ class _Tracer(Walker):
             numbers = np.where(found, self._inherited(node, operands, n, found), 0).astype(np.int32)
             made = found & (numbers == 0)
             if made.any():
-                numbers[made] = self._number("It was made by {}", node, path, _example(node, operands, result, made))
+                numbers[made] = self._number(
+                    f"It was made by {SITE}", node, path, _example(node, operands, result, made)
+                )
+                if self.hazard is NAN and any(INFINITY.find(x.array) is not None for x in operands):
+                    self.beside_infinities[node, path] = len(self.origins), n, int(np.flatnonzero(made)[0])
             marked.append(_Marked(result, numbers))
         return marked
 
@@ -148,8 +168,7 @@ class _Tracer(Walker):
             for carrier in carriers:
                 numbers = np.where(numbers, numbers, carrier)
             return numbers
-        inputs = [Var(var.type) for var in node.inputs]  # so that a literal can be made harmless too
-        alone = Graph(inputs, [Node(node.instruction, inputs, node.outputs, None)], node.outputs)
+        alone = _alone(node)
 
         def remaining_with(kept: int) -> Any:
             """Where the result still has the hazard when every other origin's elements are made harmless."""
@@ -163,14 +182,13 @@ class _Tracer(Walker):
         made_here = remaining_with(0)
         if may_round(node) and np.array_equal(made_here, found):
             made_here = np.False_  # the stand-ins did that, as they may in a matrix factorization
-        present = np.unique(np.concatenate([np.unique(carrier) for carrier in carriers]))
-        first, *others = present[present > 0]
+        first, *others = _present(carriers)
         for number in others and [first, *others][:_MOST_ORIGINS]:
             numbers = np.where((numbers == 0) & remaining_with(number), number, numbers)
         return np.where(made_here, 0, np.where(numbers, numbers, first))
 
     def literal(self, var: Literal, reader: Node | None, path: Path) -> _Marked:
-        story = "It is a constant in {}"
+        story = f"It is a constant in {SITE}"
         return self._all_from(constant(var), lambda: self._number(story, reader or "the result", path))
 
     def number(self, value: _Marked) -> int:
@@ -184,6 +202,45 @@ class _Tracer(Walker):
         array = super().stack([row.array for row in rows], result)
         sound = all(row.numbers is None for row in rows)
         return _Marked(array, None if sound else np.stack([row.numbers_or_zeros() for row in rows]))
+
+
+class _Causes(_Tracer):
+    """Follows the infinities too, and blames each NaN that one of them caused on that one's origin."""
+
+    def __init__(self, nans: _Tracer) -> None:
+        super().__init__(INFINITY, nans.side, nans.caller)
+        self.nans = nans
+
+    def apply(self, node: Node, operands: list[_Marked], path: Path) -> list[_Marked]:
+        if (node, path) in self.nans.beside_infinities:
+            number, n, position = self.nans.beside_infinities[node, path]
+
+            def needs(origin: int) -> bool:
+                arrays = [
+                    x if marks is None else np.where(marks == origin, np.ones((), x.dtype), x) for x, marks in operands
+                ]
+                return not np.isnan(self.side.run(_alone(node), arrays)[n].flat[position])
+
+            present = _present([x.numbers for x in operands if x.numbers is not None])[:_MOST_ORIGINS]
+            if cause := next(filter(needs, present), None):
+                self.nans.origins[number - 1] = _caused(self.nans.origins[number - 1], self.origins[cause - 1])
+        return super().apply(node, operands, path)
+
+
+def _caused(nan: Origin, infinity: Origin) -> Origin:
+    """An infinity that was given, as a mask's is, is only named. One that was computed takes the blame."""
+    if not infinity.story.startswith("It was made"):
+        return nan._replace(detail=f"{nan.detail}\nThe cause is an infinity. {infinity}")
+    return infinity._replace(story=f"{nan}\nThe cause is an infinity. {infinity.story}")
+
+
+def _alone(node: Node) -> Graph:
+    inputs = [Var(var.type) for var in node.inputs]  # so that a literal can be made harmless too
+    return Graph(inputs, [Node(node.instruction, inputs, node.outputs, None)], node.outputs)
+
+
+def _present(carriers: Sequence[np.ndarray]) -> list[int]:
+    return sorted({int(number) for carrier in carriers for number in np.unique(carrier)} - {0})
 
 
 def _example(node: Node, operands: list[_Marked], result: np.ndarray, made: np.ndarray) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import sys
 import threading
+import weakref
 from types import FrameType
 from typing import Any
 
@@ -29,6 +30,7 @@ class _Pending(threading.local):
 
 
 _pending = _Pending()
+_infinities: dict[int, Blame] = {}  # by the id of an array, for as long as that lives
 
 
 def report(hazard: Hazard, blame: Blame, subject: str) -> XtensorError:
@@ -37,8 +39,15 @@ def report(hazard: Hazard, blame: Blame, subject: str) -> XtensorError:
 
 
 def blame_of(hazard: Hazard, value: Value) -> Blame | None:
-    found = _pending.blames.get((hazard, id(value.array))) if isinstance(value, Buffer) else None
-    return found and found[1]
+    if not isinstance(value, Buffer):
+        return None
+    found = _pending.blames.get((hazard, id(value.array)))
+    return found[1] if found else _infinities.get(id(value.array)) if hazard is INFINITY else None
+
+
+def remember_infinity(value: Buffer, blame: Blame) -> None:
+    _infinities[id(value.array)] = blame
+    weakref.finalize(value.array, _infinities.pop, id(value.array), None)
 
 
 def hold(hazard: Hazard, value: Buffer, blame: Blame) -> bool:
@@ -82,5 +91,5 @@ def _raise_if_held(result: Any) -> None:
             while type(value) is Batched:
                 value = innermost(value.stacked)
             for hazard in (NAN, INFINITY):
-                if blame := blame_of(hazard, value):
-                    raise report(hazard, blame, "The result")
+                if isinstance(value, Buffer) and (held := _pending.blames.get((hazard, id(value.array)))):
+                    raise report(hazard, held[1], "The result")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -37,8 +37,9 @@ class WatchedProgram:
         settings: Settings,
         device: Any = None,
         donated: Collection[int] = (),
+        names: Callable[[], Sequence[str]] = tuple,
     ) -> None:
-        self.name, self.graph, self.donated = name, graph, donated
+        self.name, self.graph, self.donated, self.names = name, graph, donated, names
         scopes = {settings, *(cast(Call, node.instruction).settings for node in graph.walk())}
         self.hazards = [hazard for hazard in (NAN, INFINITY) if any(getattr(s, hazard.setting) for s in scopes)]
         self.is_step = settings.internal or (len(graph.nodes) == 1 and graph.nodes[0].source is None)
@@ -49,7 +50,8 @@ class WatchedProgram:
 
     def run(self, values: Sequence[Any]) -> list[Value]:
         results = self.program.run(values)
-        for hazard in self.hazards:
+        # An eager op's infinity may cause a NaN in a later one.
+        for hazard in [*self.hazards, *[INFINITY] * (self.is_step and self.hazards == [NAN])]:
             if any(x.type.dtype.kind in "fc" and hazard.find(self._read(x)) is not None for x in results):
                 self._explain(hazard, values, results)
         if self.donated:
@@ -67,16 +69,22 @@ class WatchedProgram:
         return flatten(self.graph)
 
     def _explain(self, hazard: Hazard, values: Sequence[Value], results: Sequence[Value]) -> None:
+        given = list(self.names())
+        names = [None] * (len(values) - len(given)) + given  # captured tensors come first
+        names = [name for name, x in zip(names, values) if x.type.dtype is not float0]
         values, results = ([x for x in group if x.type.dtype is not float0] for group in (values, results))
         blames = blame_results(
             self._flat,
             [self._read(value) for value in values],
-            [pending.blame_of(hazard, value) for value in values],
+            lambda hazard: [pending.blame_of(hazard, value) for value in values],
+            names,
             [self._read(result) for result in results],
             hazard,
             self.side,
             (self.name, current_source()),
         )
         for result, blame in zip(results, blames):
-            if blame is not None and not (self.is_step and pending.hold(hazard, cast(Buffer, result), blame)):
+            if blame is not None and hazard not in self.hazards:
+                pending.remember_infinity(cast(Buffer, result), blame)
+            elif blame is not None and not (self.is_step and pending.hold(hazard, cast(Buffer, result), blame)):
                 raise pending.report(hazard, blame, f"The result of {self.name}")

@@ -309,7 +309,8 @@ class Jitted(Repeater, Generic[P, R]):
                     raise value.escaped(self._name)
             donated = self._donated(arguments.in_tree, len(traced.captured))
             device = to_device(self._device)
-            program = build_program(self._name, traced.graph, operands, settings, device, donated, self._is_op)
+            names = functools.partial(self._signature.leaf_names, arguments.in_tree)
+            program = build_program(self._name, traced.graph, operands, settings, device, donated, self._is_op, names)
             return self._programs.store(key, (program, traced))
 
 

@@ -70,6 +70,9 @@ class Signature:
             for path, _ in tree.flatten_with_path(argument)[0]
         ]
 
+    def leaf_names(self, in_tree: PyTreeDef) -> list[str]:
+        return [name for _, name in self.leaf_slots(in_tree)]
+
     def without_statics(
         self, static: Selection, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[tuple[Any, ...], dict[str, Any]], dict[int | str, Any], Statics]:

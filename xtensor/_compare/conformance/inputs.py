@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -43,7 +44,45 @@ def _over_the_range(dtype: DType, generator: np.random.Generator) -> np.ndarray:
     return cast(np.ldexp(generator.random(_RANDOM) * 2 - 1, exponents), dtype)
 
 
-def rounds_of(sample: Sample, dtype: DType, with_edges: bool) -> list[list[np.ndarray]]:
+def _placed(x: np.ndarray, *placements: tuple[int, float]) -> np.ndarray:
+    """`x` with each value at its place: 0 is the first element, 1 the middle one and 2 the last."""
+    x = x.copy()
+    for place, value in placements:
+        x.flat[place * (x.size - 1) // 2] = complex(value, value) if x.dtype.kind == "c" and abs(value) < 1 else value
+    return x
+
+
+def _special_rounds(usual: list[np.ndarray], dtype: DType) -> Iterator[list[np.ndarray]]:
+    """NaN, both infinities, -0 and a subnormal in each place, alone and together.
+
+    The last two stand among ones, minus ones or zeros, so that they decide a maximum, a minimum, a sum or a product.
+    """
+    tiny = float(dtypes.finfo(dtype).smallest_normal) * 0.75
+
+    def filled(value: float) -> list[np.ndarray]:
+        return [np.full(x.shape, value, x.dtype) for x in usual]
+
+    def in_each_operand(values: list[np.ndarray], others: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
+        yield values
+        if len(usual) > 1:
+            yield from ([*others[:n], x, *others[n + 1 :]] for n, x in enumerate(values))
+
+    ones, minus_ones, zeros = filled(1), filled(-1), filled(0)
+    alone = [(usual, np.nan), (usual, np.inf), (usual, -np.inf), (ones, -0.0), (minus_ones, -0.0), (zeros, tiny)]
+    for place in range(3):
+        following, last = (place + 1) % 3, (place + 2) % 3
+        for around, value in alone:
+            placed = [_placed(x, (place, value)) for x in around]
+            yield from in_each_operand(placed, usual if around is usual else ones)
+        yield [_placed(x, (place, tiny)) for x in ones]
+        yield [_placed(x, (place, np.nan), (following, np.inf), (last, -np.inf)) for x in usual]
+    yield [_placed(x, (0, np.inf), (2, -np.inf)) for x in usual]
+    yield [_placed(x, (0, -0.0), (1, -tiny), (2, tiny)) for x in zeros]
+    yield from in_each_operand(filled(-0.0), ones)
+    yield from in_each_operand(filled(tiny), ones)
+
+
+def rounds_of(sample: Sample, dtype: DType) -> Iterator[list[np.ndarray]]:
     """The arguments of each call. All have the same shapes, so that one program serves."""
     generator = np.random.default_rng(zlib.crc32(f"{sample.name} {dtype}".encode()))
     edges, arity = edge_values(dtype), len(sample.shapes)
@@ -53,13 +92,14 @@ def rounds_of(sample: Sample, dtype: DType, with_edges: bool) -> list[list[np.nd
         else:
             picks = generator.integers(len(edges), size=(arity, 512))
         usual = [x.reshape(-1)[:_RANDOM] for x in sample.arguments(dtype, generator, (_RANDOM,))]
-        return [[np.concatenate([x, edges[row], _over_the_range(dtype, generator)]) for x, row in zip(usual, picks)]]
-    rounds = [sample.arguments(dtype, generator)]
-    for share in _EDGE_SHARES if with_edges else ():
-        rounds.append(
-            [
-                np.where(generator.random(x.shape) < share, edges[generator.integers(len(edges), size=x.shape)], x)
-                for x in sample.arguments(dtype, generator)
-            ]
-        )
-    return rounds
+        yield [np.concatenate([x, edges[row], _over_the_range(dtype, generator)]) for x, row in zip(usual, picks)]
+        return
+    usual = sample.arguments(dtype, generator)
+    yield usual
+    if dtype.kind in "fc":
+        yield from _special_rounds(usual, dtype)
+    for share in _EDGE_SHARES if sample.any_values else ():
+        yield [
+            np.where(generator.random(x.shape) < share, edges[generator.integers(len(edges), size=x.shape)], x)
+            for x in sample.arguments(dtype, generator)
+        ]

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xtensor._compare.archive import write_record
-from xtensor._compare.conformance.suite import Cell
+from xtensor._compare.conformance.cell import Cell
 from xtensor._compare.judge import Fault
 from xtensor._compare.recorded import read_origin
 from xtensor._compare.sides import Provenance
 
 KIND = "conformance"
+_NO_FAULT: dict[str, Any] = {"op": None, "fault": None}
 
 
 class Conformance(NamedTuple):
@@ -24,10 +25,11 @@ class Conformance(NamedTuple):
 
 
 def write_conformance(path: Any, run: Conformance) -> None:
-    cells = [
-        vars(cell) | {"outputs": len(cell.outputs), "fault": cell.fault and dataclasses.asdict(cell.fault)}
-        for cell in run.cells
-    ]
+    def fields(cell: Cell) -> dict[str, Any]:
+        first, *others = [{"op": op, "fault": dataclasses.asdict(x)} for op, x in cell.faults] or [_NO_FAULT]
+        return vars(cell) | {"outputs": len(cell.outputs), **first, "faults": others}
+
+    cells = list(map(fields, run.cells))
     arrays = [x for cell in run.cells for x in cell.outputs]
     write_record(path, KIND, {"origin": vars(run.origin), "cells": cells}, arrays)
 
@@ -42,8 +44,7 @@ def read_conformance(fields: Any, arrays: list[np.ndarray]) -> Conformance:
             str(cell["dtype"]),
             int(cell["inputs"]),
             list(itertools.islice(remaining, cell["outputs"])),
-            cell["op"],
-            cell["fault"] and Fault.from_json(cell["fault"]),
+            [(str(x["op"]), Fault.from_json(x["fault"])) for x in (cell, *cell.get("faults", ())) if x["fault"]],
             cell["error"],
         )
         for cell in fields["cells"]

@@ -5,11 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from lowering.dtypes import Shape
+from xtensor._compare.reference.bounds import (
+    accumulator_info,
+    log_sizes,
+    peak_of,
+    product_bound,
+    roundings,
+    sum_bound,
+    term_sizes,
+)
 from xtensor._compare.reference.exact import finite_size
+from xtensor._compare.reference.sums import in_rows
 from xtensor._compare.reference.table import Table, ulp, widened
 
 reference = Table()
@@ -39,18 +48,25 @@ def _true_positions(mask: np.ndarray) -> np.ndarray:
     return np.where(np.take_along_axis(mask, order, -1), order, -1)
 
 
-def _rounding(expected: np.ndarray, terms: int, magnitude: Any) -> np.ndarray | None:
-    """The error of `terms` roundings in at least float32, and one more in the result's dtype."""
-    if expected.dtype.kind in "biu":
-        return None
-    eps = min(float(ml_dtypes.finfo(expected.dtype).eps), float(np.finfo(np.float32).eps))
-    return terms * eps * magnitude + ulp(expected)
+def _counts(x: np.ndarray, axis: int) -> Any:
+    return np.indices(x.shape, sparse=True)[axis] + 1
 
 
 def _cumulative_sum_tolerance(expected: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray | None:
-    # One part of a complex number may be NaN while the other still rounds.
-    sizes = finite_size(x) if x.dtype.kind == "c" else abs(widened(x))
-    return _rounding(expected, x.shape[axis], np.cumsum(sizes, axis))
+    if x.dtype.kind in "biu":
+        return None
+    peak = 2 * np.maximum.accumulate(finite_size(_cumulative_sum(x, axis)), axis)  # a run is a difference of two
+    return sum_bound(expected, _counts(x, axis), np.cumsum(term_sizes(x), axis), peak)
+
+
+def _cumulative_prod_tolerance(expected: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray | None:
+    def largest(logs: np.ndarray) -> np.ndarray:
+        sums = np.cumsum(logs, axis)
+        return np.maximum.accumulate(sums - np.minimum(np.minimum.accumulate(sums, axis), 0), axis)
+
+    if x.dtype.kind in "biu":
+        return None
+    return product_bound(expected, _counts(x, axis), largest(log_sizes(x)), largest(-log_sizes(x)))
 
 
 @reference("cumulative_sum", _cumulative_sum_tolerance)
@@ -58,7 +74,7 @@ def _cumulative_sum(x: np.ndarray, axis: int) -> np.ndarray:
     return np.cumsum(widened(x), axis)
 
 
-@reference("cumulative_prod", lambda out, x, axis: _rounding(out, 2 * x.shape[axis], abs(widened(out))))
+@reference("cumulative_prod", _cumulative_prod_tolerance)
 def _cumulative_prod(x: np.ndarray, axis: int) -> np.ndarray:
     return np.cumprod(widened(x), axis)
 
@@ -89,7 +105,11 @@ def _unit(x: np.ndarray, axes: Shape) -> np.ndarray:
 
 
 def _mean_tolerance(expected: np.ndarray, x: np.ndarray, count: np.ndarray, axes: Shape) -> np.ndarray | None:
-    return _rounding(expected, _terms(x, axes), _mean(abs(widened(x)), count, axes))
+    unit = _unit(widened(x), axes)
+    terms = in_rows(widened(x) / unit, axes)
+    peak = peak_of(lambda some: terms[..., some].sum(-1), terms.shape[-1])
+    errors = roundings(_terms(x, axes), term_sizes(terms).sum(-1), peak) * float(accumulator_info(expected).eps)
+    return errors / np.maximum(widened(count), 1) * unit.squeeze(axes) + ulp(expected)
 
 
 @reference("mean", _mean_tolerance)
@@ -101,7 +121,13 @@ def _mean(x: np.ndarray, count: np.ndarray, axes: Shape) -> np.ndarray:
     return np.sum(x / unit, axes) / widened(count) * unit.squeeze(axes)
 
 
-@reference("mean_square", lambda out, x, count, axes, root: _rounding(out, _terms(x, axes) + 2, widened(out)))
+def _mean_square_tolerance(expected: np.ndarray, x: np.ndarray, count: np.ndarray, axes: Shape, root: bool) -> Any:
+    return finite_size(expected) * (roundings(_terms(x, axes) + 2) * float(accumulator_info(expected).eps)) + ulp(
+        expected
+    )
+
+
+@reference("mean_square", _mean_square_tolerance)
 def _mean_square(x: np.ndarray, count: np.ndarray, axes: Shape, root: bool) -> np.ndarray:
     x = widened(x)
     unit = _unit(x, axes)

@@ -1,66 +1,77 @@
-"""References of convolution and its transposes, one tap of the window at a time."""
+"""References of convolution and its transposes. Each is a matrix product for each group."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from xtensor._compare.reference.sums import sum_bound, term_sizes
+from xtensor._compare.reference.bounds import (
+    matrix_product_bound,
+)
 from xtensor._compare.reference.table import Table, widened
 
 reference = Table()
+_Product = tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]
 
 
-def _taps(g: Any) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
-    """Each position in the window, and the elements of the padded input that meet it."""
+def _taps(g: Any) -> Iterator[tuple[slice, ...]]:
+    """For each position in the window, the elements of the padded input that meet it."""
     for tap in np.ndindex(*g.window):
         spans = zip(tap, g.dilation, g.stride, g.output_lengths)
-        yield tap, (slice(None), *[slice(n * gap, n * gap + (out - 1) * step + 1, step) for n, gap, step, out in spans])
+        yield (slice(None), *[slice(n * gap, n * gap + (out - 1) * step + 1, step) for n, gap, step, out in spans])
 
 
-def _grouped(x: np.ndarray, g: Any) -> np.ndarray:
-    return widened(x).reshape(*x.shape[:-1], g.groups, x.shape[-1] // g.groups)
+def _patches(windows: list[np.ndarray], g: Any) -> np.ndarray:
+    """From what each tap meets, a matrix for each group: positions by taps and channels."""
+    x = np.stack(windows, -2)
+    x = x.reshape(math.prod(x.shape[:-2]), len(windows), g.groups, x.shape[-1] // g.groups)
+    return x.transpose(2, 0, 1, 3).reshape(g.groups, len(x), x.shape[1] * x.shape[3])
 
 
-def _ungrouped(x: np.ndarray) -> np.ndarray:
-    return x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1])
+def _input_patches(x: np.ndarray, g: Any) -> np.ndarray:
+    x = np.pad(widened(x), ((0, 0), *g.padding, (0, 0)))
+    return _patches([x[met] for met in _taps(g)], g)
 
 
-def _padded(x: np.ndarray, g: Any) -> np.ndarray:
-    return _grouped(np.pad(widened(x), ((0, 0), *g.padding, (0, 0))), g)
+def _by_group(x: np.ndarray, g: Any) -> np.ndarray:
+    return widened(x).reshape(math.prod(x.shape[:-1]), g.groups, x.shape[-1] // g.groups).swapaxes(0, 1)
 
 
-def _forward(x: np.ndarray, w: np.ndarray, g: Any) -> np.ndarray:
-    x, w = _padded(x, g), _grouped(w, g)
-    return _ungrouped(np.asarray(sum(np.einsum("...gi,igo->...go", x[met], w[tap]) for tap, met in _taps(g))))
+def _joined(*leading: int) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda z: z.swapaxes(0, 1).reshape(*leading, z.shape[0] * z.shape[2])
 
 
-def _input_gradient(w: np.ndarray, y: np.ndarray, g: Any) -> np.ndarray:
-    x, w, y = _padded(np.zeros((len(y), *g.lengths, w.shape[-2] * g.groups)), g), _grouped(w, g), _grouped(y, g)
-    for tap, met in _taps(g):
-        spread = np.zeros(x.shape[:-1] + y.shape[-1:])  # the zeros around and between the outputs are multiplied too
-        spread[met] = y
-        x += np.einsum("...go,igo->...gi", spread, w[tap])
-    return _ungrouped(x[(slice(None), *[slice(low, low + n) for (low, _), n in zip(g.padding, g.lengths)])])
+def _forward(x: np.ndarray, w: np.ndarray, g: Any) -> _Product:
+    return _input_patches(x, g), _by_group(w, g), _joined(len(x), *g.output_lengths)
 
 
-def _kernel_gradient(x: np.ndarray, y: np.ndarray, g: Any) -> np.ndarray:
-    x, y, positions = _padded(x, g), _grouped(y, g), "bxyz"[: x.ndim - 1]
-    taps = np.stack([np.einsum(f"{positions}gi,{positions}go->igo", x[met], y) for _, met in _taps(g)])
-    return _ungrouped(taps.reshape(*g.window, *taps.shape[1:]))
+def _kernel_gradient(x: np.ndarray, y: np.ndarray, g: Any) -> _Product:
+    return _input_patches(x, g).mT, _by_group(y, g), _joined(*g.window, x.shape[-1] // g.groups)
 
 
-def _register(op: str, evaluate: Callable[..., np.ndarray]) -> None:
-    def tolerance(expected: np.ndarray, *operands: np.ndarray, geometry: Any) -> Any:
-        count = evaluate(*[np.ones(x.shape) for x in operands], geometry)
-        tiny = float(np.finfo(np.float64 if expected.itemsize == 8 else np.float32).smallest_subnormal)
-        return sum_bound(expected, count, evaluate(*map(term_sizes, operands), geometry)) + count * tiny
+def _input_gradient(w: np.ndarray, y: np.ndarray, g: Any) -> _Product:
+    def spread(met: tuple[slice, ...]) -> np.ndarray:
+        """The zeros around and between the outputs are multiplied too."""
+        whole = np.zeros((len(y), *[n + sum(pads) for n, pads in zip(g.lengths, g.padding)], y.shape[-1]))
+        whole[met] = widened(y)
+        return whole[(slice(None), *[slice(low, low + n) for (low, _), n in zip(g.padding, g.lengths)])]
 
-    reference(op, tolerance)(lambda first, second, geometry: evaluate(first, second, geometry))
+    taps, (inputs, outputs) = math.prod(g.window), w.shape[-2:]
+    by_tap = _by_group(w, g).reshape(g.groups, taps, inputs, outputs // g.groups).mT
+    weights = by_tap.reshape(g.groups, taps * outputs // g.groups, inputs)
+    return _patches(list(map(spread, _taps(g))), g), weights, _joined(len(y), *g.lengths)
 
 
-_register("conv", _forward)
-_register("conv_input_gradient", _input_gradient)
-_register("conv_kernel_gradient", _kernel_gradient)
+def _add(op: str, as_product: Callable[..., _Product]) -> None:
+    @reference(op, lambda expected, x, y, geometry: matrix_product_bound(expected, *as_product(x, y, geometry)))
+    def evaluate(x: np.ndarray, y: np.ndarray, geometry: Any) -> np.ndarray:
+        left, right, arranged = as_product(x, y, geometry)
+        return arranged(left @ right)
+
+
+_add("conv", _forward)
+_add("conv_input_gradient", _input_gradient)
+_add("conv_kernel_gradient", _kernel_gradient)

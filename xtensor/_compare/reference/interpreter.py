@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from lowering.dtypes import float0
-from lowering.expand import arithmetic, conversion
+from lowering.expand import arithmetic, control, conversion
 from lowering.ir.graph import Graph, Node
 from xtensor._compare.reference import (
     arrays,
@@ -44,7 +45,7 @@ _FAMILIES = (
 )
 REFERENCES = {op: reference for family in _FAMILIES for op, reference in family.reference.items()}
 Arrays = Sequence[np.ndarray]
-_BLOCK = 1 << 16  # elements; references compute in wide types, whose temporaries would dwarf a large operand
+BLOCK = 1 << 16  # elements; references compute in wide types, whose temporaries would dwarf a large operand
 
 
 class Interpreter(Walker):
@@ -80,8 +81,8 @@ def promoted(node: Node, operands: Arrays) -> list[np.ndarray]:
 def blocks(arrays: Arrays) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """Matching flat pieces of arrays of one shape."""
     flat = [x.reshape(-1) if x.flags.c_contiguous else x.flat for x in arrays]
-    for start in range(0, arrays[0].size, _BLOCK):
-        part = slice(start, start + _BLOCK)
+    for start in range(0, arrays[0].size, BLOCK):
+        part = slice(start, start + BLOCK)
         yield part, [x[part] for x in flat]
 
 
@@ -117,6 +118,31 @@ def may_round(node: Node) -> bool:
     return tolerances_of(node, expected_of(node, ones), ones)[0] is not None
 
 
+def rounded_outputs(graph: Graph, inputs: Sequence[bool] = ()) -> list[bool]:
+    """Which outputs depend on an op that may round, or on one of the marked `inputs`."""
+    marked = set(itertools.compress(graph.inputs, inputs))
+    for node in graph.nodes:
+        marked.update(itertools.compress(node.outputs, rounded_results(node, [var in marked for var in node.inputs])))
+    return [var in marked for var in graph.outputs]
+
+
+def rounded_results(node: Node, operands: Sequence[bool] = ()) -> list[bool]:
+    """The same for one node. Each result of a loop or a branch goes by the ops that lead to it."""
+    instruction, marks = node.instruction, list(operands or [False] * len(node.inputs))
+    if not instruction.subgraphs:
+        return [any(marks) or may_round(node)] * len(node.outputs)
+    if instruction.op is control.switch_op:
+        return [marks[0] or any(each) for each in zip(*[rounded_outputs(g, marks[1:]) for g in instruction.subgraphs])]
+    (*conditions, body), (fixed, carried, _) = instruction.subgraphs, instruction.groups
+    while True:
+        results = rounded_outputs(body, marks)
+        carry = [before or after for before, after in zip(marks[fixed : fixed + carried], results)]
+        if carry == marks[fixed : fixed + carried]:
+            ends_by_rounding = any(rounded_outputs(condition, marks)[0] for condition in conditions)
+            return [ends_by_rounding or mark for mark in carry + results[carried:]]
+        marks[fixed : fixed + carried] = carry
+
+
 def evaluate(node: Node, operands: Arrays) -> list[np.ndarray]:
     types = [var.type for var in node.outputs]
     if types and all(t.dtype is float0 or t.size == 0 for t in types):
@@ -131,7 +157,7 @@ def evaluate(node: Node, operands: Arrays) -> list[np.ndarray]:
             for x, sign in zip(operands, signs)
         ]
     operands = promoted(node, operands)
-    if not node.instruction.op.elementwise:
+    if not node.instruction.op.elementwise or types[0].size <= BLOCK:
         return expected_of(node, operands)
     results = [np.empty(t.size, t.dtype.dtype) for t in types]
     for part, pieces in blocks(operands):

@@ -263,7 +263,8 @@ def _fft_tolerance(expected: np.ndarray, x: np.ndarray, kind: str, lengths: Shap
     with np.errstate(over="ignore"):
         total = 2 * abs(widened(x)).sum(axis=tuple(range(-len(lengths), 0)), keepdims=True)
     bound = 4 * math.log2(2 * count) * (float(info.eps) * total + count * float(info.smallest_subnormal))
-    return np.where(total < info.max, bound / (count if kind.startswith("i") else 1), np.inf) + 4 * ulp(expected)
+    allowed = np.where(total < info.max, bound / (count if kind.startswith("i") else 1), np.inf) + 4 * ulp(expected)
+    return allowed if kind == "irfft" else np.where(np.isnan(total), np.nan, allowed)
 
 
 @reference("fft", _fft_tolerance)

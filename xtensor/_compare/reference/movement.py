@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from lowering.dtypes import Shape, TensorType
-from xtensor._compare.reference.sums import product_bound, sum_bound, term_sizes
+from xtensor._compare.reference.bounds import (
+    SHORT,
+    log_sizes,
+    peak_of,
+    product_bound,
+    sum_bound,
+    term_sizes,
+)
 from xtensor._compare.reference.table import Table, widened
 
 reference = Table()
@@ -111,13 +118,22 @@ def _scatter_tolerance(
     if expected.dtype.kind in "biu" or combine not in ("add", "multiply"):
         return None
 
-    def fold(ufunc: np.ufunc, each: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        return _combined(ufunc.at, each(x), each(updates), indices, place)
+    def total(each: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return _combined(np.add.at, each(x), each(updates), indices, place)
 
-    count = fold(np.add, lambda a: np.ones(a.shape))
-    if combine == "add":
-        return sum_bound(expected, count, fold(np.add, term_sizes))
-    return product_bound(expected, count, lambda each: fold(np.multiply, each))
+    def partial(some: slice) -> np.ndarray:
+        result = np.zeros_like(widened(x))
+        np.add.at(np.moveaxis(result, place["axes"], indexed), tuple(column[some] for column in index), terms[some])
+        return result
+
+    count = total(lambda a: np.ones(a.shape))
+    if combine == "multiply":
+        rise, fall = total(lambda a: np.maximum(log_sizes(a), 0)), total(lambda a: np.maximum(-log_sizes(a), 0))
+        return product_bound(expected, count, rise, fall)
+    _, index, inside = _indexed(x, indices, **place)
+    terms, indexed = widened(updates)[inside], range(place["batch"], len(index))
+    peak = peak_of(partial, len(terms) if count.max(initial=0) > SHORT else 0)
+    return sum_bound(expected, count, total(term_sizes), None if peak is None else peak + term_sizes(x))
 
 
 @reference("scatter", _scatter_tolerance)

@@ -9,6 +9,9 @@ import numpy as np
 
 from lowering.dtypes import Shape
 from xtensor._compare.reference import sums
+from xtensor._compare.reference.bounds import (
+    roundings,
+)
 from xtensor._compare.reference.table import Table, widened
 
 reference = Table()
@@ -18,10 +21,10 @@ reference("finite_part")(lambda x: np.where(np.isfinite(x), x, np.zeros_like(x))
 reference("first_max")(sums._max)
 
 
-def _bound(expected: np.ndarray, roundings: Any, underflows: Any = 1) -> np.ndarray:
-    """`roundings` errors of one eps, and `underflows` exponentials lost below the normal range."""
+def _bound(expected: np.ndarray, errors: Any, underflows: Any = 1) -> np.ndarray:
+    """So many `errors` of one eps, and `underflows` exponentials lost below the normal range."""
     info = np.finfo(expected.dtype)
-    bound = roundings * float(info.eps) + underflows * float(info.smallest_normal)
+    bound = errors * float(info.eps) + underflows * float(info.smallest_normal)
     return widened(np.where(np.isfinite(bound), bound, 0))
 
 
@@ -64,7 +67,7 @@ def _shifted(x: np.ndarray, axis: int) -> np.ndarray:
 
 
 def _softmax_tolerance(expected: np.ndarray, x: np.ndarray, axis: int, masked: bool) -> np.ndarray:
-    return _bound(expected, expected * (x.shape[axis] + 8 - _shifted(x, axis)))
+    return _bound(expected, expected * (roundings(x.shape[axis]) + 8 - _shifted(x, axis)))
 
 
 @reference("softmax", _softmax_tolerance)
@@ -72,14 +75,19 @@ def _softmax(x: np.ndarray, axis: int, masked: bool) -> np.ndarray:
     return np.where(masked & np.isneginf(x).all(axis, keepdims=True), 0, np.exp(_log_softmax(x, axis)))
 
 
-@reference("log_softmax", lambda expected, x, axis: _bound(expected, x.shape[axis] + 8 + 4 * np.abs(widened(expected))))
+@reference(
+    "log_softmax",
+    lambda expected, x, axis: _bound(expected, roundings(x.shape[axis]) + 8 + 4 * np.abs(widened(expected))),
+)
 def _log_softmax(x: np.ndarray, axis: int) -> np.ndarray:
     shifted = _shifted(x, axis)
     ones = shifted == 0
     return shifted - np.log1p((np.exp(shifted) - ones).sum(axis, keepdims=True) + (ones.sum(axis, keepdims=True) - 1))
 
 
-@reference("cross_entropy", lambda expected, x, labels: _bound(expected, x.shape[-1] + 8 + 4 * widened(expected)))
+@reference(
+    "cross_entropy", lambda expected, x, labels: _bound(expected, roundings(x.shape[-1]) + 8 + 4 * widened(expected))
+)
 def _cross_entropy(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     chosen = labels[..., None] == np.arange(x.shape[-1])
     return np.where(labels < 0, np.nan, 0 - np.where(chosen, _log_softmax(x, -1), 0).sum(-1))
@@ -89,8 +97,10 @@ def _standardize_tolerance(expected: Any, x: np.ndarray, axes: Shape, eps: float
     y, gain = (np.abs(widened(result)) for result in expected)
     info, count = np.finfo(x.dtype), math.prod(x.shape[axis] for axis in axes)
     size, gain = np.abs(x.astype(np.longdouble)).sum(axes, keepdims=True), gain.astype(np.longdouble)
-    shift = center * (size * float(info.eps) + float(info.smallest_subnormal)) * gain  # the error of the mean
-    relative = (count + 6) * float(info.eps) + shift * shift + float(info.smallest_subnormal) * gain * gain
+    shift = (
+        center * (size * (roundings(count) / max(count, 1) * float(info.eps)) + float(info.smallest_subnormal)) * gain
+    )  # the error of the mean
+    relative = (roundings(count) + 6) * float(info.eps) + shift * shift + float(info.smallest_subnormal) * gain * gain
     bounds = y * relative + shift + float(info.smallest_subnormal), gain * relative + float(info.smallest_subnormal)
     return [np.nan_to_num(widened(bound), posinf=np.inf) for bound in bounds]
 

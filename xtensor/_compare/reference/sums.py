@@ -1,59 +1,35 @@
-"""References of reductions and matrix products, and the bounds on sums and products in any order."""
+"""References of reductions and matrix products."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from lowering import dtypes
 from lowering.dtypes import DType, Shape
-from xtensor._compare.reference.exact import finite_size
-from xtensor._compare.reference.table import Table, ulp, widened
+from xtensor._compare.reference.bounds import (
+    largest_run,
+    log_sizes,
+    matrix_product_bound,
+    peak_of,
+    product_bound,
+    sum_bound,
+    term_sizes,
+)
+from xtensor._compare.reference.table import Table, widened
 
 reference = Table()
 
 
-def _accumulator_info(x: np.ndarray) -> Any:
-    return dtypes.finfo(dtypes.BY_NUMPY[x.dtype].accumulator)
-
-
-def term_sizes(x: np.ndarray) -> np.ndarray:
-    """Magnitudes for `sum_bound`. A NaN stays, since no order of summing may lose it."""
-    return np.where(np.isnan(x), np.nan, finite_size(x)) if x.dtype.kind != "c" else finite_size(x)
-
-
-def sum_bound(expected: np.ndarray, count: Any, total: np.ndarray) -> np.ndarray:
-    """`count * eps * total`, where `total` sums the terms' sizes and `eps` is that of the accumulator.
-
-    Where a partial sum may overflow, the order decides between a number, an infinity and NaN, so all are allowed.
-    """
-    info = _accumulator_info(expected)
-    bound = count * float(info.eps) * total + (ulp(expected) if expected.dtype.itemsize == 2 else 0)
-    return np.where(total + bound > float(info.max), np.inf, bound)
-
-
-def product_bound(expected: np.ndarray, count: Any, fold: Callable[[Callable[..., Any]], np.ndarray]) -> np.ndarray:
-    """`fold(each)` multiplies `each(factor)` over the factors. Any result is allowed where a partial product may
-    leave the normal range, or meets a complex factor that is not finite."""
-    info = _accumulator_info(expected)
-
-    def size(x: np.ndarray) -> np.ndarray:
-        magnitude = np.abs(widened(x))
-        if x.dtype.kind == "c":
-            return np.where(np.isfinite(magnitude), magnitude + (magnitude == 0), np.inf)
-        return np.where((magnitude == 0) | np.isinf(magnitude), 1, magnitude)
-
-    highest, lowest = fold(lambda x: np.maximum(size(x), 1)), fold(lambda x: np.minimum(size(x), 1))
-    leaves_range = (highest > float(info.max) / 2) | (lowest < float(info.smallest_normal))
-    rounding = (4 if expected.dtype.kind == "c" else 1) * count * float(info.eps) * finite_size(expected)
-    return np.where(leaves_range & (count > 1), np.inf, rounding + ulp(expected))
-
-
 def _count(x: np.ndarray, axes: Shape) -> int:
     return math.prod(x.shape[axis] for axis in axes)
+
+
+def in_rows(x: np.ndarray, axes: Shape) -> np.ndarray:
+    """With `axes` as one last axis."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    return x.transpose(*kept, *axes).reshape(*[x.shape[axis] for axis in kept], _count(x, axes))
 
 
 def _wide_dtype(x: np.ndarray) -> np.dtype[Any]:
@@ -61,7 +37,10 @@ def _wide_dtype(x: np.ndarray) -> np.dtype[Any]:
 
 
 def _sum_tolerance(expected: np.ndarray, x: np.ndarray, axes: Shape) -> Any:
-    return None if x.dtype.kind in "biu" else sum_bound(expected, _count(x, axes), term_sizes(x).sum(axes))
+    if x.dtype.kind in "biu":
+        return None
+    terms, count = in_rows(widened(x), axes), _count(x, axes)
+    return sum_bound(expected, count, term_sizes(terms).sum(-1), peak_of(lambda some: terms[..., some].sum(-1), count))
 
 
 @reference("sum", _sum_tolerance)
@@ -70,7 +49,10 @@ def _sum(x: np.ndarray, axes: Shape) -> np.ndarray:
 
 
 def _prod_tolerance(expected: np.ndarray, x: np.ndarray, axes: Shape) -> Any:
-    return None if x.dtype.kind in "biu" else product_bound(expected, _count(x, axes), lambda each: each(x).prod(axes))
+    if x.dtype.kind in "biu":
+        return None
+    logs = in_rows(log_sizes(x), axes)
+    return product_bound(expected, _count(x, axes), largest_run(logs), largest_run(-logs))
 
 
 @reference("prod", _prod_tolerance)
@@ -93,29 +75,24 @@ reference("argmax")(lambda x, axis, **_: np.argmax(widened(x), axis))
 reference("argmin")(lambda x, axis, **_: np.argmin(widened(x), axis))
 
 
-def _contracted(x: np.ndarray, y: np.ndarray, contract: tuple[Shape, Shape], batch: tuple[Shape, Shape]) -> np.ndarray:
-    def as_matrices(a: np.ndarray, side: int) -> tuple[np.ndarray, Shape]:
+def _as_matrices(x: np.ndarray, y: np.ndarray, contract: Any, batch: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    """Two stacks of matrices, and what gives their product the shape of the result."""
+
+    def stacked(a: np.ndarray, side: int) -> tuple[np.ndarray, Shape]:
         free = tuple(axis for axis in range(a.ndim) if axis not in contract[side] + batch[side])
         groups = (batch[side], free, contract[side])
         return a.transpose(sum(groups, ())).reshape([_count(a, g) for g in groups]), tuple(a.shape[n] for n in free)
 
-    (left, rows), (right, columns) = as_matrices(x, 0), as_matrices(y, 1)
-    return (left @ right.mT).reshape(tuple(x.shape[axis] for axis in batch[0]) + rows + columns)
+    (left, rows), (right, columns) = stacked(widened(x), 0), stacked(widened(y), 1)
+    return left, right.mT, lambda z: z.reshape(tuple(x.shape[axis] for axis in batch[0]) + rows + columns)
 
 
 def _dot_tolerance(expected: np.ndarray, x: np.ndarray, y: np.ndarray, contract: Any, batch: Any, **_: object) -> Any:
     if expected.dtype.kind in "biu":
         return None
-    count = _count(x, contract[0]) * (2 if x.dtype.kind == "c" else 1)
-    total = _contracted(term_sizes(x), term_sizes(y), contract, batch)
-    bound = sum_bound(expected, count, total) + count * float(_accumulator_info(expected).smallest_subnormal)
-    if x.dtype.kind == "c":  # which parts an infinity turns into NaN depends on how the products are formed
-        ones = np.ones(x.shape), np.ones(y.shape)
-        spoiled = _contracted(~np.isfinite(x), ones[1], contract, batch) + _contracted(
-            ones[0], ~np.isfinite(y), contract, batch
-        )
-        return np.where(spoiled > 0, np.inf, bound)
-    return bound
+    left, right, arranged = _as_matrices(x, y, contract, batch)
+    wide = np.result_type(left, np.float64)
+    return matrix_product_bound(expected, left.astype(wide, copy=False), right.astype(wide, copy=False), arranged)
 
 
 @reference("dot", _dot_tolerance)
@@ -123,4 +100,5 @@ def _dot(x: np.ndarray, y: np.ndarray, contract: Any, batch: Any, preferred: DTy
     if x.dtype.kind in "biu" and preferred is not None:
         summed = np.float64 if preferred.kind in "fc" else preferred.dtype
         x, y = x.astype(summed), y.astype(summed)
-    return _contracted(widened(x), widened(y), contract, batch)
+    left, right, arranged = _as_matrices(x, y, contract, batch)
+    return arranged(left @ right)

@@ -17,7 +17,8 @@ class Reference(NamedTuple):
     may compute in a wider type.
 
     `tolerance(expected, *operands, **params)` takes that rounded result, and gives the absolute error allowed in
-    each element (a list for several results). Without one, or where it gives None, the op is exact.
+    each element (a list for several results). Without one, or where it gives None, the op is exact. Where
+    it gives infinity anything is allowed, and where it gives NaN the result must hold a NaN.
     """
 
     evaluate: Callable[..., Any]

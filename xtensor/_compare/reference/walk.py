@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,13 +49,17 @@ class Walker:
         raise NotImplementedError
 
     def run(self, graph: Graph, arguments: Sequence[Any], path: Path = ()) -> list[Any]:
+        return self.walk(graph, arguments, path, lambda node, operands, _: self.step(node, operands, path))
+
+    def walk(self, graph: Graph, arguments: Sequence[Any], path: Path, step: Callable[..., Sequence[Any]]) -> list[Any]:
+        """`step` takes a node, its operands, and every value that is still needed."""
         values = dict(zip(graph.inputs, arguments, strict=True))
 
         def read(variables: Sequence[Var], node: Node | None) -> list[Any]:
             return [self.literal(var, node, path) if isinstance(var, Literal) else values[var] for var in variables]
 
         for node, dead in zip(graph.nodes, last_uses(graph)):
-            values.update(zip(node.outputs, self.step(node, read(node.inputs, node), path), strict=True))
+            values.update(zip(node.outputs, step(node, read(node.inputs, node), values), strict=True))
             for var in dead:
                 del values[var]
         return read(graph.outputs, path[-1].node if path else None)

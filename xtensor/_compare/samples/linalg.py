@@ -25,7 +25,7 @@ def _matrix(name: str, *shapes: tuple[int, ...], **options: Any) -> Sample:
 
 
 def _floating(name: str, function: Callable[..., Any], *shapes: tuple[int, ...]) -> Sample:
-    return Sample(name, function, shapes, "fc", (-1.0, 1.0))
+    return Sample(name, function, shapes, "fc", (-1.0, 1.0), any_values=False)
 
 
 SAMPLES = [
@@ -41,5 +41,5 @@ SAMPLES = [
     _matrix("svd", (3, 2), full_matrices=False),
     _floating("vector_norm", lambda x: xt.linalg.vector_norm(x, axis=1), (2, 3)),
     _floating("fft", lambda x: xt.fft.ifft(xt.fft.fftn(x), n=4), (2, 3)),
-    Sample("rfft", lambda x: xt.fft.irfftn(xt.fft.rfftn(x), s=(2, 6)), ((3, 4),), "f"),
+    Sample("rfft", lambda x: xt.fft.irfftn(xt.fft.rfftn(x), s=(2, 6)), ((3, 4),), "f", any_values=False),
 ]

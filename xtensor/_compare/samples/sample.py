@@ -23,6 +23,7 @@ class Sample:
     domain: tuple[float, float] = (-2.0, 2.0)  # where it is defined, and smooth almost everywhere
     elementwise: bool = False  # it takes any shape, so it can run over a grid of edge values
     half_precision: bool = True  # it takes 16-bit floats
+    any_values: bool = True  # its bounds hold for operands from the whole range, mixed at random
 
     def takes(self, dtype: DType) -> bool:
         return dtype.kind in self.kinds and (self.half_precision or not dtype.narrow)
