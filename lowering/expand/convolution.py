@@ -18,6 +18,7 @@ from lowering import dtypes
 from lowering.dtypes import DType, Shape
 from lowering.expand.contraction import product_dtypes, summed_products
 from lowering.expand.conversion import convert
+from lowering.expand.indexing import read_window, write_window
 from lowering.expand.reduction import branches_cheaply, unless_none
 from lowering.ir.ops import TracedOp
 from lowering.stablehlo import ops as hlo
@@ -61,10 +62,29 @@ def _convolve(
     batch_groups: int = 1,
     **steps: Shape,
 ) -> Term:
+    if feature_groups > 1 and x.builder.backend == "cpu" and x.dtype is not dtypes.float32:
+        one_group = (*shape[:-1], shape[-1] // feature_groups)
+        return _group_by_group(
+            x, w, shape, feature_groups, lambda x, w: _convolve(x, w, one_group, dtype, padding, labels, 1, 1, **steps)
+        )
     full_precision = not (x.builder.allowed.tf32 or x.dtype.narrow)
     groups = {"feature_groups": feature_groups, "batch_groups": batch_groups}
     params = {"labels": labels, "padding": tuple(padding), "full_precision": full_precision, **groups, **steps}
     return x.builder.emit(hlo.convolution, [x, w], shape, dtype, **params)
+
+
+def _group_by_group(x: Term, w: Term, shape: Shape, groups: int, convolve: Callable[[Term, Term], Term]) -> Term:
+    """Outside float32, XLA's CPU backend fills the kernel with zeros between the groups, so a NaN would cross them."""
+    b = x.builder
+
+    def step(group: Term, x: Term, w: Term, y: Term) -> list[Term]:
+        def place(z: Term) -> tuple[list[Term], Shape, Shape]:
+            return [group * (z.shape[-1] // groups)], (len(z.shape) - 1,), (z.shape[-1] // groups,)
+
+        return [group + 1, x, w, write_window(y, convolve(*[read_window(z, *place(z)) for z in (x, w)]), *place(y))]
+
+    state = [b.constant(0, dtypes.int32), x, w, b.constant(0, x.dtype, shape)]
+    return b.loop(state, lambda group, *_: group < groups, step)[-1]
 
 
 _Form = Callable[[Term, Term, Geometry, Shape, DType], Term]

@@ -49,6 +49,17 @@ def test_bfloat16_keeps_subnormals_in_every_kind_of_kernel():
     assert [y.item() for y in (doubled, smallest, x.min(), xt.cummin(x)[1])] == [2.0**-133] * 4
 
 
+@pytest.mark.parametrize("shape", [(19,), (4099, 2), (100_003,)])
+def test_bfloat16_keeps_subnormals_at_any_length(shape, mode):
+    x = np.zeros(shape, xt.bfloat16)
+    x[5] = 2.0**-130
+    functions = [xt.sum, xt.max, lambda x, axis: x.astype(xt.float32).T.sum(-1), lambda x, axis: -xt.min(-x, axis)]
+    for function in functions:
+        assert np.unique(mode(lambda x: function(x, axis=0))(xt.asarray(x)).astype(xt.float32)).tolist() == [2.0**-130]
+    assert np.unique(mode(lambda x: x.argmax(0))(xt.asarray(x))).tolist() == [5]
+    assert_bits(mode(lambda x: xt.broadcast_to(x.ravel(), (2, x.size)))(xt.asarray(x)), np.stack([x.ravel()] * 2))
+
+
 @pytest.mark.parametrize(("dtype", "start"), [("int32", 1_700_000_000), ("int64", 17 * 10**17), ("uint64", 2**64 - 9)])
 def test_statistics_of_large_integers(dtype, start, mode):
     x = np.array([start, start + 1, start + 5], dtype)
@@ -191,3 +202,18 @@ def test_padding_takes_no_gradient_from_max_pool(mode):
 def test_take_and_diff_as_in_numpy():
     x = xt.asarray([10, 20, 30])
     assert xt.take(x, [-1], mode="clip").tolist() == [10] and xt.diff(x, n=0, prepend=0).tolist() == [10, 20, 30]
+
+
+@pytest.mark.parametrize("dtype", [xt.float32, xt.float64], ids=str)
+def test_a_nan_stays_in_its_group_of_a_convolution(dtype, rng):
+    x, w = rng.normal(size=(2, 6, 4)).astype(dtype), rng.normal(size=(2, 2, 2)).astype(dtype)
+    x[..., 0] = np.nan
+
+    def both_ways(x, w):
+        y, pullback = xt.vjp(lambda x, w: nn.conv(x, w, stride=2, groups=2), x, w)
+        return y, *pullback(y)
+
+    for found in both_ways(x, w):
+        first, second = np.split(np.isnan(found), 2, -1)
+        assert first.all() and not second.any()
+    xt.testing.assert_same(both_ways, x, w)

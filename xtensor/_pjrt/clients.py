@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from xtensor._pjrt import cuda_plugin
+from xtensor._pjrt import cpu_features, cuda_plugin
 from xtensor._pjrt.bindings import xla
 from xtensor._pjrt.cuda_install import CudaUnavailable, find_install
 from xtensor._pjrt.device import Device
@@ -133,11 +133,14 @@ def _start_cpu() -> None:
     with _lock:
         if "cpu" not in _devices:
             options = cluster.cpu_options() if cluster else {}
+            cpu_features.limit()
             _adopt("cpu", xla.get_tfrt_cpu_client(asynchronous=True, num_devices=_cpu_device_count, **options))
+            cpu_features.lift_limit()
 
 
 def _start_cuda() -> CudaStatus:
     version = None
+    cpu_features.limit()
     try:
         install = find_install()
         version = install.version

@@ -6,12 +6,12 @@ makes the CPU compile quickly.
 """
 
 import functools
-import platform
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from xtensor._pjrt import cpu_features
 from xtensor._pjrt.bindings import JAXLIB_SERIES, XlaError, xla
 from xtensor._pjrt.cuda_install import find_install
 from xtensor._pjrt.failures import explain_compile_failure
@@ -25,6 +25,7 @@ _PINNED_FLAGS: dict[str, dict[str, object]] = {
 
 def placement(kind: str, device_ids: Sequence[int]) -> Any:
     """Compile options that say only where the program runs."""
+    cpu_features.limit()
     result = xla.CompileOptions()
     result.num_replicas = 1
     result.num_partitions = len(device_ids)
@@ -56,8 +57,8 @@ def compile_with_options(
 def _flags(options: Mapping[str, object], kind: str) -> dict[str, object]:
     flags = {**_PINNED_FLAGS[kind], **options}
     keep_nan = flags.pop("keep_nan_in_reductions", False)
-    if flags.pop("keep_bfloat16_subnormals", False) and platform.machine() == "x86_64":
-        flags["xla_cpu_max_isa"] = "AVX512_VNNI"
+    if flags.pop("keep_bfloat16_subnormals", False) and cpu_features.HIGHEST_ISA:
+        flags["xla_cpu_max_isa"] = cpu_features.HIGHEST_ISA
     if flags.pop("unoptimized", False):
         flags["xla_backend_optimization_level"] = 0
         if JAXLIB_SERIES < (0, 11):

@@ -10,6 +10,7 @@ its operand. It is used only where a compiler could really act:
   Most constants divide there as a product with their inverse, which needs no fence and is cheap enough to fuse.
 - cuBLAS and cuDNN would take over the scaling, sum or maximum that follows a matrix product or a convolution. They skip
   a rounding, and their maximum may lose NaN.
+- The CPU's library would reduce bfloat16 with instructions that flush subnormals.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ from lowering.passes.rewriter import Rewriter
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.ops import Flow, HloGraph, HloNode, HloOp
+
+_LIBRARY_REDUCES = 4096  # elements, at least
 
 
 def _permits_epilogue(op: HloOp, allowed: FastMath) -> bool:
@@ -42,6 +45,7 @@ class _Enforcer(Rewriter[HloOp]):
         self.constants: set[Var] = set()  # what the compiler might find to be constant
         self.products: dict[Var, bool] = {}  # whether the product's own node permits contraction
         self.library_results: set[Var] = set()  # of cuBLAS and cuDNN
+        self.widened: set[Var] = set()  # from bfloat16
         self.fences: dict[Var, Var] = {}
 
     def run(self, graph: HloGraph) -> HloGraph:
@@ -68,6 +72,11 @@ class _Enforcer(Rewriter[HloOp]):
             inputs = [self._summand(node, x, allowed.contract, allowed.no_signed_zeros) for x in inputs]
         elif op in (hlo.divide, hlo.sqrt) and real and self._approximates(inputs[0]) and not allowed.reciprocal:
             return [self._through_float64(node, inputs)]
+        elif op is hlo.reduce and self.backend == "cpu" and not allowed.flush_subnormals:
+            if inputs[0].type.size >= _LIBRARY_REDUCES and self._holds_bfloat16(inputs[0]):
+                return [self._in_float32(node, *inputs)]
+        elif real and (op is hlo.convert or op.moves == 1) and self._holds_bfloat16(inputs[0]):
+            self.widened.update(node.outputs)
         self.keep(node, inputs)
         if self._may_fold(op, inputs):
             self.constants.update(node.outputs)
@@ -76,6 +85,19 @@ class _Enforcer(Rewriter[HloOp]):
         elif node.outputs and node.outputs[0].type.dtype.kind == "f" and self._from_library(op, inputs):
             self.library_results.update(node.outputs)
         return node.outputs
+
+    def _holds_bfloat16(self, var: Var) -> bool:
+        return var.type.dtype is dtypes.bfloat16 or var in self.widened
+
+    def _in_float32(self, node: HloNode, x: Var, start: Var) -> Var:
+        result = node.outputs[0].type
+        if result.dtype is dtypes.bfloat16:
+            x = self.insert(node, hlo.convert, [x], x.type.with_element(dtypes.float32.strong))
+            assert isinstance(start, Literal)
+            start = Literal(x.type.with_shape(()), start.value)
+        wide = result.with_element(x.type.element)
+        found = self.insert(node, hlo.reduce, [self._fence(node, x), start], wide, **node.instruction.params)
+        return self.insert(node, hlo.convert, [found], result) if result.dtype is dtypes.bfloat16 else found
 
     def _from_library(self, op: HloOp, inputs: Sequence[Var]) -> bool:
         if op.library in (Flow.PASSES, Flow.JOINS):

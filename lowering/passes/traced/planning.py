@@ -19,9 +19,10 @@ def plan_numerics(graph: Graph, plan: Plan) -> Graph:
     policies = frozenset(node.instruction.policy for node in nodes if _computes_on_floats(node))
     if policies:
         plan.permissions = fast_math.strictest(policies, target.backend)
-    computes = bool(policies) or target.partitioned  # a collective may add where the graph only moves
-    plan.keeps_subnormals = target.backend == "cpu" and computes and not plan.permissions.flush_subnormals
     plan.has_bfloat16 = any(var.type.dtype is bfloat16 for node in nodes for var in (*node.inputs, *node.outputs))
+    # Where the graph only moves values, a collective may still add, and XLA still takes bfloat16 through float32.
+    computes = bool(policies) or target.partitioned or plan.has_bfloat16
+    plan.keeps_subnormals = target.backend == "cpu" and computes and not plan.permissions.flush_subnormals
     plan.target = target._replace(repeatable=not plan.permissions.nondeterministic)
     return graph
 

@@ -104,7 +104,9 @@ def _unit(x: np.ndarray, axes: Shape) -> np.ndarray:
     return np.ldexp(1.0, np.frexp(largest)[1] - 1)
 
 
-def _mean_tolerance(expected: np.ndarray, x: np.ndarray, count: np.ndarray, axes: Shape) -> np.ndarray | None:
+def _mean_tolerance(expected: np.ndarray, x: np.ndarray, count: np.ndarray, axes: Shape) -> np.ndarray:
+    if x.dtype.kind == "c":  # one part may be NaN while the other still rounds
+        return np.fmax(*[_mean_tolerance(part(expected), part(x), count, axes) for part in (np.real, np.imag)])
     unit = _unit(widened(x), axes)
     terms = in_rows(widened(x) / unit, axes)
     peak = peak_of(lambda some: terms[..., some].sum(-1), terms.shape[-1])
