@@ -1,4 +1,5 @@
 import csv
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -120,11 +121,75 @@ def test_an_op_that_fails_to_compile_is_one_cell(xtensor, reference, monkeypatch
 
     xt.sum(np.ones(2))
     monkeypatch.setattr(OPS["sum"], "expand", refuse)
-    assert xtensor("conformance", "--out", "device.xtr", *ROWS[2:4], *ROWS[:2], "--dtypes", "int32")[0] == 0
-    assert xtensor("diff", "device.xtr", reference)[0] == 2
+    assert xtensor("conformance", "--out", "device.xtr", *ROWS[2:4], *ROWS[:2], "--dtypes", "int32")[0] == 1
+    assert "By kind: 1 error, 3 missing." in xtensor("diff", "device.xtr", reference)[1]
     code, text = xtensor("diff", "device.xtr", reference, "--common")
     assert code == 1
     assert "1 identical, 0 within bounds, 1 different, 3 not on both sides" in text
+
+
+def test_conformance_names_a_max_that_loses_nan_only_when_large(xtensor, monkeypatch):
+    right = OPS["max"].expand
+    losing = lambda b, x, axes: right(b, b.select(x.is_nan(), 0, x) if x.var.type.size >= 4096 else x, axes)
+    monkeypatch.setattr(OPS["max"], "expand", losing)
+    rows = ("--only", "max", "--only", "max 100003", "--dtypes", "float32")
+    code, text = xtensor("conformance", "--out", "device.xtr", *rows)
+    assert code == 1 and "max 100003  float32  nan" in text and "1 cells are outside" in text
+    assert xtensor("conformance", "--out", "fast.xtr", "--fast-math", "no_nans", *rows)[0] == 0
+    assert xtensor("conformance", "--out", "reference.xtr", "--device", "reference", *rows)[0] == 0
+    assert xtensor("diff", "device.xtr", "reference.xtr", "--kinds", "nan,inf")[0] == 1
+    assert xtensor("diff", "device.xtr", "reference.xtr", "--kinds", "value")[0] == 0
+    assert xtensor("diff", "device.xtr", "reference.xtr", "--kinds", "nans")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("side", "demands", "status"),
+    [
+        ("cpu", {}, 0),
+        ("cpu", {"rtol": 0, "atol": 0}, 1),
+        ("cpu", {"exact": True}, 1),
+        (xt.Target("cpu", fast_math="contract"), {}, 1),
+        (xt.Target("cpu", fast_math="contract"), {"kinds": ("nan",)}, 0),
+    ],
+)
+def test_records_give_the_live_verdict(xtensor, side, demands, status):
+    f, x = lambda x: (xt.exp(x), x * x - x), np.arange(1, 99, dtype=np.float32) / 7
+    assert xt.compare(f, x, on=(side, "reference"), **demands).ok is (status == 0)
+    xt.record(f, x, path="a.xtr", device=side, **demands)
+    xt.record(f, x, path="b.xtr", device="reference", **demands)
+    assert xtensor("diff", "a.xtr", "b.xtr")[0] == status
+    assert xt.compare(f, x, on=("a.xtr", "reference")).ok is (status == 0)
+
+
+def test_a_stored_record_keeps_its_demands(xtensor):
+    """Both are of `exp`. The first was made with `exact=True`, and its outputs differ in the last digit."""
+    paths = VERSION_1 / "demanding.xtr", VERSION_1 / "demanding_reference.xtr"
+    assert xtensor("diff", *paths)[0] == 1
+    assert xtensor("diff", *paths, "--kinds", "nan")[0] == 0
+
+
+def test_one_bad_record_is_one_failing_entry(xtensor):
+    x = np.arange(1, 99, dtype=np.float32) / 7
+    for name in ("good", "inputs", "stale", "gone", "damaged"):
+        xt.record(xt.square, x, path=f"a/{name}@cpu.xtr", device="reference")
+    xt.record(xt.square, x, path="b/good@cuda.xtr", device="reference")
+    xt.record(xt.square, np.nextafter(x, np.float32(9)), path="b/inputs@cuda.xtr", device="reference")
+    xt.record(xt.negative, x, path="b/stale@cuda.xtr", device="reference")
+    Path("b/damaged@cuda.xtr").write_bytes(b"PK")
+    for folder, device in (("a", "cpu"), ("b", xt.Target("cpu", fast_math="contract"))):
+        xt.record(lambda x, y: xt.sqrt(x * x - y * y), x, x, path=f"{folder}/root@cpu.xtr", device=device)
+    code, text = xtensor("diff", "a", "b", "--junit", "diff.xml", "--html", "diff.html")
+    assert code == 1 and "By kind: 1 nan, 1 value, 1 error, 1 missing, 2 incomparable." in text
+    cases = {
+        case.get("classname"): [x.get("type") for x in case] for case in ElementTree.parse("diff.xml").iter("testcase")
+    }
+    assert cases == {
+        "good": [], "root": ["nan"], "gone": ["missing"], "damaged": ["error"],
+        "inputs": ["incomparable"], "stale": ["incomparable"],
+    }  # fmt: skip
+    labels = re.findall(r"<label[^>]*>(\w+) <strong>(\d)", Path("diff.html").read_text(encoding="utf-8"))
+    assert labels[:2] == [("differing", "5"), ("nan", "1")] and labels[-1] == ("all", "6")
+    assert "Cannot read absent" in xtensor("diff", "a", "absent")[1]
 
 
 def test_records_of_a_function_and_their_text(xtensor):

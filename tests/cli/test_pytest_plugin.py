@@ -84,3 +84,13 @@ def test_records_cross_devices(run_pytest, tmp_path, capsys):
     assert main(["diff", str(tmp_path / "first"), str(tmp_path / "first")]) == 0
     assert main(["diff", str(tmp_path / "first"), str(tmp_path / "second")]) == 1
     assert "2 different" in capsys.readouterr().out
+
+
+def test_a_test_that_is_now_skipped_leaves_no_record(run_pytest, tmp_path):
+    def recorded(source, *options):
+        run_pytest(source, "--xt-devices=cpu", "--xt-record=records", *options)
+        return len(list((tmp_path / "records").iterdir()))
+
+    assert recorded(TESTS) == 2
+    assert recorded(TESTS.replace("assert xt.zeros", "pytest.skip(); xt.zeros"), "-k", "a/b") == 1
+    assert recorded(TESTS + "    pytest.importorskip('absent')") == 0

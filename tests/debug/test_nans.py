@@ -54,7 +54,7 @@ def test_a_nan_made_beside_one_that_is_not_read():
 
 
 def test_arguments_and_constants():
-    assert "already in a float32[2] argument" in str(blamed(xt.jit(lambda x: x + 1), np.float32([1, np.nan]))[0])
+    assert "already in the argument x" in str(blamed(xt.jit(lambda x: x + 1), np.float32([1, np.nan]))[0])
     assert "constant in where" in str(blamed(xt.jit(lambda x: xt.where(x > 0, x, np.nan)), X)[0])
 
 
@@ -148,3 +148,28 @@ def test_the_setting_inside_a_function_and_off():
         f = xt.jit(lambda x: xt.sqrt(x))
         assert np.isnan(f(X).tolist()[0])
         assert [type(program) for program, _ in f._programs.values()] == [Program]
+
+
+def test_a_nan_is_followed_back_through_its_infinity(mode):
+    def layer(x, w):
+        hidden = x @ w
+        return xt.nn.layer_norm(hidden)
+
+    x = xt.full((2, 4), 300, xt.float16)
+    error, line = blamed(mode(layer), x, xt.full((4, 4), 300, xt.float16))
+    assert (error.op, line) == ("dot", "hidden = x @ w")
+    assert "standardize" in str(error) and "The cause is an infinity" in str(error)
+
+
+def test_an_infinity_that_is_not_the_cause_is_not_blamed():
+    error, _ = blamed(xt.jit(lambda x: xt.sqrt(xt.stack([xt.exp(x), -x]))), np.float32(1000))
+    assert error.op == "sqrt" and "infinity" not in str(error)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_bad_argument_is_named_by_its_path_and_index(value):
+    params = {"layers": [{"w{}": np.ones((4, 6), np.float32)}]}
+    params["layers"][0]["w{}"][2, 5] = value
+    captured = xt.zeros(4)
+    error, _ = blamed(xt.jit(lambda step, params: captured @ params["layers"][0]["w{}"]), 1, params)
+    assert "the argument params['layers'][0]['w{}'] of" in str(error) and "first at [2, 5]" in str(error)

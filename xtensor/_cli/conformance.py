@@ -27,7 +27,7 @@ def run(options: argparse.Namespace) -> int:
             raise ArgumentError("The reference has no fast math. Leave out --fast-math, or choose a device.")
     side = side_for(options.device, policy)
     chosen = list(dict.fromkeys(parse_dtype(name, "--dtypes") for name in options.dtypes or DTYPES))
-    cells = grid(options.only, chosen)
+    cells = grid(options.only, chosen, options.largest)
     if not cells or set(options.only) - {sample.name for sample, _ in cells}:
         names = ", ".join(dict.fromkeys(repr(sample.name) for sample, _ in grid((), chosen)))
         raise ArgumentError(f"--only and --dtypes name a row that does not exist. For these dtypes there are: {names}.")

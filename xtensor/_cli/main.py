@@ -37,6 +37,9 @@ def _parser() -> argparse.ArgumentParser:
     conformance.add_argument("--out", metavar="FILE", type=Path, required=True, help="where the record goes")
     conformance.add_argument("--only", metavar="NAME", action="append", default=[], help="run this row; repeatable")
     conformance.add_argument("--dtypes", metavar="LIST", type=_names, help="the dtypes to run, by commas")
+    conformance.add_argument(
+        "--largest", metavar="N", type=int, default=sys.maxsize, help="most elements of an operand"
+    )
 
     diff = command("diff", "compare two records, or two folders of them; exit with 1 if they differ")
     diff.add_argument("a", metavar="A", type=Path)

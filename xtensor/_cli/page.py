@@ -44,7 +44,7 @@ def _filters(diff: Diff) -> tuple[str, str]:
     counts = {"differing": len(diff.differences), **diff.by_kind, "entry": len(diff.outcomes)}
     buttons = [
         f'<input type="radio" name="kind" id="{name}"{" checked" * (name == "differing")}>'
-        f'<label for="{name}">{"all" if name == "entry" else name} <b>{count}</b></label>'
+        f'<label for="{name}">{"all" if name == "entry" else name} <strong>{count}</strong></label>'
         for name, count in counts.items()
     ]
     rules = [f"#{name}:checked ~ main .entry:not(.{name}) {{ display: none }}\n" for name in counts]

@@ -190,7 +190,7 @@ def bytes_of(variables: Sequence[Var]) -> int:
     return sum(var.type.size * var.type.dtype.itemsize for var in variables)
 
 
-def watched_in(graph: Graph, with_operands: bool = False) -> list[Var]:
+def watched_in(graph: Graph, with_operands: bool) -> list[Var]:
     """The values that only the compiled program can tell."""
     watched = [node.outputs[0] for node in transposed_sums(graph)]
     for node in graph.nodes:

@@ -15,7 +15,15 @@ import numpy as np
 from lowering.ir.graph import Node
 from xtensor._compare.reference.casts import complex_from
 from xtensor._compare.reference.exact import finite_size
-from xtensor._compare.reference.interpreter import BLOCK, Arrays, blocks, expected_of, promoted, tolerances_of
+from xtensor._compare.reference.interpreter import (
+    BLOCK,
+    Arrays,
+    blocks,
+    expected_of,
+    promoted,
+    reference_of,
+    tolerances_of,
+)
 from xtensor._compare.reference.table import widened
 
 KINDS = ("nan", "inf", "value", "subnormal", "signed_zero")  # of several in one op, the first is reported
@@ -213,7 +221,11 @@ def _errors(node: Node, operands: Arrays, results: Arrays) -> Iterator[tuple[int
         return
     tolerances = tolerances_of(node, expected, operands)
     for n, (actual, wanted, tolerance) in enumerate(zip(results, expected, tolerances)):
-        signed = node.instruction.op.elementwise and actual.dtype.kind != "c"
+        elementwise, is_complex = node.instruction.op.elementwise, actual.dtype.kind == "c"
+        signed = (elementwise or reference_of(node).signs_zeros) and not is_complex
+        if elementwise and is_complex and tolerance is not None:  # only an infinity may do away with a NaN
+            given, infinite = (np.any([test(x) for x in operands], 0) for test in (np.isnan, np.isinf))
+            tolerance = np.where(np.isposinf(tolerance) & np.isnan(wanted) & given & ~infinite, np.nan, tolerance)
         wrong = np.asarray(outside(actual, wanted, tolerance, signed))
         if wrong.any():
             flushed = _flushed(expected_of(node, [_flushed(x) for x in operands])[n])

@@ -1,4 +1,5 @@
-"""The quick way to check a compiled program: one more run of it, which also gives the result of each op that may round.
+"""The quick way to check a compiled program: one more run, which also gives what goes into and comes out of
+each op that may round.
 
 The reference computes the exact ops in between. If that gives what the program gave, and every result that was read is
 within its bound, then the program is right as it was compiled, and no op needs a program of its own.
@@ -49,7 +50,9 @@ class Witness(Alone):
         for node in graph.nodes:
             if node.instruction.op is control.scan_op:
                 (body,), length = node.instruction.subgraphs, node.instruction.params["length"]
-                opened = self._opened(Graph(body.inputs, body.nodes, [*body.outputs, *watched_in(body)]))
+                made = body.producers()
+                watched = dict.fromkeys(var for var in watched_in(body, with_operands=True) if var in made)
+                opened = self._opened(Graph(body.inputs, body.nodes, [*body.outputs, *watched]))
                 shown = opened.outputs[len(body.outputs) :]
                 stacks = [Var(tensor_type((length, *var.type.shape), var.type.dtype.strong)) for var in shown]
                 if bytes_of(stacks) <= _LARGEST_STACKS:
@@ -62,7 +65,7 @@ class Witness(Alone):
 
     def _plan(self, graph: Graph, is_read: bool) -> _Plan:
         if id(graph) not in self._plans:
-            parts = [] if is_read else [part for part, _ in observed_segments(graph, with_operands=False)]
+            parts = [] if is_read else [part for part, _ in observed_segments(graph, with_operands=True)]
             rounding = {node for node in graph.nodes if may_round(node) and not node.instruction.subgraphs}
             segments = {part.nodes[0]: self._opened(part) for part in parts}
             self._plans[id(graph)] = _Plan(segments, transposed_sums(graph), rounding)

@@ -96,7 +96,7 @@ class _Tracer(Walker):
         self.origins: list[Origin] = []
         self.counts: dict[Var, int] = {}  # of the hazard in each value outside loops and branches
         # Each NaN that an op made of operands that hold infinities: its origin, its result and its flat position.
-        self.beside_infinities: dict[tuple[Node, Path], tuple[int, int, int]] = {}
+        self.beside_infinities: dict[tuple[Node, Path], list[tuple[int, int, int]]] = {}
 
     def _number(self, story: str, node: Node | str, path: Path = (), detail: str = "") -> int:
         site = Site.at(node, self.caller) if isinstance(node, str) else Site.of(node, self.caller)
@@ -152,7 +152,8 @@ class _Tracer(Walker):
                     f"It was made by {SITE}", node, path, _example(node, operands, result, made)
                 )
                 if self.hazard is NAN and any(INFINITY.find(x.array) is not None for x in operands):
-                    self.beside_infinities[node, path] = len(self.origins), n, int(np.flatnonzero(made)[0])
+                    place = len(self.origins), n, int(np.flatnonzero(made)[0])
+                    self.beside_infinities.setdefault((node, path), []).append(place)
             marked.append(_Marked(result, numbers))
         return marked
 
@@ -212,10 +213,9 @@ class _Causes(_Tracer):
         self.nans = nans
 
     def apply(self, node: Node, operands: list[_Marked], path: Path) -> list[_Marked]:
-        if (node, path) in self.nans.beside_infinities:
-            number, n, position = self.nans.beside_infinities[node, path]
+        for number, n, position in self.nans.beside_infinities.get((node, path), ()):
 
-            def needs(origin: int) -> bool:
+            def needs(origin: int, n: int = n, position: int = position) -> bool:
                 arrays = [
                     x if marks is None else np.where(marks == origin, np.ones((), x.dtype), x) for x, marks in operands
                 ]

@@ -27,7 +27,7 @@ def edge_values(dtype: DType) -> np.ndarray:
     part = dtype.component
     info = dtypes.finfo(part)
     least, normal, eps, most = map(float, (info.smallest_subnormal, info.smallest_normal, info.eps, info.max))
-    sizes = [0.0, least, 0.5, 1.0, 3.0, most, np.inf]
+    sizes = [0.0, least, 0.5, 1.0, 3.0, most, np.inf] + [normal * 0.75] * (dtype.kind == "c")
     if dtype.kind == "f":
         sizes += [normal * 0.75, normal, eps, 0.1, 1 + eps, 1.5, 2.5, 49.0, 1 / eps, most / 2]
     real = cast(np.array([*sizes, *[-x for x in sizes], np.nan]), part)
@@ -44,15 +44,17 @@ def _over_the_range(dtype: DType, generator: np.random.Generator) -> np.ndarray:
     return cast(np.ldexp(generator.random(_RANDOM) * 2 - 1, exponents), dtype)
 
 
-def _placed(x: np.ndarray, *placements: tuple[int, float]) -> np.ndarray:
+def _placed(x: np.ndarray, *placements: tuple[float, float]) -> np.ndarray:
     """`x` with each value at its place: 0 is the first element, 1 the middle one and 2 the last."""
     x = x.copy()
     for place, value in placements:
-        x.flat[place * (x.size - 1) // 2] = complex(value, value) if x.dtype.kind == "c" and abs(value) < 1 else value
+        x.flat[int(place * (x.size - 1) / 2)] = (
+            complex(value, value) if x.dtype.kind == "c" and abs(value) < 1 else value
+        )
     return x
 
 
-def _special_rounds(usual: list[np.ndarray], dtype: DType) -> Iterator[list[np.ndarray]]:
+def _special_rounds(usual: list[np.ndarray], dtype: DType, together: bool) -> Iterator[list[np.ndarray]]:
     """NaN, both infinities, -0 and a subnormal in each place, alone and together.
 
     The last two stand among ones, minus ones or zeros, so that they decide a maximum, a minimum, a sum or a product.
@@ -68,6 +70,13 @@ def _special_rounds(usual: list[np.ndarray], dtype: DType) -> Iterator[list[np.n
             yield from ([*others[:n], x, *others[n + 1 :]] for n, x in enumerate(values))
 
     ones, minus_ones, zeros = filled(1), filled(-1), filled(0)
+    if together:
+        values = [np.nan, -0.0, np.inf, tiny, -np.inf]
+        for turn in range(len(values)):
+            yield [
+                _placed(x, *[((n + turn) % len(values) / 2, value) for n, value in enumerate(values)]) for x in zeros
+            ]
+        return
     alone = [(usual, np.nan), (usual, np.inf), (usual, -np.inf), (ones, -0.0), (minus_ones, -0.0), (zeros, tiny)]
     for place in range(3):
         following, last = (place + 1) % 3, (place + 2) % 3
@@ -91,13 +100,14 @@ def rounds_of(sample: Sample, dtype: DType) -> Iterator[list[np.ndarray]]:
             picks = np.indices((len(edges),) * arity).reshape(arity, -1)
         else:
             picks = generator.integers(len(edges), size=(arity, 512))
+            picks = np.hstack([picks, np.tile(np.arange(len(edges)), (arity, 1))])  # each value meets itself too
         usual = [x.reshape(-1)[:_RANDOM] for x in sample.arguments(dtype, generator, (_RANDOM,))]
         yield [np.concatenate([x, edges[row], _over_the_range(dtype, generator)]) for x, row in zip(usual, picks)]
         return
     usual = sample.arguments(dtype, generator)
     yield usual
     if dtype.kind in "fc":
-        yield from _special_rounds(usual, dtype)
+        yield from _special_rounds(usual, dtype, together=sample.sorts)
     for share in _EDGE_SHARES if sample.any_values else ():
         yield [
             np.where(generator.random(x.shape) < share, edges[generator.integers(len(edges), size=x.shape)], x)

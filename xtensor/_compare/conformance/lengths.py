@@ -33,13 +33,9 @@ def _scatters(x: Any, axis: int) -> Any:
 
 def _moves(x: Any, axis: int) -> Any:
     joined, starts = xt.concat([xt.flip(x, axis=axis), x], axis=axis), (0,) * x.ndim
-    windows = xt.dynamic_slice(joined, starts, x.shape), xt.dynamic_update_slice(joined, x, starts), xt.pad(x, 1)[1:]
-    return (
-        joined.T,
-        xt.take(x, np.arange(x.shape[axis])[::-1], axis=axis),
-        xt.broadcast_to(x.ravel(), (2, x.size)),
-        windows,
-    )
+    windows = xt.dynamic_slice(joined, starts, x.shape), xt.dynamic_update_slice(joined, x, starts), xt.pad(x, 1)
+    twice = xt.broadcast_to(x.ravel(), (2, x.size))
+    return xt.take(x, np.arange(x.shape[axis])[::-1], axis=axis), twice.T, twice.ravel(), twice[:, ::2], windows
 
 
 def _cross_entropy(x: Any, axis: int) -> Any:
@@ -56,7 +52,7 @@ _ALONG_AN_AXIS: dict[str, tuple[Callable[..., Any], str, tuple[float, float]]] =
     "argmax": (xt.argmax, "f", (-2, 2)),
     "argmin": (xt.argmin, "f", (-2, 2)),
     "mean": (xt.mean, "fc", (-2, 2)),
-    "mean_square": (xt.linalg.vector_norm, "fc", (-2, 2)),
+    "mean_square": (xt.std, "fc", (-2, 2)),
     "cumulative_sum": (xt.cumulative_sum, "fc", (-2, 2)),
     "cumulative_prod": (xt.cumulative_prod, "fc", _NEAR_ONE),
     "cummax": (xt.cummax, "f", (-2, 2)),
@@ -87,20 +83,22 @@ def _cells() -> Iterator[Sample]:
     for name, (function, kinds, domain) in _ALONG_AN_AXIS.items():
         for shape, axis in _LAYOUTS:
             along = functools.partial(function, axis=axis)
-            yield Sample(_named(name, shape), along, (shape,), kinds, domain, any_values=False)
+            sorts = name in ("sort", "scatter") and shape[axis] > 100
+            yield Sample(_named(name, shape), along, (shape,), kinds, domain, any_values=False, sorts=sorts)
     products = [((19, 67), (67, 5)), ((64, 67), (67, 33)), ((3, 4099), (4099,)), ((9, 16411), (16411, 2))]
     for shapes in [*products, ((LARGE,), (LARGE,))]:
         yield Sample(_named("matmul", *shapes), xt.matmul, shapes, "fc", any_values=False)
     for shapes in [((2, 9, 9, 4), (3, 3, 4, 8)), ((1, 12501, 8), (3, 8, 2))]:
         yield Sample(_named("conv", *shapes), _convolution, shapes, "f", any_values=False)
     yield Sample("max_pool 1x224x224x2", lambda x: xt.nn.max_pool(x, 2), ((1, 224, 224, 2),), "f", any_values=False)
-    yield Sample("searchsorted 100003", _search, ((LARGE,),), "f", any_values=False)
+    yield Sample("searchsorted 100003", _search, ((LARGE,),), "f", any_values=False, sorts=True)
     for sample in linalg.SAMPLES:  # past the size of cuSOLVER's batched kernels and of LAPACK's blocks
         if sample.shapes[0] in ((3, 3), (3, 2)):
             larger = ((70, 70), (70, 2))[: len(sample.shapes)]
             yield dataclasses.replace(
                 sample, name=f"{sample.name} 70x70", shapes=larger, half_precision=False, domain=(-0.1, 0.1)
             )
+    yield Sample("rfft 131072", xt.fft.rfft, ((2**17,),), "f", half_precision=False, any_values=False)
     yield Sample("fft 131072", xt.fft.fft, ((2**17,),), "c", any_values=False)
 
 

@@ -7,6 +7,7 @@ another.
 from __future__ import annotations
 
 import itertools
+import math
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -31,8 +32,11 @@ _BATCH_NODES = 120  # compile time grows faster than the program
 _MAX_COMPILES = 8  # at once, to bound the memory that they take
 
 
-def grid(only: Sequence[str] = (), chosen: Sequence[DType] = DTYPES) -> list[tuple[Sample, DType]]:
+def grid(
+    only: Sequence[str] = (), chosen: Sequence[DType] = DTYPES, largest: float = math.inf
+) -> list[tuple[Sample, DType]]:
     samples = [sample for sample in (*SAMPLES, *CHAINS, *LENGTHS) if not only or sample.name in only]
+    samples = [sample for sample in samples if max(map(math.prod, sample.shapes)) <= largest]
     return [(sample, dtype) for sample in samples for dtype in chosen if sample.takes(dtype)]
 
 
@@ -54,9 +58,7 @@ def run_grid(cells: Sequence[tuple[Sample, DType]], side: Side, policy: Policy) 
 
 def _batches(cells: Sequence[tuple[Sample, DType]], policy: Policy, repeats: bool) -> Iterator[list[Job]]:
     """A batch runs as often as its job with the most rounds, so it holds jobs of one sort."""
-    for _, alike in itertools.groupby(
-        cells, lambda cell: (cell[0].elementwise, len(cell[0].shapes) * (not cell[0].elementwise))
-    ):
+    for _, alike in itertools.groupby(cells, lambda cell: cell[0].elementwise or (len(cell[0].shapes), cell[0].sorts)):
         batch: list[Job] = []
         for sample, dtype in alike:
             batch.append(Job(sample, dtype, policy, repeats))

@@ -69,12 +69,12 @@ def _cumulative_prod_tolerance(expected: np.ndarray, x: np.ndarray, axis: int) -
     return product_bound(expected, _counts(x, axis), largest(log_sizes(x)), largest(-log_sizes(x)))
 
 
-@reference("cumulative_sum", _cumulative_sum_tolerance)
+@reference("cumulative_sum", _cumulative_sum_tolerance, signs_zeros=True)
 def _cumulative_sum(x: np.ndarray, axis: int) -> np.ndarray:
     return np.cumsum(widened(x), axis)
 
 
-@reference("cumulative_prod", _cumulative_prod_tolerance)
+@reference("cumulative_prod", _cumulative_prod_tolerance, signs_zeros=True)
 def _cumulative_prod(x: np.ndarray, axis: int) -> np.ndarray:
     return np.cumprod(widened(x), axis)
 

@@ -57,7 +57,7 @@ def interpret(graph: Graph, arguments: Arrays) -> list[np.ndarray]:
     return Interpreter().run(graph, arguments)
 
 
-def _reference_of(node: Node) -> Reference:
+def reference_of(node: Node) -> Reference:
     op = node.instruction.op.name
     if op not in REFERENCES:
         raise NotImplementedError(f"[{op}] This op has no reference.")
@@ -89,14 +89,14 @@ def blocks(arrays: Arrays) -> Iterator[tuple[slice, list[np.ndarray]]]:
 def expected_of(node: Node, operands: Arrays) -> list[np.ndarray]:
     """The results for promoted operands, or for a block of them."""
     with np.errstate(all="ignore"):
-        found = _reference_of(node).evaluate(*operands, **node.instruction.params)
+        found = reference_of(node).evaluate(*operands, **node.instruction.params)
         results = found if isinstance(found, list | tuple) else [found]
         return [cast(x, var.type.dtype) for x, var in zip(results, node.outputs, strict=True)]
 
 
 def tolerances_of(node: Node, expected: Arrays, operands: Arrays) -> Sequence[Any]:
     """The absolute error allowed in each result, or None where it is exact."""
-    rule = _reference_of(node).tolerance
+    rule = reference_of(node).tolerance
     if rule is None:
         return [None] * len(expected)
     with np.errstate(all="ignore"):
@@ -109,7 +109,7 @@ def may_round(node: Node) -> bool:
     instruction = node.instruction
     if instruction.subgraphs:
         return any(may_round(inner) for graph in instruction.subgraphs for inner in graph.nodes)
-    if _reference_of(node).tolerance is None or not any(var.type.dtype.kind in "fc" for var in node.outputs):
+    if reference_of(node).tolerance is None or not any(var.type.dtype.kind in "fc" for var in node.outputs):
         return False
     if not instruction.op.elementwise:
         return True

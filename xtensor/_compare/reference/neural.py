@@ -35,9 +35,11 @@ def _two_steps(expected: np.ndarray) -> float:
 
 def _gate_parts(x: np.ndarray, linear: float, cubic: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The sigmoid, one less it, and `x` times the slope of its argument."""
-    x = np.clip(widened(x), -1e4, 1e4).astype(np.longdouble)  # in which the sigmoid does not underflow first
-    u = linear * x + cubic * x**3
-    return np.exp(-np.logaddexp(0, -u)), np.exp(-np.logaddexp(0, u)), linear * x + 3 * cubic * x**3
+    wider = np.longdouble if x.itemsize == 8 else np.float64  # in which the sigmoid does not underflow first
+    x = np.clip(widened(x), -1e4, 1e4).astype(wider)
+    cubed = cubic * (x * x * x)
+    u = linear * x + cubed
+    return 1 / (1 + np.exp(-u)), 1 / (1 + np.exp(u)), u + 2 * cubed
 
 
 def _gate_tolerance(expected: np.ndarray, x: np.ndarray, **shape: float) -> np.ndarray:

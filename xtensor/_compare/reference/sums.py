@@ -55,7 +55,7 @@ def _prod_tolerance(expected: np.ndarray, x: np.ndarray, axes: Shape) -> Any:
     return product_bound(expected, _count(x, axes), largest_run(logs), largest_run(-logs))
 
 
-@reference("prod", _prod_tolerance)
+@reference("prod", _prod_tolerance, signs_zeros=True)
 def _prod(x: np.ndarray, axes: Shape) -> np.ndarray:
     return np.prod(x, axes, _wide_dtype(x))
 

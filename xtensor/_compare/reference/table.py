@@ -23,14 +23,17 @@ class Reference(NamedTuple):
 
     evaluate: Callable[..., Any]
     tolerance: Callable[..., Any] | None = None
+    signs_zeros: bool = False  # whatever its order, a real zero has the reference's sign, as an elementwise op's has
 
 
 class Table(dict[str, Reference]):
     """The references of one family, by the name of the op. As a decorator, it adds one."""
 
-    def __call__(self, op: str, tolerance: Callable[..., Any] | None = None) -> Callable[[_Function], _Function]:
+    def __call__(
+        self, op: str, tolerance: Callable[..., Any] | None = None, signs_zeros: bool = False
+    ) -> Callable[[_Function], _Function]:
         def add(evaluate: _Function) -> _Function:
-            self[op] = Reference(evaluate, tolerance)
+            self[op] = Reference(evaluate, tolerance, signs_zeros)
             return evaluate
 
         return add

@@ -24,6 +24,7 @@ class Sample:
     elementwise: bool = False  # it takes any shape, so it can run over a grid of edge values
     half_precision: bool = True  # it takes 16-bit floats
     any_values: bool = True  # its bounds hold for operands from the whole range, mixed at random
+    sorts: bool = False  # a GPU sorts for it, which is slow to simulate, so one call holds every special value
 
     def takes(self, dtype: DType) -> bool:
         return dtype.kind in self.kinds and (self.half_precision or not dtype.narrow)
