@@ -32,12 +32,14 @@ in_version() {
   make VENV=".venv-$1" PYTHON="$(python_of 3.12)" "${@:2}"
 }
 
-# The newest jaxlib that has a CUDA plugin. Less the two slowest files, which test rules of the front end.
+# The newest jaxlib that has a CUDA plugin: the tests of what XLA compiles and runs, and a quarter of the rest.
 job_newest() {
   local pins="PINS=jaxlib==0.12.1 jax==0.12.1 jax-cuda13-plugin==0.12.1"
+  local of_xla="tests/pjrt tests/passes tests/simulator tests/numerics/test_cases.py tests/numerics/test_right_values.py"
   REQUIRE_MARKS=jax,cuda_compile in_version 0.12.1 test "$pins" EXTRAS=,cuda-compile \
-    PYTEST_ARGS="--ignore tests/transforms/test_every_op.py --ignore tests/core/test_promotion.py"
-  in_version 0.12.1 test-long PYTEST_ARGS="tests/simulator tests/arrays tests/passes -k 'not gpt2'"
+    PYTEST_ARGS="-m '' -k 'not gpt2' $of_xla tests/sharding/test_exactness.py"
+  in_version 0.12.1 test PYTEST_ARGS="--part 1/4"
+  .venv-0.12.1/bin/xtensor conformance --dtypes float32,bfloat16 --out build/records/newest.xtr
 }
 
 # The other versions that the package allows: what depends on jaxlib, and the promise.

@@ -8,6 +8,8 @@ from support import ROOT
 
 from xtensor._cli.main import main
 
+pytestmark = pytest.mark.long
+
 TESTS = """
     import numpy as np, pytest, xtensor as xt
 

@@ -11,6 +11,8 @@ from xtensor._compare.conformance.suite import grid, run_grid
 from xtensor._compare.reference.interpreter import REFERENCES
 from xtensor._compare.samples import SAMPLES
 
+pytestmark = pytest.mark.long
+
 
 def test_every_op_has_a_reference():
     assert len(OPS) > 80

@@ -8,6 +8,8 @@ from support import run_python
 
 import xtensor as xt
 
+pytestmark = pytest.mark.long
+
 
 def test_a_forked_child_names_spawn():
     script = """

@@ -14,6 +14,8 @@ from examples.gpt2.generate import generate
 from examples.gpt2.model import GPT2, Config
 from examples.gpt2.tokenizer import byte_tokenizer
 
+pytestmark = pytest.mark.long
+
 TEXT = "The naïve fox — quick, brown — jumps.\nThe dog sleeps.\n" * 8
 IDS = np.array([[5, 200, 17, 17, 3], [9, 8, 7, 6, 5]], np.int32)
 SHAPE = {"vocab_size": 257, "n_positions": 24, "n_embd": 8, "n_head": 2, "eos_token_id": 256}
@@ -47,7 +49,6 @@ def losses_in(out):
 
 
 @pytest.mark.torch
-@pytest.mark.long
 def test_logits_equal_those_of_transformers_in_both_directions(tmp_path):
     import torch
     from transformers import GPT2Config, GPT2LMHeadModel
@@ -109,7 +110,6 @@ def test_an_interrupted_run_resumes_bit_for_bit(folder, tuned, tmp_path, monkeyp
         assert (tmp_path / name).read_bytes() == (tuned / name).read_bytes()
 
 
-@pytest.mark.long
 def test_a_mesh_continues_a_run_of_one_device(folder, tuned, tmp_path):
     main(tuning(folder, tmp_path, "--steps", 6))
     script = "from examples.gpt2.__main__ import main; main()"

@@ -3,12 +3,13 @@ import re
 import pytest
 from support import ROOT, run_python
 
+pytestmark = pytest.mark.long
+
 
 def output_of(example):
     return run_python(ROOT / "examples" / example).stdout
 
 
-@pytest.mark.long
 def test_digits_reaches_97_percent():
     assert float(re.search(r"images: ([\d.]+)%", output_of("digits.py"))[1]) >= 97
 

@@ -16,6 +16,8 @@ from support import ROOT, run_python
 
 import xtensor as xt
 
+pytestmark = pytest.mark.long
+
 PROLOGUE = """
 import json, os, signal, sys
 import numpy as np
@@ -261,7 +263,6 @@ def test_a_name_that_process_0_resolves_to_loopback(launcher):
 
 
 @pytest.mark.torch
-@pytest.mark.long
 def test_torchrun_while_the_next_port_is_taken(tmp_path):
     (tmp_path / "job.py").write_text(PROLOGUE + SUM_OVER_PROCESSES)
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -10,7 +10,8 @@ from xtensor._cli.outcomes import Diff, Outcome, Status
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --same: #2da44e26; --near: #0969da30; --apart: #cf222e }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 68rem; margin: 2rem auto; padding: 0 1rem }
-h1 { margin-bottom: .25rem } h3 { margin: 1.25rem 0 .25rem; font-size: 1rem }
+h1 { margin-bottom: .25rem; font-size: 1.5rem; overflow-wrap: anywhere }
+h3 { margin: 1.25rem 0 .25rem; font-size: 1rem }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: .2rem .8rem } dt { font-weight: 700 } dd { margin: 0 }
 table { border-collapse: collapse; font-size: 13px }
 th, td { border: 1px solid var(--line); padding: .15rem .5rem; text-align: center }
