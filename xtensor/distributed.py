@@ -25,15 +25,8 @@ from xtensor._transforms.sharding import describe_leaf, shard
 from xtensor.errors import ArgumentError, ShapeError
 
 __all__ = [
-    "barrier",
-    "gather",
-    "global_devices",
-    "initialize",
-    "process_count",
-    "process_index",
-    "shard_local",
-    "shutdown",
-]
+    "barrier", "gather", "global_devices", "initialize", "process_count", "process_index", "shard_local", "shutdown",
+]  # fmt: skip
 
 _LONGEST_TIMEOUT = 7 * 24 * 3600
 _lock = threading.Lock()

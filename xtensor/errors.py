@@ -10,30 +10,11 @@ from contextvars import ContextVar
 from xtensor._base.source import user_frame, user_source
 
 __all__ = [
-    "ArgumentError",
-    "CheckpointError",
-    "CompileError",
-    "ConcretizationError",
-    "DTypeError",
-    "DeviceError",
-    "DivisionByZeroError",
-    "DonatedTensorError",
-    "EscapedTracerError",
-    "IndexingError",
-    "InterchangeError",
-    "LoopLimitError",
-    "NonFiniteError",
-    "OutOfMemoryError",
-    "PrecisionWarning",
-    "RecompileWarning",
-    "RecordError",
-    "ScalarOverflowError",
-    "ShapeError",
-    "SimulationError",
-    "TypePromotionError",
-    "XtensorError",
-    "XtensorWarning",
-]
+    "ArgumentError", "CheckpointError", "CompileError", "ConcretizationError", "DTypeError", "DeviceError",
+    "DivisionByZeroError", "DonatedTensorError", "EscapedTracerError", "IndexingError", "InterchangeError",
+    "LoopLimitError", "NonFiniteError", "OutOfMemoryError", "PrecisionWarning", "RecompileWarning", "RecordError",
+    "ScalarOverflowError", "ShapeError", "SimulationError", "TypePromotionError", "XtensorError", "XtensorWarning",
+]  # fmt: skip
 
 
 class XtensorError(Exception):

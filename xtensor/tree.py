@@ -12,17 +12,9 @@ from xtensor._pjrt import PyTreeDef, PyTreeRegistry, native
 from xtensor.errors import ArgumentError
 
 __all__ = [
-    "flatten",
-    "flatten_with_path",
-    "keystr",
-    "leaves",
-    "map",
-    "map_with_path",
-    "register_dataclass",
-    "register_node",
-    "structure",
-    "unflatten",
-]
+    "flatten", "flatten_with_path", "keystr", "leaves", "map", "map_with_path", "register_dataclass", "register_node",
+    "structure", "unflatten",
+]  # fmt: skip
 
 _Class = TypeVar("_Class", bound=type)
 _IsLeaf = Callable[[Any], bool] | None

@@ -20,20 +20,7 @@ from xtensor._ops.promote import binary
 from xtensor.errors import ArgumentError
 
 __all__ = [
-    "abs",
-    "absolute",
-    "exp",
-    "expm1",
-    "fma",
-    "hypot",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "pow",
-    "power",
-    "sign",
-    "sqrt",
+    "abs", "absolute", "exp", "expm1", "fma", "hypot", "log", "log1p", "log2", "log10", "pow", "power", "sign", "sqrt",
 ]  # fmt: skip
 
 # Eager calls compile a program of their own for each of these exponents. Under `jit`, every literal is seen.

@@ -11,19 +11,7 @@ from xtensor.optim._schedules import (
 from xtensor.optim._wrappers import accumulate, chain, clip_by_global_norm, freeze, global_norm, loss_scaling
 
 __all__ = [
-    "Optimizer",
-    "accumulate",
-    "adam",
-    "adamw",
-    "apply_updates",
-    "chain",
-    "clip_by_global_norm",
-    "cosine_decay_schedule",
-    "exponential_decay",
-    "freeze",
-    "global_norm",
-    "linear_schedule",
-    "loss_scaling",
-    "sgd",
+    "Optimizer", "accumulate", "adam", "adamw", "apply_updates", "chain", "clip_by_global_norm",
+    "cosine_decay_schedule", "exponential_decay", "freeze", "global_norm", "linear_schedule", "loss_scaling", "sgd",
     "warmup_cosine_decay_schedule",
-]
+]  # fmt: skip

@@ -5,17 +5,6 @@ from xtensor.random._discrete import bernoulli, categorical, choice, permutation
 from xtensor.random._keys import bits, fold_in, key, split
 
 __all__ = [
-    "bernoulli",
-    "bits",
-    "categorical",
-    "choice",
-    "fold_in",
-    "gumbel",
-    "key",
-    "normal",
-    "permutation",
-    "randint",
-    "split",
-    "truncated_normal",
-    "uniform",
-]
+    "bernoulli", "bits", "categorical", "choice", "fold_in", "gumbel", "key", "normal", "permutation", "randint",
+    "split", "truncated_normal", "uniform",
+]  # fmt: skip
