@@ -8,6 +8,8 @@ from support import assert_bits
 
 import xtensor as xt
 
+pytestmark = pytest.mark.long
+
 COUNT = int(os.environ.get("RANDOM_PROGRAMS", "200"))
 TOGETHER = 10
 

@@ -82,6 +82,7 @@ def random_movement(choose, shape):
     return lambda m, x: m.permute_dims(x, order)
 
 
+@pytest.mark.long
 def test_merged_movements_and_products_equal_numpy_s():
     start = np.arange(24, dtype=np.int32).reshape(2, 1, 3, 4)
     chains, expected = [], []

@@ -21,6 +21,7 @@ def pages_with_examples():
             yield pytest.param(page, id=page.name, marks=[pytest.mark.cuda_compile] * ("cuda-sim" in code))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("page", list(pages_with_examples()))
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -10,6 +10,8 @@ from support import assert_bits
 import xtensor as xt
 from xtensor import random
 
+pytestmark = pytest.mark.long
+
 KEY = np.array([7, 11], np.uint32)
 SIZE = 100_000
 LEVEL = 1e-3

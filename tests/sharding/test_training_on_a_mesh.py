@@ -6,6 +6,8 @@ from sharding import job
 
 import xtensor as xt
 
+pytestmark = pytest.mark.long
+
 LAYOUTS = [job.data_parallel, job.sharded_optimizer, job.fully_sharded, job.tensor_parallel]
 
 

@@ -15,7 +15,7 @@ UNSAMPLED = {"callback", "embedded", "transfer", "shard", "barrier", "cudnn_atte
 
 def is_long(sample, dtype):
     """Second derivatives of these take seconds each to compile."""
-    return sample.name == "eig" or (dtype.kind == "c" and sample.name in ("svd", "det", "cholesky", "qr", "eigh"))
+    return dtype.kind == "c" or sample.name in ("eig", "svd", "det", "cholesky", "qr", "eigh")
 
 
 def cases(*dtypes):
