@@ -11,6 +11,7 @@ from support import CUDA_SIDES, JitOn
 import xtensor as xt
 from lowering.pipeline import inspecting
 from xtensor import _pjrt
+from xtensor._core.cache import program_caches
 
 # The suite keeps its executables apart from the user's.
 os.environ.setdefault("XT_CACHE_DIR", str(Path(__file__).parents[1] / ".cache" / "executables"))
@@ -67,14 +68,17 @@ def verified_passes():
 # These test rules, structure and plumbing, and nearly all of their time would go into LLVM's optimizer.
 UNOPTIMIZED = (
     *("checkpoints/", "core/test_promotion", "core/test_lost_writes", "core/test_tensor", "core/test_float0", "debug/"),
-    *("gpt2/", "linalg/test_derivatives", "loop/", "nn/test_modules", "optim/", "transforms/"),
+    *("linalg/test_derivatives", "loop/", "nn/test_modules", "optim/", "transforms/"),
 )
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def compile_effort(request):
-    with inspecting(optimized=not request.node.nodeid.removeprefix("tests/").startswith(UNOPTIMIZED)):
+    unoptimized = request.node.nodeid.removeprefix("tests/").startswith(UNOPTIMIZED)
+    with inspecting(optimized=not unoptimized):
         yield
+    for cache in program_caches() if unoptimized else ():  # or a test of numerics would reuse these eager ops
+        cache.clear()
 
 
 @pytest.fixture(params=["eager", "jit"])
