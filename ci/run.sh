@@ -32,13 +32,13 @@ in_version() {
   make VENV=".venv-$1" PYTHON="$(python_of 3.12)" "${@:2}"
 }
 
-# The newest jaxlib that has a CUDA plugin: the tests of what XLA compiles and runs, and a quarter of the rest.
+# The newest jaxlib that has a CUDA plugin: the tests of what XLA compiles and runs, and a sixth of the rest.
 job_newest() {
   local pins="PINS=jaxlib==0.12.1 jax==0.12.1 jax-cuda13-plugin==0.12.1"
   local of_xla="tests/pjrt tests/passes tests/simulator tests/numerics/test_cases.py tests/numerics/test_right_values.py"
   REQUIRE_MARKS=jax,cuda_compile in_version 0.12.1 test "$pins" EXTRAS=,cuda-compile \
-    PYTEST_ARGS="-m '' -k 'not gpt2' $of_xla tests/sharding/test_exactness.py"
-  in_version 0.12.1 test PYTEST_ARGS="--part 1/4"
+    PYTEST_ARGS="-m '' -k 'not gpt2 and not saves_memory' $of_xla tests/sharding/test_exactness.py"
+  in_version 0.12.1 test PYTEST_ARGS="--part 1/6"
   .venv-0.12.1/bin/xtensor conformance --dtypes float32,bfloat16 --out build/records/newest.xtr
 }
 

@@ -26,8 +26,11 @@ def arguments(rng, batch, length, width):
 
 def test_they_change_no_bit(rng):
     given = arguments(rng, 2, 8, 16)
-    wanted, graphs = xt.jit(xt.grad(blocks), device="cpu")(*given), {}
-    with pipeline.inspecting(graphs.__setitem__, force=["recompute_activations", "store_residuals"], any_size=True):
+    with pipeline.inspecting(optimized=False):  # LLVM would give a sum another order in another fusion
+        wanted, graphs = xt.jit(xt.grad(blocks), device="cpu")(*given), {}
+    with pipeline.inspecting(
+        graphs.__setitem__, force=["recompute_activations", "store_residuals"], any_size=True, optimized=False
+    ):
         found = xt.jit(xt.grad(blocks), device="cpu")(*given)
     instructions = [node.instruction for node in graphs["store_residuals"].nodes]
     assert {each.params.get("fuses", False) for each in instructions if each.op.name == "barrier"} == {False, True}

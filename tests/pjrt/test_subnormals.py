@@ -88,7 +88,7 @@ def test_donation_needs_no_copy(cpu, run):
 
 def test_the_call_does_not_outlast_its_program(cpu, run):
     with_call = load(chains([DOUBLE], 1, 2), 1, 2, cpu)
-    without = load(chains([DOUBLE], 1, 2, prologue=[]), 1, 2, cpu)
+    without = load(chains([DOUBLE], 1, 2, prologue=[]), 1, 2, cpu, xla_cpu_ftz=True)
     assert run(with_call, *inputs(1, 2))[0].all()
     assert not run(without, *inputs(1, 2))[0].any()
     assert TINY + TINY > 0

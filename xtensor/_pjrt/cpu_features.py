@@ -1,6 +1,6 @@
 """Keeps LLVM away from x86's conversion to bfloat16, which always flushes subnormals.
 
-Before jaxlib 0.12 no compile option does that. The CPU client takes the limit from XLA's global flags when it starts,
+The compile option for that has no effect. The CPU client takes the limit from XLA's global flags when it starts,
 and XLA reads those only once, unless the first reading asks for more. So the limit holds from that reading until our
 client has started, and a JAX that starts later does not see it.
 """
@@ -9,7 +9,7 @@ import functools
 import os
 import platform
 
-from xtensor._pjrt.bindings import JAXLIB_SERIES, xla
+from xtensor._pjrt.bindings import xla
 
 HIGHEST_ISA = "AVX512_VNNI" if platform.machine() == "x86_64" else None
 
@@ -17,7 +17,7 @@ HIGHEST_ISA = "AVX512_VNNI" if platform.machine() == "x86_64" else None
 def _read_flags(ours: str) -> None:
     theirs = os.environ.get("XLA_FLAGS")
     names_a_file = theirs is not None and theirs.strip()[:1] not in ("", "-")
-    if HIGHEST_ISA is None or JAXLIB_SERIES >= (0, 12) or names_a_file:
+    if HIGHEST_ISA is None or names_a_file:
         return
     os.environ["XLA_FLAGS"] = f"{ours} {theirs or ''}"
     try:
