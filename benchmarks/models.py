@@ -86,6 +86,7 @@ def transformer(
     tokens: tuple = (8, 64),
     vocabulary: int = 1000,
     dtype: str = "float32",
+    scanned: bool = False,
 ) -> Model:
     """A GPT with float32 parameters, which computes in `dtype`."""
     draw = _Draws()
@@ -96,19 +97,30 @@ def transformer(
         draw.norm(f"{n}.first", width)
         draw.norm(f"{n}.second", width)
     draw.norm("last", width)
+    for name in [name for name in draw.params if scanned and name.startswith("0.")]:
+        draw.params[name] = np.stack([draw.params.pop(f"{n}{name[1:]}") for n in range(layers)])
+
+    def block(x: Any, p: dict, n: int) -> Any:
+        qkv = m.linear(m.layer_norm(x, *_of(p, f"{n}.first")), *_of(p, f"{n}.qkv")).reshape(*tokens, 3, heads, -1)
+        x = x + m.linear(m.attention(qkv[:, :, 0], qkv[:, :, 1], qkv[:, :, 2]).reshape(x.shape), *_of(p, f"{n}.mix"))
+        return x + m.linear(
+            m.gelu(m.linear(m.layer_norm(x, *_of(p, f"{n}.second")), *_of(p, f"{n}.up"))), *_of(p, f"{n}.down")
+        )
 
     def loss(p: dict, ids: Any, labels: Any) -> Any:
         p = {name: m.cast(x, dtype) for name, x in p.items()}
         x = m.embed(p["words"], ids) + p["places"]
-        for n in range(layers):
-            qkv = m.linear(m.layer_norm(x, *_of(p, f"{n}.first")), *_of(p, f"{n}.qkv")).reshape(*tokens, 3, heads, -1)
-            attended = m.attention(qkv[:, :, 0], qkv[:, :, 1], qkv[:, :, 2]).reshape(x.shape)
-            x = x + m.linear(attended, *_of(p, f"{n}.mix"))
-            hidden = m.gelu(m.linear(m.layer_norm(x, *_of(p, f"{n}.second")), *_of(p, f"{n}.up")))
-            x = x + m.linear(hidden, *_of(p, f"{n}.down"))
+        if scanned:
+            x = m.scan(lambda x, layer: block(x, layer, 0), x, {name: y for name, y in p.items() if name[0] == "0"})
+        for n in () if scanned else range(layers):
+            x = block(x, p, n)
         return m.cross_entropy(m.layer_norm(x, *_of(p, "last")) @ p["words"].T, labels)
 
     return Model(loss, draw.params, (draw.labels(vocabulary, *tokens), draw.labels(vocabulary, *tokens)))
+
+
+def scanned_transformer(m: Any, width: int = 768, dtype: str = "float32") -> Model:
+    return transformer(m, layers=3, width=width, heads=width // 64, tokens=(4, 128), dtype=dtype, scanned=True)
 
 
 GPT2_TOKENS = (8, 1024)

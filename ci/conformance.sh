@@ -9,6 +9,6 @@ xtensor conformance --device cpu --out build/records/cpu.xtr
 xtensor conformance --device cuda-sim --dtypes float32 --out build/records/cuda-sim-float32.xtr &
 xtensor conformance --device cuda-sim --largest 300 --out build/records/cuda-sim-small.xtr
 wait $!
-for recorded in build/records/cuda-sim-*.xtr ci/records/*/conformance.xtr; do
+for recorded in build/records/cuda-sim-*.xtr ci/records/*/conformance*.xtr; do
   xtensor diff build/records/cpu.xtr "$recorded" --common
 done

@@ -26,6 +26,8 @@ from typing import Any, NamedTuple
 ROOT = Path(__file__).parents[1]
 DEFAULT = ("build", "doctor", "demo", "conformance", "tests", "bench", "examples")
 
+OTHER_DTYPES = "bool,uint8,int32,float16,float64,complex64,complex128"
+
 
 class Step(NamedTuple):
     seconds: float
@@ -38,7 +40,11 @@ def steps(device: str, small: bool, part: str) -> dict[str, Step]:
     def sized(full: str, rehearsal: str) -> str:
         return rehearsal if small else full
 
-    grid = f"python -m xtensor conformance {sized('', '--only add --only sum')}"
+    def grid(name: str, options: str) -> str:
+        run = f"python -m xtensor conformance {options} {sized('', '--only add --only sum')}"
+        cpu, record = f'"$SCRATCH/{name}.xtr"', f'"$OUT/{name}.xtr"'
+        return f"{run} --device cpu --out {cpu} 2>/dev/null & {run} --out {record}; wait; python -m xtensor diff {cpu} {record}"
+
     pytest = f"python -m pytest -q -p no:cacheprovider -n {sized('auto', '0')} --maxprocesses 16 --dist worksteal"
     pytest += " --name-failures"
     gpt2 = '--model "${GPT2:-random}"'
@@ -52,9 +58,8 @@ def steps(device: str, small: bool, part: str) -> dict[str, Step]:
         "conformance": Step(
             120,
             {
-                "grid": f'{grid} --device cpu --out "$SCRATCH/cpu.xtr" 2>/dev/null & '
-                f'{grid} --out "$OUT/conformance.xtr"; wait; '
-                'python -m xtensor diff "$SCRATCH/cpu.xtr" "$OUT/conformance.xtr"',
+                "grid": grid("conformance", "--dtypes float32,bfloat16"),
+                "grid-rest": grid("conformance-rest", f"--dtypes {OTHER_DTYPES} --largest 10000"),
                 **{
                     f"{model}-step": f'python -m examples.compare_steps {model} {other} --json "$OUT/{model}-step.json"'
                     for model in sized("digits gpt2", "digits").split()

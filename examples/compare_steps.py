@@ -11,7 +11,8 @@ from sklearn.datasets import load_digits
 import xtensor as xt
 
 from . import digits
-from .gpt2 import finetune, pretrained
+from .gpt2 import pretrained
+from .language import finetune
 
 Step = tuple[Callable[..., Any], tuple[Any, ...]]
 

@@ -27,8 +27,8 @@ class DType:
     """An element dtype. It equals its NumPy twin, and calling it casts."""
 
     __slots__ = (
-        "accumulator", "bits", "component", "dtype", "kind", "limits", "mlir", "name", "narrow", "rank", "stored_name",
-        "strong", "weak",
+        "accumulator", "bits", "component", "dtype", "has_infinity", "kind", "limits", "mlir", "name", "narrow",
+        "rank", "storage_only", "stored_name", "strong", "weak",
     )  # fmt: skip
 
     _cast: ClassVar[Callable[[Any, DType], Any]]  # set by `xtensor`, which this package cannot see
@@ -42,6 +42,7 @@ class DType:
         stored_name: str,
         accumulator: DType | None = None,
         component: DType | None = None,
+        has_infinity: bool = True,
     ) -> None:
         self.name = name
         # The attribute that `np.dtype(self)` reads.
@@ -55,6 +56,8 @@ class DType:
         self.narrow = accumulator is not None  # a float whose functions are computed in its accumulator
         self.component: DType = component or self  # of a complex number
         self.limits: tuple[Any, Any] = _limits(kind, bits)  # its least and greatest value, infinities included
+        self.has_infinity = has_infinity and kind in "fc"  # without one, a float overflows to NaN
+        self.storage_only = kind == "f" and bits == 8  # it is cast, moved and fed to products, and nothing else
         self.strong = Element(self, weak=False, scalar=False)
         self.weak = self.strong if kind in "bV" else Element(self, weak=True, scalar=False)
 
@@ -112,6 +115,8 @@ int8, int16, int32, int64 = (DType(f"int{n}", "i", n, f"i{n}", f"I{n}") for n in
 float32, float64 = (DType(f"float{n}", "f", n, f"f{n}", f"F{n}") for n in (32, 64))
 bfloat16 = DType("bfloat16", "f", 16, "bf16", "BF16", accumulator=float32)
 float16 = DType("float16", "f", 16, "f16", "F16", accumulator=float32)
+float8_e4m3fn = DType("float8_e4m3fn", "f", 8, "f8E4M3FN", "F8_E4M3", accumulator=float32, has_infinity=False)
+float8_e5m2 = DType("float8_e5m2", "f", 8, "f8E5M2", "F8_E5M2", accumulator=float32)
 complex64 = DType("complex64", "c", 64, "complex<f32>", "C64", component=float32)
 complex128 = DType("complex128", "c", 128, "complex<f64>", "C128", component=float64)
 float0 = DType("float0", "V", 0, "", "")
@@ -119,10 +124,11 @@ float0 = DType("float0", "V", 0, "", "")
 UNSIGNED = (uint8, uint16, uint32, uint64)
 SIGNED = (int8, int16, int32, int64)
 FLOATS = (bfloat16, float16, float32, float64)
+FLOAT8S = (float8_e4m3fn, float8_e5m2)
 COMPLEXES = (complex64, complex128)
 DEVICE_DTYPES = (bool_, *UNSIGNED, *SIGNED, *FLOATS, *COMPLEXES)
 
-BY_NAME = {dtype.name: dtype for dtype in (*DEVICE_DTYPES, float0)}
+BY_NAME = {dtype.name: dtype for dtype in (*DEVICE_DTYPES, *FLOAT8S, float0)}
 BY_NUMPY = {dtype.dtype: dtype for dtype in BY_NAME.values()}
 
 # Python ints take the unsigned type from 2**63 up.

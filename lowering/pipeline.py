@@ -24,6 +24,7 @@ from lowering.passes.stablehlo.order_scatters import order_scatters
 from lowering.passes.stablehlo.order_updates import order_updates
 from lowering.passes.stablehlo.plan_arguments import plan_arguments
 from lowering.passes.stablehlo.simplify import simplify
+from lowering.passes.stablehlo.thin_products import thin_products
 from lowering.passes.traced.hoist_transposes import hoist_transposes
 from lowering.passes.traced.inline import inline
 from lowering.passes.traced.insert_checks import insert_checks
@@ -116,6 +117,7 @@ STABLEHLO_PASSES = (
     Pass(plan_arguments, enters=False),
     Pass(order_updates, _one_device, enters=False),
     Pass(order_scatters, _one_device, enters=False),
+    Pass(thin_products, _native_matmul),
     Pass(plan_threads, _native_matmul, enters=False),
     Pass(native_products, _native_matmul),
 )

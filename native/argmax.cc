@@ -8,12 +8,7 @@
 #include "buffers.h"
 #include "handler.h"
 #include "parallel.h"
-
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define XTENSOR_VECTORIZED __attribute__((target_clones("avx2", "default"), flatten))
-#else
-#define XTENSOR_VECTORIZED
-#endif
+#include "vectorized.h"
 
 namespace {
 

@@ -68,7 +68,7 @@ def verified_passes():
 # These test rules, structure and plumbing, and nearly all of their time would go into LLVM's optimizer.
 UNOPTIMIZED = (
     *("checkpoints/", "core/test_promotion", "core/test_lost_writes", "core/test_tensor", "core/test_float0", "debug/"),
-    *("linalg/test_derivatives", "loop/", "nn/test_modules", "optim/", "transforms/"),
+    *("linalg/test_derivatives", "loop/", "nn/test_modules", "nn/test_long_attention", "optim/", "transforms/"),
 )
 
 

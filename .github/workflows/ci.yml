@@ -85,7 +85,7 @@ jobs:
         with:
           path: records
       - run: pip install .
-      - run: xtensor diff records/cpu-record/cpu.xtr records/gpu-record/conformance.xtr --junit diff.xml --html diff.html
+      - run: xtensor diff records/cpu-record/cpu.xtr records/gpu-record/conformance.xtr --common --junit diff.xml --html diff.html
       - uses: actions/upload-artifact@v6
         if: always()
         with:

@@ -32,6 +32,9 @@ class Jax(FunctionalPeer):
         fused = "cudnn" if q.dtype == jnp.bfloat16 and jax.default_backend() == "gpu" else None
         return jax.nn.dot_product_attention(q, k, v, is_causal=True, implementation=fused)
 
+    def scan(self, step: Any, carry: Any, rows: Any) -> Any:
+        return jax.lax.scan(lambda carry, row: (step(carry, row), None), carry, rows)[0]
+
     def conv_block(self, x: jax.Array, weight: jax.Array, bias: jax.Array) -> jax.Array:
         x = jax.lax.conv_general_dilated(x, weight, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
         return jax.lax.reduce_window(jax.nn.relu(x + bias), -jnp.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")

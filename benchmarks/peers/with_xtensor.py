@@ -24,6 +24,9 @@ class Xtensor(FunctionalPeer):
         heads_first = [x.swapaxes(1, 2) for x in (q, k, v)]
         return xt.nn.attention(*heads_first, causal=True, implementation=fused).swapaxes(1, 2)
 
+    def scan(self, step: Any, carry: Any, rows: Any) -> Any:
+        return xt.scan(lambda carry, row: (step(carry, row), None), carry, rows)[0]
+
     def conv_block(self, x: xt.Tensor, weight: xt.Tensor, bias: xt.Tensor) -> xt.Tensor:
         return xt.nn.max_pool(xt.nn.relu(xt.nn.conv(x, weight) + bias), 2)
 

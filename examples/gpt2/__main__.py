@@ -1,121 +1,31 @@
 """Generates text with GPT-2, fine-tunes it, or checks it against the transformers library."""
 
-import argparse
-import math
-import tempfile
-import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
-
-import numpy as np
-
 import xtensor as xt
 
+from ..language.commands import check, make_parser, write
+from ..language.finetune import train
 from . import pretrained
-from .finetune import finetune
-from .generate import generate
-from .model import GPT2
 from .parallel import mesh_shape, spread
-from .tokenizer import Tokenizer
-
-PROMPT = "The lighthouse keeper climbed the stairs, and"
-TOLERANCE = 1e-3
-
-
-def encode(prompt: str, count: int, model: GPT2, tokenizer: Tokenizer) -> np.ndarray:
-    ids = tokenizer.encode(prompt.encode(errors="replace").decode()) or [model.config.eos_token_id]
-    if len(ids) + count > model.config.n_positions:
-        raise ValueError(f"{len(ids)} prompt tokens and {count} more exceed the model's {model.config.n_positions}.")
-    return np.array([ids], np.int32)
-
-
-def write(args: argparse.Namespace, model: GPT2, tokenizer: Tokenizer, mesh: xt.Mesh | None) -> None:
-    ids = encode(args.prompt, args.tokens, model, tokenizer)
-    model = xt.nn.cast(model, xt.bfloat16) if args.bfloat16 else model
-    options = {"capacity": args.tokens, "temperature": args.temperature, "top_k": args.top_k}
-    prompts, key = xt.asarray(ids.repeat(args.samples, axis=0)), xt.random.key(args.seed)
-    xt.block_until_ready(generate(model, prompts, 1, key, **options))  # compiles
-    began = time.perf_counter()
-    tokens, steps = xt.block_until_ready(generate(model, prompts, args.tokens, key, **options))
-    speed = args.samples * int(steps) / (time.perf_counter() - began)
-    for row in tokens.tolist():
-        print(f"\n{args.prompt}{tokenizer.decode(row)}\n")
-    print(f"{int(steps)} steps, {speed:,.0f} tokens/s")
-
-
-def check(args: argparse.Namespace, model: GPT2, tokenizer: Tokenizer, mesh: xt.Mesh | None) -> None:
-    import torch
-    from transformers import GPT2LMHeadModel
-
-    prompt = encode(args.prompt, args.tokens, model, tokenizer)
-    tokens, steps = generate(model, prompt, args.tokens, xt.random.key(0), capacity=args.tokens, temperature=0, top_k=1)
-    tokens = np.asarray(tokens)[:, : int(steps)]
-    ids = np.concatenate([prompt, tokens], axis=1)
-    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        if args.model == "random":
-            pretrained.save(Path(scratch), model, tokenizer)
-        folder = scratch if args.model == "random" else pretrained.locate(args.model)
-        expected = GPT2LMHeadModel.from_pretrained(folder).float()(torch.tensor(ids)).logits.numpy()
-    error = np.abs(np.asarray(xt.jit(GPT2.__call__)(model, ids)) - expected).max()
-    choices = expected[0, prompt.shape[1] - 1 : -1]
-    agreed = np.sum(choices[np.arange(len(choices)), tokens[0]] >= choices.max(axis=1) - 2 * TOLERANCE)
-    print(f"largest difference among {expected.size:,} logits: {error:.1e} (at most {TOLERANCE:.0e} passes)")
-    print(f"greedy tokens from the cached loop that transformers also ranks first: {agreed} of {len(choices)}")
-    if not (error <= TOLERANCE and agreed == len(choices)):
-        raise SystemExit("The check failed.")
-
-
-def at_least(least: float, kind: type = int) -> Callable[[str], Any]:
-    def number(text: str) -> Any:
-        if not least <= kind(text) < math.inf:
-            raise argparse.ArgumentTypeError(f"must be finite and at least {least}")
-        return kind(text)
-
-    return number
-
-
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="python -m examples.gpt2", description=__doc__)
-    commands = parser.add_subparsers(required=True)
-
-    def command(name: str, run: Callable[..., None], summary: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=summary, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
-        sub.set_defaults(run=run)
-        sub.add_argument("--model", default="distilbert/distilgpt2", help="a name on Hugging Face, a folder, or random")
-        sub.add_argument("--mesh", type=mesh_shape, help="devices to spread over, as in data=2,model=2")
-        return sub
-
-    writing = command("generate", write, "continue a prompt")
-    tuning = command("finetune", finetune, "train on a text file, or resume")
-    checking = command("check", check, "compare with the transformers library")
-    for sub in (writing, checking):
-        sub.add_argument("prompt", nargs="?", default=PROMPT, help="the text to continue")
-        sub.add_argument("--tokens", type=at_least(1), default=60, help="the most tokens to add")
-    for sub in (writing, tuning):
-        sub.add_argument("--seed", type=at_least(0), default=0, help="of the random numbers")
-        sub.add_argument("--bfloat16", action="store_true", help="compute in bfloat16")
-    writing.add_argument("--samples", type=at_least(1), default=1, help="how many continuations")
-    writing.add_argument("--temperature", type=at_least(0, float), default=0.8, help="0 takes the likeliest token")
-    writing.add_argument("--top-k", type=at_least(1), default=40, help="sample among this many tokens")
-    tuning.add_argument("text", type=Path, help="a plain text file")
-    tuning.add_argument("--encoding", help="of the text, if it is not Unicode")
-    tuning.add_argument("--out", type=Path, default=Path("gpt2-run"), help="for the checkpoint, plot and tuned model")
-    tuning.add_argument("--steps", type=at_least(1), default=200, help="in all, counting those before a resume")
-    tuning.add_argument("--batch", type=at_least(1), default=4, help="sequences a step")
-    tuning.add_argument("--length", type=at_least(1), default=128, help="tokens a sequence")
-    tuning.add_argument("--learning-rate", type=at_least(0, float), default=1e-4, help="after a short warm-up")
-    tuning.add_argument("--save-every", type=at_least(1), default=100, help="steps between checkpoints")
-    return parser
 
 
 def main(argv: list[str] | None = None) -> None:
-    args = make_parser().parse_args(argv)
+    parser, commands = make_parser("gpt2", __doc__, "distilbert/distilgpt2")
+    for command in commands.values():
+        command.add_argument("--mesh", type=mesh_shape, help="devices to spread over, as in data=2,model=2")
+    args = parser.parse_args(argv)
     try:
         mesh = args.mesh and xt.Mesh(args.mesh)
         model, tokenizer = pretrained.load(args.model)
         print(f"{args.model}: {sum(x.size for x in xt.tree.leaves(model)):,} parameters on {mesh or xt.devices()[0]}")
-        args.run(args, spread(model, mesh), tokenizer, mesh)
+        model = spread(model, mesh)
+        if args.command == "generate":
+            write(args, model, tokenizer)
+        elif args.command == "check":
+            check(args, model, tokenizer, pretrained.save)
+        else:
+            model = train(args, model, tokenizer, mesh=mesh, spread=lambda moments: spread(moments, mesh))
+            pretrained.save(args.out, model, tokenizer)
+            print(f"wrote {args.out}")
     except (OSError, ValueError, xt.XtensorError) as error:
         raise SystemExit(f"error: {error}") from None
 

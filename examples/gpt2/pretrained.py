@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import snapshot_download
 
 import xtensor as xt
 
+from ..language.folders import FILES, locate, read_config, read_json
+from ..language.tokenizer import Tokenizer, byte_tokenizer
 from .model import GPT2, Config
-from .tokenizer import Tokenizer, byte_tokenizer
 
-FILES = ["config.json", "tokenizer.json", "model.safetensors"]
 UNTRAINED = Config(vocab_size=257, n_positions=256, n_embd=128, n_layer=2, n_head=4, eos_token_id=256)
-# Choices that a config.json can make, and that this network makes for it.
 FIXED = {
     "model_type": "gpt2",
     "activation_function": "gelu_new",
@@ -23,14 +21,6 @@ FIXED = {
     "scale_attn_weights": True,
     "scale_attn_by_inverse_layer_idx": False,
 }
-
-
-def locate(name: str) -> Path:
-    """A local folder, or the downloaded copy of a model on the Hub."""
-    try:
-        return Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=FILES))
-    except (OSError, ValueError) as error:
-        raise ValueError(f"{name} is not a folder, and Hugging Face did not supply it: {error}") from None
 
 
 def published(model: GPT2) -> Iterator[tuple[str, list[object], str]]:
@@ -52,22 +42,11 @@ def published(model: GPT2) -> Iterator[tuple[str, list[object], str]]:
         yield f"{name}.bias", modules, "bias"
 
 
-def read_json(file: Path) -> dict:
-    try:
-        return dict(json.loads(file.read_bytes()))
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{file} is not a JSON object: {error}") from None
-
-
 def load(name: str) -> tuple[GPT2, Tokenizer]:
     if name == "random":
         return GPT2(UNTRAINED, xt.random.key(0)), byte_tokenizer()
     config_file, tokenizer_file, weights_file = map(locate(name).joinpath, FILES)
-    given = read_json(config_file)
-    for option, value in FIXED.items():
-        if given.get(option, value) != value:
-            raise ValueError(f"{config_file} has {option}={given[option]!r}, but only {value!r} is supported.")
-    config = Config(**{field.name: given.get(field.name, field.default) for field in dataclasses.fields(Config)})
+    config = read_config(config_file, Config, FIXED)
     weights = {key.removeprefix("transformer."): x for key, x in xt.load(weights_file).items()}
     model = xt.eval_shape(lambda: GPT2(config, xt.random.key(0)))
     for key, modules, attribute in published(model):

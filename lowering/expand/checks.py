@@ -27,7 +27,7 @@ def _within(x: Term, ranges: Ranges) -> Term:
     return functools.reduce(operator.or_, tests) if tests else x.ne(x)
 
 
-@traced_op(keeps_bounds=True)
+@traced_op(keeps_bounds=True, takes_float8=True)
 def checked_op(b: Builder, x: Term, *_: Term, **params: object) -> Term:
     return x
 

@@ -27,6 +27,9 @@ def summing_dtype(operand: DType, result: DType) -> DType:
 
 def product_dtypes(b: Builder, operand: DType, result: DType) -> tuple[DType, DType]:
     """The dtypes that a sum of products is fed in and gives, so that it accumulates widely enough."""
+    if operand.storage_only and b.backend == "cuda" and result is not dtypes.float64:
+        # The float8 tensor cores keep fewer bits of a sum than float32 has, and take no two float8_e5m2.
+        return operand if b.allowed.tf32 and operand is dtypes.float8_e4m3fn else dtypes.bfloat16, dtypes.float32
     if operand.narrow and b.backend == "cuda" and result in (operand, dtypes.float32):
         return operand, result  # tensor cores accumulate in float32 themselves
     wide = summing_dtype(operand, result)
@@ -64,6 +67,8 @@ def dot_op(
     if x.var.type.size == 0:
         return b.constant(0, result.dtype, result.shape)
     fed, given = product_dtypes(b, x.dtype, result.dtype)
+    if b.backend == "cpu" and x.dtype is dtypes.int8 and given is dtypes.int32:  # the library has kernels for this
+        fed = x.dtype
     if given.narrow and not b.allowed.tf32:  # cuBLAS may keep the parts of a split sum in the result's dtype
         given = dtypes.float32
     shape = result.shape

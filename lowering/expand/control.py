@@ -70,6 +70,12 @@ def while_op(b: Builder, *state: Term, graphs: Sequence[Graph], groups: tuple[in
     return final[constants:]
 
 
+def _as_stacked(b: Builder, stack: TensorType) -> TensorType:
+    """To write one row of bfloat16 or float8, the CPU would take the whole stack through a wider float and back."""
+    as_bits = b.backend == "cpu" and (stack.dtype is dtypes.bfloat16 or stack.dtype.storage_only)
+    return stack.with_element(dtypes.sized("u", stack.dtype.bits).strong) if as_bits else stack
+
+
 @traced_op(type_rules.scans, moves=True)
 def scan_op(
     b: Builder,
@@ -80,22 +86,29 @@ def scan_op(
     reverse: bool,
 ) -> list[Term]:
     first_carry, first_sliced = groups[0], groups[0] + groups[1]
-    stacks = [allocate(b, result) for result in b.results[groups[1] :]]
+    types = b.results[groups[1] :]
     if length == 0:
-        return [*operands[first_carry:first_sliced], *stacks]
+        return [*operands[first_carry:first_sliced], *[allocate(b, result) for result in types]]
+    stacks = [allocate(b, _as_stacked(b, result)) for result in types]
 
     def step(counter: Term, *state: Term) -> list[Term]:
         position = [(length - 1) - counter if reverse else counter]
         sliced, stacked = state[first_sliced : len(operands)], state[len(operands) :]
         rows = [read_window(x, position, (0,), (None,)).reshape(x.shape[1:]) for x in sliced]
         results = b.splice(graphs[0], [*state[:first_sliced], *rows])
-        filled = [write_window(y, row, position, (0,), (None,)) for y, row in zip(stacked, results[groups[1] :])]
+        filled = [
+            write_window(y, row.bitcast(y.dtype), position, (0,), (None,))
+            for y, row in zip(stacked, results[groups[1] :])
+        ]
         return [counter + 1, *state[:first_carry], *results[: groups[1]], *sliced, *filled]
 
     start = b.constant(0, dtypes.int32 if length < 2**31 else dtypes.int64)
     (start,) = _off_the_calling_thread(b, [start]) if length > _LONG_LOOP else (start,)
     _, *final = b.loop([start, *operands, *stacks], lambda counter, *_: counter < length, step)
-    return [*final[first_carry:first_sliced], *final[len(operands) :]]
+    return [
+        *final[first_carry:first_sliced],
+        *[y.bitcast(result.dtype) for y, result in zip(final[len(operands) :], types)],
+    ]
 
 
 def true_after(b: Builder, awaited: Sequence[Term]) -> Term:
@@ -123,7 +136,7 @@ def embedded_op(b: Builder, data: bytes, result: TensorType) -> Term:
     return b.emit(hlo.constant, [], result.shape, stored, data=data).to(result.dtype)
 
 
-@traced_op()
+@traced_op(takes_float8=True)
 def callback_op(
     b: Builder, *operands: Term, function: Callable[..., object], effectful: bool, **_: object
 ) -> list[Term]:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from lowering import dtypes
 from lowering.dtypes import DType
+from lowering.expand import float8
 from lowering.ir import type_rules
 from lowering.ir.ops import traced_op
 from lowering.stablehlo.builder import Builder, Term
 
 
-@traced_op(type_rules.keeps_shape, keeps_bounds=True, updates=True)
+@traced_op(type_rules.keeps_shape, keeps_bounds=True, updates=True, takes_float8=True)
 def convert_op(b: Builder, x: Term, **_: object) -> Term:
     return convert(x, b.result.dtype)
 
 
-@traced_op()
+@traced_op(takes_float8=True)
 def bitcast_op(b: Builder, x: Term, **_: object) -> Term:
     return x.bitcast(b.result.dtype)
 
@@ -23,6 +24,11 @@ def convert(x: Term, dtype: DType) -> Term:
     source = x.dtype
     if source is dtype or x.literal is not None:
         return x.to(dtype)
+    if source.storage_only:
+        return convert(float8.widened(x), dtype)
+    if dtype.storage_only:
+        x = x.real if source.kind == "c" else x  # every integer that float32 rounds overflows in any case
+        return float8.narrowed(_round_to_odd(x) if x.dtype is dtypes.float64 else x.to(dtypes.float32), dtype)
     if dtype.kind == "b":
         return x.real.ne(0) | x.imag.ne(0) if source.kind == "c" else x.ne(0)
     if dtype.kind == "c":

@@ -19,6 +19,7 @@ from lowering.dtypes import DType, Shape
 from lowering.expand.contraction import product_dtypes, summed_products
 from lowering.expand.conversion import convert
 from lowering.expand.indexing import read_window, write_window
+from lowering.expand.native_calls import call_kernel, has_kernels
 from lowering.expand.reduction import branches_cheaply, unless_none
 from lowering.ir.ops import TracedOp
 from lowering.stablehlo import ops as hlo
@@ -157,8 +158,32 @@ def _product(form: _Form) -> TracedOp:
     return op
 
 
+def _has_depthwise_kernel(x: Term, g: Geometry, kernel: Shape) -> bool:
+    """XLA's CPU backend would run such a convolution one channel at a time."""
+    depthwise = g.groups > 1 and kernel[-2:] == (1, g.groups) and len(g.window) <= 2
+    return depthwise and x.dtype is dtypes.float32 and has_kernels(x.builder)
+
+
+def _depthwise(name: str, padded: Term, other: Term, g: Geometry, stride: Shape, shape: Shape) -> Term:
+    """One spatial axis is given to the kernel as the second of two."""
+    b, more = padded.builder, (1,) * (2 - len(stride))
+
+    def planar(shape: Shape, is_kernel: bool) -> Shape:
+        return more + shape if is_kernel else shape[:1] + more + shape[1:]
+
+    steps = b.concat([b.constant(n, dtypes.int32, (1,)) for n in more + stride + more + g.dilation], 0)
+    operands = [
+        padded.reshape(planar(padded.shape, False)),
+        other.reshape(planar(other.shape, name == "depthwise")),
+        steps,
+    ]
+    return call_kernel(name, operands, padded.var.type.with_shape(planar(shape, name != "depthwise"))).reshape(shape)
+
+
 @_product
 def conv_op(x: Term, w: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
+    if _has_depthwise_kernel(x, g, w.shape):
+        return _depthwise("depthwise", _padded(x, ((0, 0), *g.padding, (0, 0))), w, g, g.stride, shape)
     return _convolve(
         x, w, shape, dtype, g.padding, feature_groups=g.groups, window_strides=g.stride, rhs_dilation=g.dilation
     )
@@ -172,6 +197,8 @@ def conv_kernel_gradient_op(x: Term, y: Term, g: Geometry, shape: Shape, dtype: 
     steps, rank, (inputs, outputs) = {"window_strides": g.dilation, "rhs_dilation": g.stride}, len(g.window), shape[-2:]
     if x.builder.backend != "cpu":
         return _convolve(x, y, shape, dtype, padding, ("f*b", "i*o", "*bf"), 1, g.groups, **steps)
+    if _has_depthwise_kernel(x, g, shape):
+        return _depthwise("depthwise_kernel_gradient", _padded(x, ((0, 0), *g.padding, (0, 0))), y, g, g.stride, shape)
     if g.groups == 1 and math.prod(shape[:-1]) <= outputs and math.prod(g.window) <= _MOST_PATCH_TAPS:
         return _kernel_gradient_by_patches(x, y, g, shape, dtype)
     spatial = range(1, rank + 1)
@@ -195,12 +222,12 @@ def _kernel_gradient_by_patches(x: Term, y: Term, g: Geometry, shape: Shape, dty
     return summed_products(patches, y, ((1,), (0,)), ((), ()), (size, outputs), dtype).reshape(shape)
 
 
-def _padded(x: Term, padding: Sequence[tuple[int, int]]) -> Term:
-    b, (low, high) = x.builder, zip(*padding)
-    if not any(low + high):
+def _padded(x: Term, padding: Sequence[tuple[int, int]], interior: Shape = ()) -> Term:
+    b, (low, high), interior = x.builder, zip(*padding), interior or (0,) * len(x.shape)
+    if not any(low + high + interior):
         return x
-    shape = tuple(map(sum, zip(low, x.shape, high)))
-    return b.emit(hlo.pad, [x, b.constant(0, x.dtype)], shape, x.dtype, low=low, high=high, interior=(0,) * len(shape))
+    shape = tuple(before + n + (n - 1) * gap + after for before, n, gap, after in zip(low, x.shape, interior, high))
+    return b.emit(hlo.pad, [x, b.constant(0, x.dtype)], shape, x.dtype, low=low, high=high, interior=interior)
 
 
 def _flipped(w: Term, rank: int) -> Term:
@@ -210,13 +237,16 @@ def _flipped(w: Term, rank: int) -> Term:
 @_product
 def conv_input_gradient_op(w: Term, y: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
     rank, (inputs, outputs) = len(g.window), w.shape[-2:]
+    sizes = zip(g.lengths, g.padding, g.reach, g.stride, g.output_lengths)
+    padding = [(reach - 1 - low, n + low - 1 - (out - 1) * step) for n, (low, _), reach, step, out in sizes]
+    if _has_depthwise_kernel(w, g, w.shape):
+        spread = _padded(y, ((0, 0), *padding, (0, 0)), (0, *[step - 1 for step in g.stride], 0))
+        return _depthwise("depthwise", spread, _flipped(w, rank), g, (1,) * rank, shape)
     if w.builder.backend == "cpu" and max(g.stride) > 1 and max(g.dilation) == 1:
         return _input_gradient_by_phase(w, y, g, shape, dtype)
     if g.groups > 1:
         w = w.reshape((*g.window, inputs, g.groups, outputs // g.groups))
         w = w.transpose((*range(rank), rank + 1, rank, rank + 2)).reshape((*g.window, shape[-1], outputs // g.groups))
-    sizes = zip(g.lengths, g.padding, g.reach, g.stride, g.output_lengths)
-    padding = [(reach - 1 - low, n + low - 1 - (out - 1) * step) for n, (low, _), reach, step, out in sizes]
     labels, steps = ("b*f", "*oi", "b*f"), {"lhs_dilation": g.stride, "rhs_dilation": g.dilation}
     w = _flipped(w, rank)
     if w.builder.backend == "cpu":

@@ -143,7 +143,7 @@ def _flip_negatives(bits: Term) -> Term:
     return bits.builder.select(bits < 0, bits ^ bits.dtype.limits[1], bits)
 
 
-@traced_op()
+@traced_op(takes_float8=True)
 def gather_op(b: Builder, x: Term, *indices: Term, axes: Shape, batch: int, mode: str) -> Term:
     """`mode` says what an index out of range reads: "fill" NaN, "zero" 0, and "clip" the nearest element."""
     missing = {"f": math.nan, "c": complex(math.nan, math.nan)}.get(x.dtype.kind, 0) if mode != "zero" else 0

@@ -50,7 +50,7 @@ def slice_op(b: Builder, x: Term, starts: Shape, stops: Shape, steps: Shape) -> 
     return x.slice(starts, stops, steps)
 
 
-@traced_op()
+@traced_op(takes_float8=True)
 def pad_op(b: Builder, x: Term, low: Shape, high: Shape, interior: Shape) -> Term:
     zero = b.constant(0, x.dtype)
     if x.var.type.size == 0:

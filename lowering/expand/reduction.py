@@ -82,6 +82,13 @@ def _extremum(x: Term, axes: Shape, largest: bool) -> Term:
 
 
 def _ordering_zeros(b: Builder, x: Term, axes: Shape, largest: bool) -> Term:
+    if axes and x.dtype.kind == "f" and x.var.type.size >= _LARGE and has_kernels(b):
+        lengths = [
+            math.prod(part) for part in (x.shape[: axes[0]], [x.shape[n] for n in axes], x.shape[axes[-1] + 1 :])
+        ]
+        adjacent = axes[-1] - axes[0] == len(axes) - 1
+        if adjacent and (lengths[2] if lengths[2] > 1 else lengths[1]) >= _LONG_ROW:
+            return call_kernel("max" if largest else "min", [x.reshape(tuple(lengths))], b.result)
     plain = _extremum(x, axes, largest)
     if b.backend != "cpu" or x.dtype.kind != "f" or x.var.type.size < _LARGE or b.allowed.no_signed_zeros:
         return plain

@@ -48,6 +48,7 @@ class TracedOp(Operation):
     elementwise: bool = False  # it broadcasts all its operands
     inlined: bool = False  # it matters only to transforms, and equals its subgraph or else its operand
     moves: bool = False  # it computes nothing, so its fast-math policy has no say in the compile options
+    takes_float8: bool = False  # as every op does that only moves
     keeps_bounds: bool = False  # each element of its result is one of its first operand's
     updates: bool = False  # its result is a new version of its first operand, and is split like that on a mesh
 

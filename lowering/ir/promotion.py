@@ -24,7 +24,9 @@ _LATTICE = {
     "int16": ["int32"],
     "int32": ["int64"],
     "int64": ["float*"],
-    "float*": ["bfloat16", "float16", "complex*"],
+    "float*": ["bfloat16", "float16", "complex*", "float8_e4m3fn", "float8_e5m2"],
+    "float8_e4m3fn": [],
+    "float8_e5m2": [],
     "bfloat16": ["float32"],
     "float16": ["float32"],
     "float32": ["float64", "complex64"],
@@ -52,6 +54,8 @@ def _upper_bounds(name: str) -> frozenset[str]:
 def _least_upper_bound(a: Element, b: Element) -> str:
     left, right = (_WEAK_NAMES[x.dtype.kind] if x.weak else x.dtype.name for x in (a, b))
     common = _upper_bounds(left) & _upper_bounds(right)
+    if not common:
+        raise RefusedPair(a, b)
     return next(name for name in common if _upper_bounds(name) == common)
 
 

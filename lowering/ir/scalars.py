@@ -51,7 +51,8 @@ def cast(value: Any, dtype: DType) -> Scalar:
         return complex(_round_real(value.real, part), _round_real(value.imag, part))
     value = value.real
     if dtype.kind == "f":
-        return _round_real(value, dtype)
+        rounded = _round_real(value, dtype)
+        return math.nan if math.isinf(rounded) and not dtype.has_infinity else rounded
     low, high = dtype.limits
     if isinstance(value, float):
         return 0 if math.isnan(value) else int(min(max(value, low), high))

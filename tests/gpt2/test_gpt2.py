@@ -8,11 +8,12 @@ import pytest
 from support import run_python
 
 import xtensor as xt
-from examples.gpt2 import finetune, pretrained
+from examples.gpt2 import pretrained
 from examples.gpt2.__main__ import main
-from examples.gpt2.generate import generate
 from examples.gpt2.model import GPT2, Config
-from examples.gpt2.tokenizer import byte_tokenizer
+from examples.language import finetune
+from examples.language.generate import generate
+from examples.language.tokenizer import byte_tokenizer
 
 pytestmark = pytest.mark.long
 

@@ -174,6 +174,15 @@ def test_a_long_loop_transposes_once_and_writes_all_of_its_stacks(rng):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_the_kernels_of_max_and_min_equal_the_reference(dtype, rng):
+    edges = edge_values(dtype)
+    x = np.array([rng.choice(rng.choice(edges, 1 + n % 5), 70) for n in range(120)]).astype(dtype)
+    f = lambda x, y: [(g(x, axis=1), g(y, axis=0), g(y.reshape(2, 35, 120), axis=1), g(x)) for g in (xt.max, xt.min)]
+    assert xt.jit(f, device="cpu").lower(x, x.T).as_text().count("xtensor_m") == 8
+    xt.testing.assert_same(f, x, x.T, exact=True)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_the_argmax_kernel_and_the_plain_lowering_equal_numpy(dtype, rng):
     edges = edge_values(dtype)
     rows = [rng.choice(rng.choice(edges, 1 + n % 7), 300) for n in range(100)] + list(rng.normal(size=(20, 300)))

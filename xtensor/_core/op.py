@@ -18,7 +18,7 @@ from xtensor._core.shortcuts import Shortcuts, add_shortcut, run_shortcut
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import NumpyScalar, Value
-from xtensor.errors import PrecisionWarning, TypePromotionError, _warn_once
+from xtensor.errors import DTypeError, PrecisionWarning, TypePromotionError, _warn_once
 
 
 class Typing(NamedTuple):
@@ -45,6 +45,12 @@ class Call(Inferred):
     __slots__ = ("differentiable", "programs", "record", "settings", "trap")
 
     def __init__(self, op: Op, params: Params, operands: Sequence[TensorType], settings: Settings) -> None:
+        stored = next((x.dtype for x in operands if x.dtype.storage_only), None)
+        if stored is not None and not op.takes_float8(**params):
+            raise DTypeError(
+                f"[{op.name}] {stored} is only cast, moved, and multiplied with preferred_element_type=. "
+                "Cast it first, as in xt.astype(x, xt.float32)."
+            )
         typing = op.infer(settings.promotion, *operands, **params)
         super().__init__(op.traced, params, settings.policy, typing.compute, typing.promoted, bool(settings.checks))
         self.record = op
@@ -77,6 +83,9 @@ class Op:
 
     def infer(self, promotion: Promotion, *operands: Any, **params: Any) -> Typing:
         raise NotImplementedError
+
+    def takes_float8(self, **params: Any) -> bool:
+        return self.traced.moves or self.traced.inlined or self.traced.takes_float8
 
     def jvp(self, tangents: Sequence[Tensor | None], out: Any, *primals: Any, **params: Any) -> Any:
         """The tangent of the result."""
@@ -142,6 +151,11 @@ def join(name: str, promotion: Promotion, elements: Sequence[Element]) -> Elemen
     try:
         return promotion.join(elements)
     except RefusedPair as pair:
+        if pair.left.dtype.storage_only or pair.right.dtype.storage_only:
+            raise TypePromotionError(
+                f"[{name}] {pair.left} and {pair.right} do not mix, since an 8-bit float is never promoted. "
+                "Cast one operand with xt.astype(x, xt.float32)."
+            ) from None
         usual = promotion_for("standard", promotion.x64, promotion.default_bits).join([pair.left, pair.right])
         raise TypePromotionError(
             f"[{name}] The {promotion.mode!r} promotion mode does not mix {pair.left} and {pair.right}"

@@ -18,6 +18,8 @@ from lowering.dtypes import (
     complex64,
     complex128,
     float0,
+    float8_e4m3fn,
+    float8_e5m2,
     float16,
     float32,
     float64,
@@ -49,10 +51,10 @@ from xtensor._ops.primitives import cast
 from xtensor.errors import ArgumentError, DTypeError
 
 __all__ = [
-    "DType", "astype", "bfloat16", "bool_", "can_cast", "canonicalize_dtype", "complex64", "complex128",
-    "complexfloating", "dtype_of", "finfo", "float0", "float16", "float32", "float64", "floating", "generic", "iinfo",
-    "inexact", "int8", "int16", "int32", "int64", "integer", "isdtype", "issubdtype", "number", "promote_types",
-    "result_type", "signedinteger", "uint8", "uint16", "uint32", "uint64", "unsignedinteger",
+    "DType", "astype", "bfloat16", "bitcast", "bool_", "can_cast", "canonicalize_dtype", "complex64", "complex128",
+    "complexfloating", "dtype_of", "finfo", "float0", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64",
+    "floating", "generic", "iinfo", "inexact", "int8", "int16", "int32", "int64", "integer", "isdtype", "issubdtype",
+    "number", "promote_types", "result_type", "signedinteger", "uint8", "uint16", "uint32", "uint64", "unsignedinteger",
 ]  # fmt: skip
 
 _KINDS = {
@@ -91,6 +93,14 @@ class _Bitcast(Op):
 
 
 bitcast_op = _Bitcast(conversion.bitcast_op)
+
+
+def bitcast(x: Any, dtype: Any, /) -> Tensor:
+    """Reads the bits of each element as another real dtype of the same width. It has no derivative."""
+    x = as_tensor(x, "bitcast")
+    return bitcast_op(
+        cast(x, local.state.settings.promotion.settled(x._value.type.element)), dtype=requested_dtype(dtype, "bitcast")
+    )
 
 
 def _element_of(x: Any, name: str) -> Element:

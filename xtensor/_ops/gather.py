@@ -66,6 +66,9 @@ class _Gather(Linear):
 class _Scatter(Op):
     """`combine` is "set", "add", "multiply", "min" or "max". Of several writes to one place, the last is set."""
 
+    def takes_float8(self, **params: Any) -> bool:
+        return bool(params["combine"] == "set")
+
     def infer(
         self, promotion: Promotion, x: TensorType, updates: TensorType, *indices: TensorType, **params: Any
     ) -> Typing:

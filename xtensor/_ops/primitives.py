@@ -220,6 +220,9 @@ class Additive(Elementwise):
 
 
 class _Where(Elementwise):
+    def takes_float8(self, **params: Any) -> bool:
+        return True
+
     def infer(self, promotion: Promotion, *operands: TensorType, **params: Any) -> Typing:
         condition, *branches = operands
         if condition.dtype is dtypes.float0:

@@ -14,6 +14,7 @@ from xtensor._core.tensor import Tensor
 from xtensor._ops.base import broadcast_shapes_of, promoted_element, shifted
 from xtensor._ops.primitives import (
     broadcast,
+    cast,
     inverse_permutation,
     sum_of,
     transposed,
@@ -32,6 +33,9 @@ def _free_axes(ndim: int, contract: Shape, batch: Shape) -> Shape:
 class _Dot(Op):
     """Sums products over the `contract` axes. The result has the `batch` axes, then each operand's others.
     `preferred` is its dtype, if not the operands'."""
+
+    def takes_float8(self, **params: Any) -> bool:
+        return params["preferred"] is not None and not params["preferred"].storage_only
 
     def infer(
         self,
@@ -68,6 +72,7 @@ class _Dot(Op):
     ) -> Any:
         free = [_free_axes(x.ndim, contract[side], batch[side]) for side, x in enumerate(operands)]
         shared = tuple(range(len(batch[0])))
+        operands = tuple(cast(x, out.dtype.strong) if x.dtype.storage_only else x for x in operands)
         split = len(shared) + len(free[0])
         in_result = (tuple(range(len(shared), split)), tuple(range(split, out.ndim)))
 

@@ -19,11 +19,12 @@ from xtensor.nn._losses import binary_cross_entropy, cross_entropy, mean_squared
 from xtensor.nn._models import cast, inference, stateful
 from xtensor.nn._module import Buffer, Module
 from xtensor.nn._normalization import BatchNorm, LayerNorm, RMSNorm, layer_norm, rms_norm
+from xtensor.nn._positions import rotary
 from xtensor.nn._recurrent import LSTM
 
 __all__ = [
     "LSTM", "BatchNorm", "Buffer", "Conv", "Dropout", "Embedding", "LayerNorm", "Linear", "Module",
     "MultiHeadAttention", "RMSNorm", "Sequential", "attention", "avg_pool", "binary_cross_entropy", "cast", "conv",
     "cross_entropy", "dropout", "gelu", "inference", "layer_norm", "leaky_relu", "log_softmax", "max_pool",
-    "mean_squared_error", "one_hot", "relu", "rms_norm", "sigmoid", "silu", "softmax", "softplus", "stateful",
+    "mean_squared_error", "one_hot", "relu", "rms_norm", "rotary", "sigmoid", "silu", "softmax", "softplus", "stateful",
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ from xtensor._ops.windows import slice_along
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 from xtensor.nn._activations import dropout_rate, dropped
+from xtensor.nn._attention_blocks import in_blocks, is_long
 from xtensor.nn._checks import boolean_mask, floats, like, number_within, positive, require_broadcast
 from xtensor.nn._layers import Linear
 from xtensor.nn._module import Module
@@ -47,7 +49,7 @@ def attention(
     query see no later key. If their numbers differ, say whether the queries line up with the `"first"` keys or the
     `"last"`. A hidden key or value may hold anything, and a query that sees none gives zeros. `scale` defaults to
     `1 / sqrt(width)`. `k` and `v` may have fewer heads than `q`, each shared by a group. The softmax runs in at least
-    float32.
+    float32. Long sequences go in blocks of queries, so memory is linear in the length.
 
     `implementation="cudnn"` asks for cuDNN's fused kernel, and raises where that is unavailable.
     """
@@ -127,14 +129,16 @@ def _hiding(
     signs = _for_each_head(xt.concat([~(v < math.inf), ~(v > -math.inf)], axis=3) | spoiled, heads)  # NaN has both
     if mask is not None:
         mask = reshaped(mask, (1,) * (4 - mask.ndim) + mask.shape)
-        seen = broadcast(_with_causal(mask, (q.shape[2], keys), lead), (*mask.shape[:2], q.shape[2], keys))
-        q = where_op(xt.any(seen, axis=3, keepdims=True), q, 0)
     if mask is not None and mask.shape[2] > 1:
-        met = like(seen, v) @ like(signs, v) > 0
+        seen = broadcast(_with_causal(mask, (q.shape[2], keys), lead), (*mask.shape[:2], q.shape[2], keys))
+        q, met = where_op(xt.any(seen, axis=3, keepdims=True), q, 0), like(seen, v) @ like(signs, v) > 0
     else:
-        signs = signs if mask is None else signs & mask.mT
-        first = xt.min(where_op(signs, iota(signs.shape, dtypes.int32, 2), 2**31 - 1), axis=2, keepdims=True)
-        met = first <= (keys if lead is None else iota((q.shape[2], 1), dtypes.int32) + lead)
+
+        def sees(marked: Tensor) -> Tensor:
+            first = xt.min(where_op(marked, iota(marked.shape, dtypes.int32, 2), 2**31 - 1), axis=2, keepdims=True)
+            return first <= (keys if lead is None else iota((q.shape[2], 1), dtypes.int32) + lead)
+
+        q, met = (q, sees(signs)) if mask is None else (where_op(sees(mask.mT), q, 0), sees(signs & mask.mT))
     above, below = (slice_along(met, 3, start, start + v.shape[3]) for start in (0, v.shape[3]))
     out = attend(q, finite_part_op(k), finite_part_op(v))
     return out + where_op(above, where_op(below, math.nan, math.inf), where_op(below, -math.inf, -0.0))
@@ -144,8 +148,19 @@ def _hiding(
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: Any, key: Any, lead: int | None, rate: float
 ) -> Tensor:
-    visible = _with_causal(mask, (q.shape[2], k.shape[2]), lead)
-    return _hiding(lambda *qkv: _weighted_values(qkv, visible, bias, scale, key, rate), q, k, v, mask, lead)
+    def plain(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, key: Any, lead: Any) -> Tensor:
+        return _weighted_values((q, k, v), _with_causal(mask, (q.shape[2], k.shape[2]), lead), bias, scale, key, rate)
+
+    def hiding(attend: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return lambda q, k, v, *others: _hiding(lambda *qkv: attend(*qkv, *others), q, k, v, others[0], others[-1])
+
+    if not is_long(q, k):
+        attend = hiding(plain)
+    elif mask is not None and mask.ndim > 1 and mask.shape[-2] > 1:  # hiding then takes a product with the mask
+        attend = functools.partial(in_blocks, hiding(plain))
+    else:
+        attend = hiding(functools.partial(in_blocks, plain))
+    return attend(q, k, v, mask, bias, key, lead)
 
 
 def _weighted_values(qkv: Sequence[Tensor], mask: Any, bias: Any, scale: Any, key: Any, rate: float) -> Tensor:

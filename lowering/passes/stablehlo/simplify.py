@@ -151,6 +151,15 @@ class _Simplifier(Rewriter[HloOp]):
 
     def convert(self, node: HloNode, x: Var) -> Var | None:
         result = node.outputs[0].type
+        if (
+            (inner := self.made_by(x, hlo.transpose))
+            and self.backend == "cpu"
+            and x.type.dtype.bits < result.dtype.bits
+        ):
+            # The CPU widens a product's operands, and the product can then take the transpose.
+            (source,), axes = inner.inputs, inner.instruction.params["axes"]
+            widened = self.build(node, hlo.convert, [source], source.type.with_element(result.element))
+            return self.build(inner, hlo.transpose, [widened], result, axes=axes)
         return Literal(result, scalars.cast(x.value, result.dtype)) if isinstance(x, Literal) else None
 
     def select(self, node: HloNode, condition: Var, if_true: Var, if_false: Var) -> Var | None:

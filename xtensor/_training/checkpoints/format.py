@@ -25,7 +25,7 @@ VERSION = 1
 PYTHON_TYPES = (bool, int, float, complex, str)
 _MANIFEST, _MANIFEST_CHECKSUM = "xtensor", "xtensor_crc32"
 _LONGEST_HEADER = 100_000_000  # the limit of safetensors
-_STORED_DTYPES = {dtype.stored_name: dtype for dtype in dtypes.DEVICE_DTYPES}
+_STORED_DTYPES = {dtype.stored_name: dtype for dtype in (*dtypes.DEVICE_DTYPES, *dtypes.FLOAT8S)}
 # Each type's writer and reader. Text keeps ints of any size, infinities and NaN within strict JSON.
 _SPELLINGS: dict[str, Any] = {
     "bool": (bool, bool),
@@ -137,11 +137,17 @@ class Reader:
             raise self.error(f"holds {name!r} as {stored.get_dtype()}, which is not a dtype of xtensor. Convert it.")
         return tensor_type(tuple(stored.get_shape()), dtype.strong)
 
+    def _raw(self, name: str, type_: TensorType) -> np.ndarray:
+        """safetensors looks for its 8-bit floats in NumPy, which has none."""
+        with open(self._path, "rb") as file:
+            start, stop = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]["data_offsets"]
+            return np.fromfile(file, np.uint8, stop - start, offset=start).view(type_.dtype.dtype).reshape(type_.shape)
+
     def read(self, name: str, type_: TensorType) -> np.ndarray:
         with self._reading(f"the leaf {name!r}"):
             if type_.dtype is dtypes.float0:
                 return np.zeros(type_.shape, type_.dtype.dtype)
-            data = self._file.get_tensor(name)
+            data = self._raw(name, type_) if type_.dtype.storage_only else self._file.get_tensor(name)
             if self._entries is None:
                 return data
             if _checksum(data) != self._entries[name]["crc32"] or data.dtype != type_.dtype.component.dtype:

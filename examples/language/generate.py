@@ -5,20 +5,30 @@ from typing import Any
 import xtensor as xt
 from xtensor import Tensor
 
-from .model import GPT2
 
-
-def sample(logits: Tensor, key: Tensor, temperature: float, top_k: int) -> Tensor:
+def sample(logits: Tensor, key: Tensor, temperature: float, top_k: int, top_p: float) -> Tensor:
     if temperature == 0:
         return xt.argmax(logits, axis=-1)
     best, ids = xt.top_k(logits, min(top_k, logits.shape[-1]))
-    choice = xt.random.categorical(key, (best - best[:, :1]) / temperature)
+    best = (best - best[:, :1]) / temperature
+    if top_p < 1:  # a token stays if the likelier ones have less than that share
+        shares = xt.nn.softmax(best)
+        best = xt.where(xt.cumsum(shares, axis=-1) - shares <= top_p, best, -xt.inf)
+    choice = xt.random.categorical(key, best)
     return xt.take_along_axis(ids, choice[:, None], axis=-1)[:, 0]
 
 
-@xt.jit(static_argnames=("capacity", "temperature", "top_k"))
+@xt.jit(static_argnames=("capacity", "temperature", "top_k", "top_p"))
 def generate(
-    model: GPT2, prompts: Tensor, count: Any, key: Tensor, *, capacity: int, temperature: float, top_k: int
+    model: Any,
+    prompts: Tensor,
+    count: Any,
+    key: Tensor,
+    *,
+    capacity: int,
+    temperature: float,
+    top_k: int,
+    top_p: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
     """Up to `count` tokens after each prompt, and how many steps ran. End-of-text pads each row to `capacity`."""
     batch, length = prompts.shape
@@ -26,7 +36,7 @@ def generate(
 
     def advance(step: Any, ids: Tensor, start: Any, caches: Any, tokens: Tensor, ended: Tensor) -> Any:
         states, caches = model.states(ids, caches, start)
-        drawn = sample(model.logits(states[:, -1]), xt.random.fold_in(key, step), temperature, top_k)
+        drawn = sample(model.logits(states[:, -1]), xt.random.fold_in(key, step), temperature, top_k, top_p)
         drawn = xt.where(ended, end, drawn)
         return step + 1, caches, tokens.at[:, step].set(drawn), drawn == end
 

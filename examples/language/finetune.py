@@ -8,7 +8,7 @@ import math
 import signal
 import time
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +20,12 @@ from tqdm import tqdm
 import xtensor as xt
 from xtensor import Tensor, nn, optim
 
-from . import pretrained
-from .model import GPT2
-from .parallel import spread
+from .folders import FILES
 from .tokenizer import Tokenizer
 
 WARMUP_STEPS = 10
 # What a resumed run must share with the run that it continues, besides the text.
-SETTINGS = ("model", "batch", "length", "learning_rate", "seed", "bfloat16")
+SETTINGS = ("model", "batch", "length", "learning_rate", "seed", "bfloat16", "rank")
 
 
 def read_text(path: Path, encoding: str | None) -> str:
@@ -51,10 +49,12 @@ def make_optimizer(learning_rate: float) -> optim.Optimizer:
 
 
 def make_step(optimizer: optim.Optimizer, seed: int, dtype: xt.DType) -> Any:
+    """The model is called with the `frozen` weights, if there are any. Those get no gradient and no moments."""
+
     @xt.jit(donate_argnums=0)
-    def train_step(state: dict[str, Any], batch: Tensor, step: int) -> tuple[dict[str, Any], Tensor]:
-        def loss_of(model: GPT2) -> Tensor:
-            logits = nn.cast(model, dtype)(batch[:, :-1], key=xt.random.fold_in(xt.random.key(seed), step))
+    def train_step(state: dict[str, Any], batch: Tensor, step: int, *frozen: Any) -> tuple[dict[str, Any], Tensor]:
+        def loss_of(model: Any) -> Tensor:
+            logits = nn.cast(model, dtype)(batch[:, :-1], *frozen, key=xt.random.fold_in(xt.random.key(seed), step))
             return nn.cross_entropy(logits, batch[:, 1:])
 
         loss, grads = xt.value_and_grad(loss_of)(state["model"])
@@ -66,15 +66,15 @@ def make_step(optimizer: optim.Optimizer, seed: int, dtype: xt.DType) -> Any:
 
 def losses_so_far(checkpoint: Path, settings: dict[str, Any]) -> list[float]:
     if not checkpoint.exists():
-        if taken := [name for name in pretrained.FILES if checkpoint.with_name(name).exists()]:
+        if taken := [name for name in FILES if checkpoint.with_name(name).exists()]:
             raise ValueError(f"{checkpoint.with_name(taken[0])} would be overwritten. Choose another --out.")
         return []
     saved = xt.load_metadata(checkpoint)
     if saved.get("version") != 1:
         raise ValueError(f"{checkpoint} is not a checkpoint that this example reads. Choose another --out.")
     for name, value in settings.items():
-        if saved["settings"][name] != value:
-            was = saved["settings"][name]
+        if saved["settings"].get(name) != value:
+            was = saved["settings"].get(name)
             raise ValueError(f"{checkpoint} has {name}={was}, not {value}. Use the same, or choose another --out.")
     return saved["losses"]
 
@@ -109,7 +109,15 @@ def plot(losses: list[float], path: Path) -> None:
     figure.savefig(path, dpi=120)
 
 
-def finetune(args: argparse.Namespace, model: GPT2, tokenizer: Tokenizer, mesh: xt.Mesh | None) -> None:
+def train(
+    args: argparse.Namespace,
+    model: Any,
+    tokenizer: Tokenizer,
+    *frozen: Any,
+    mesh: xt.Mesh | None = None,
+    spread: Callable[[Any], Any] = lambda moments: moments,
+) -> Any:
+    """Gives the trained model."""
     text = read_text(args.text, args.encoding)
     ids = np.array(tokenizer.encode(text), np.int32)
     if args.length > model.config.n_positions:
@@ -118,13 +126,15 @@ def finetune(args: argparse.Namespace, model: GPT2, tokenizer: Tokenizer, mesh: 
         raise ValueError(f"{args.text} has {len(ids)} tokens, too few for --length {args.length}.")
     if mesh and args.batch % mesh.shape["data"]:
         raise ValueError(f"--batch {args.batch} does not divide among data={mesh.shape['data']} devices.")
-    settings = {name: getattr(args, name) for name in SETTINGS} | {"text": hashlib.sha256(text.encode()).hexdigest()}
+    settings = {name: getattr(args, name) for name in SETTINGS if name in args} | {
+        "text": hashlib.sha256(text.encode()).hexdigest()
+    }
     checkpoint = args.out / "checkpoint.safetensors"
     losses = losses_so_far(checkpoint, settings)
     args.out.mkdir(parents=True, exist_ok=True)
 
     optimizer = make_optimizer(args.learning_rate)
-    state = {"model": model, "optimizer": spread(optimizer.init(model), mesh)}
+    state = {"model": model, "optimizer": spread(optimizer.init(model))}
     if losses:
         state = xt.load(checkpoint, like=state)
     train_step = make_step(optimizer, args.seed, xt.bfloat16 if args.bfloat16 else xt.float32)
@@ -135,7 +145,7 @@ def finetune(args: argparse.Namespace, model: GPT2, tokenizer: Tokenizer, mesh: 
     with batches, deferred_signals() as signals, tqdm(total=args.steps, initial=steps.start, unit="step") as bar:
         for step, batch in zip(steps, batches):
             began = time.perf_counter()
-            state, loss = train_step(state, batch, step)
+            state, loss = train_step(state, batch, step, *frozen)
             losses.append(float(loss))
             seconds.append(time.perf_counter() - began)
             if not math.isfinite(losses[-1]):
@@ -149,5 +159,5 @@ def finetune(args: argparse.Namespace, model: GPT2, tokenizer: Tokenizer, mesh: 
                 plot(losses, args.out / "loss.png")
             if stopping:
                 raise SystemExit(f"Stopped after step {len(losses)}. Run the same command to resume.")
-    pretrained.save(args.out, state["model"], tokenizer)
-    print(f"loss {losses[0]:.3f} at step 1, {losses[-1]:.3f} at step {len(losses)}; wrote {args.out}")
+    print(f"loss {losses[0]:.3f} at step 1, {losses[-1]:.3f} at step {len(losses)}")
+    return state["model"]

@@ -1,0 +1,1 @@
+"""What the language models share: the command line, the training loop, sampling and the tokenizer."""

@@ -1,0 +1,115 @@
+"""The Llama network. Its matrices are (outputs, inputs), as they are published."""
+
+import dataclasses
+from typing import Any
+
+import xtensor as xt
+from xtensor import Tensor, nn
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """The names are those of a published config.json, and the defaults those of the transformers library."""
+
+    vocab_size: int = 32000
+    max_position_embeddings: int = 2048
+    hidden_size: int = 4096
+    intermediate_size: int = 11008
+    num_hidden_layers: int = 32
+    num_attention_heads: int = 32
+    num_key_value_heads: int = 32
+    rms_norm_eps: float = 1e-6
+    rope_theta: float = 10000.0
+    eos_token_id: int = 2
+
+    @property
+    def n_positions(self) -> int:
+        return self.max_position_embeddings
+
+    @property
+    def head_width(self) -> int:
+        return self.hidden_size // self.num_attention_heads
+
+    @property
+    def matrices(self) -> dict[str, tuple[int, int]]:
+        """The shapes of a block's."""
+        width, inner, shared = self.hidden_size, self.intermediate_size, self.num_key_value_heads * self.head_width
+        attention = {"q": (width, width), "k": (shared, width), "v": (shared, width), "o": (width, width)}
+        return attention | {"gate": (inner, width), "up": (inner, width), "down": (width, inner)}
+
+
+class Block(nn.Module):
+    def __init__(self, config: Config, key: Tensor) -> None:
+        shapes = zip(config.matrices.items(), xt.random.split(key, len(config.matrices)))
+        self.config = config
+        self.matrices = {name: xt.random.normal(own, shape) / shape[1] ** 0.5 for (name, shape), own in shapes}
+        self.norm1, self.norm2 = (nn.RMSNorm(config.hidden_size, eps=config.rms_norm_eps) for _ in range(2))
+
+    def __call__(self, x: Tensor, cache: Any, start: Any, adapters: dict[str, Any]) -> tuple[Tensor, Any]:
+        def project(name: str, x: Tensor) -> Tensor:
+            y = x @ self.matrices[name].T
+            return y + x @ adapters[name][0].T @ adapters[name][1].T if name in adapters else y
+
+        (batch, length, _), config, normed = x.shape, self.config, self.norm1(x)
+        positions = start + xt.arange(length)
+        q, k, v = (project(name, normed).reshape(batch, length, -1, config.head_width).swapaxes(1, 2) for name in "qkv")
+        q, k = (nn.rotary(each, positions, base=config.rope_theta) for each in (q, k))
+        if cache is None:
+            mixed = nn.attention(q, k, v, causal=True)
+        else:
+            cache = tuple(xt.dynamic_update_slice(*pair, (0, 0, start, 0)) for pair in zip(cache, (k, v)))
+            mixed = nn.attention(q, *cache, xt.arange(cache[0].shape[2]) <= positions[:, None])
+        x = x + project("o", mixed.swapaxes(1, 2).reshape(x.shape))
+        normed = self.norm2(x)
+        return x + project("down", nn.silu(project("gate", normed)) * project("up", normed)), cache
+
+
+class Llama(nn.Module):
+    def __init__(self, config: Config, key: Tensor) -> None:
+        first, *keys = xt.random.split(key, config.num_hidden_layers + 1)
+        self.config = config
+        self.tokens = 0.1 * xt.random.normal(first, (config.vocab_size, config.hidden_size))
+        self.blocks = [Block(config, own) for own in keys]
+        self.norm = nn.RMSNorm(config.hidden_size, eps=config.rms_norm_eps)
+
+    def __call__(self, ids: Tensor, adapters: Any = None) -> Tensor:
+        """The logits of the token after each of `ids`, which has shape (batch, length)."""
+        return self.logits(self.states(ids, [None] * len(self.blocks), 0, adapters)[0])
+
+    def states(self, ids: Tensor, caches: list[Any], start: Any, adapters: Any = None) -> tuple[Tensor, list[Any]]:
+        """The last block's output for tokens that follow the `start` ones in `caches`, and the extended caches."""
+        x, extended = self.tokens[ids], []
+        for n, (block, cache) in enumerate(zip(self.blocks, caches)):
+            x, cache = block(x, cache, start, adapters[n] if adapters else {})
+            extended.append(cache)
+        return x, extended
+
+    def logits(self, states: Tensor) -> Tensor:
+        return xt.matmul(self.norm(states), self.tokens.T, preferred_element_type=xt.float32)
+
+    def empty_caches(self, batch: int, capacity: int) -> list[tuple[Tensor, Tensor]]:
+        zeros = xt.zeros((batch, self.config.num_key_value_heads, capacity, self.config.head_width), self.tokens.dtype)
+        return [(zeros, zeros) for _ in self.blocks]
+
+
+class LoRA(nn.Module):
+    """Low-rank changes to the attention's matrices. They start at zero, and the model itself stays frozen."""
+
+    def __init__(self, config: Config, rank: int, key: Tensor) -> None:
+        def pair(outputs: int, inputs: int, key: Tensor) -> tuple[Tensor, Tensor]:
+            return xt.random.normal(key, (rank, inputs)) / inputs**0.5, xt.zeros((outputs, rank))
+
+        self.config = config
+        self.adapters = [
+            {name: pair(*config.matrices[name], own) for name, own in zip("qkvo", xt.random.split(of_block, 4))}
+            for of_block in xt.random.split(key, config.num_hidden_layers)
+        ]
+
+    def __call__(self, ids: Tensor, frozen: Llama, *, key: Any = None) -> Tensor:
+        return frozen(ids, self.adapters)
+
+    def merge_into(self, model: Llama) -> None:
+        for block, adapters in zip(model.blocks, self.adapters):
+            block.matrices = block.matrices | {
+                name: block.matrices[name] + up @ down for name, (down, up) in adapters.items()
+            }

@@ -1,0 +1,56 @@
+"""Attention over blocks of queries. Each block's scores are dropped at once, and computed again for its gradient."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import xtensor as xt
+from xtensor._core.tensor import Tensor
+from xtensor._ops.windows import slice_along
+
+_MOST_SCORES = 2**20  # of one head, that are held at once
+_QUERIES = 128  # of a block
+_STAGES = 3  # of causal attention: each is a loop of its own, over only the keys that its last query sees
+
+
+def is_long(q: Tensor, k: Tensor) -> bool:
+    return q.shape[2] > _QUERIES and q.shape[2] * k.shape[2] > _MOST_SCORES
+
+
+def in_blocks(
+    attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, key: Any, lead: int | None
+) -> Tensor:
+    """`attend` takes the same arguments, for one block."""
+    queries, whole = q.shape[2], q.shape[2] // _QUERIES
+    stages = 1 if lead is None else _STAGES
+    edges = sorted({queries, *[whole * n // stages * _QUERIES for n in range(stages + 1)]})
+
+    def stage(start: int, stop: int) -> Tensor:
+        rows, keys = min(_QUERIES, stop - start), k.shape[2] if lead is None else min(max(stop + lead, 1), k.shape[2])
+
+        def blocks_of(x: Tensor) -> Tensor:
+            x = slice_along(x, 2, start, stop)
+            return xt.moveaxis(x.reshape(*x.shape[:2], (stop - start) // rows, rows, x.shape[3]), 2, 0)
+
+        @xt.checkpoint
+        def block(first: Tensor, sliced: dict[str, Tensor]) -> Tensor:
+            given = shared | sliced
+            own_key, own_lead = (
+                None if key is None else xt.random.fold_in(key, first),
+                None if lead is None else lead + first,
+            )
+            return attend(given["q"], given["k"], given["v"], given.get("mask"), given.get("bias"), own_key, own_lead)
+
+        shared, sliced = {"k": slice_along(k, 2, 0, keys), "v": slice_along(v, 2, 0, keys)}, {"q": blocks_of(q)}
+        for name, x in (("mask", mask), ("bias", bias)):
+            if x is not None:
+                x = x.reshape((1,) * (4 - x.ndim) + x.shape)
+                x = slice_along(x, 3, 0, min(keys, x.shape[3]))
+                (shared if x.shape[2] == 1 else sliced)[name] = x if x.shape[2] == 1 else blocks_of(x)
+        firsts = xt.arange(start, stop, rows, dtype=xt.int32)
+        _, results = xt.scan(lambda _, each: (None, block(*each)), None, (firsts, sliced))
+        return xt.moveaxis(results, 0, 2).reshape(*q.shape[:2], stop - start, v.shape[3])
+
+    return xt.concat(list(itertools.starmap(stage, itertools.pairwise(edges))), axis=2)
