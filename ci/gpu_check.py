@@ -43,7 +43,8 @@ def steps(device: str, small: bool, part: str) -> dict[str, Step]:
     def grid(name: str, options: str) -> str:
         run = f"python -m xtensor conformance {options} {sized('', '--only add --only sum')}"
         cpu, record = f'"$SCRATCH/{name}.xtr"', f'"$OUT/{name}.xtr"'
-        return f"{run} --device cpu --out {cpu} 2>/dev/null & {run} --out {record}; wait; python -m xtensor diff {cpu} {record}"
+        both = f"{run} --device cpu --out {cpu} 2>/dev/null & {run} --out {record}; wait"
+        return f"{both}; python -m xtensor diff {cpu} {record}"
 
     pytest = f"python -m pytest -q -p no:cacheprovider -n {sized('auto', '0')} --maxprocesses 16 --dist worksteal"
     pytest += " --name-failures"

@@ -103,7 +103,7 @@ TRACED_PASSES = (
     Pass(hoist_transposes, _one_cpu),
     Pass(insert_converts),
     Pass(plan_numerics, enters=False),
-    Pass(sparse_updates, _one_device, enters=False),
+    Pass(sparse_updates, _one_device),
     Pass(pack_residuals, _one_gpu, enters=False),
     Pass(recompute_activations, _one_gpu, enters=False),
     Pass(store_residuals, _one_gpu, enters=False),

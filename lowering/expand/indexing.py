@@ -180,9 +180,9 @@ def scatter_op(
 
 @traced_op(type_rules.keeps_shape)
 def scatter_totals_op(
-    b: Builder, x: Term, updates: Term, *indices: Term, axes: Shape, batch: int, mode: str, scale: float, **_: object
+    b: Builder, x: Term, updates: Term, scale: Term, *indices: Term, axes: Shape, batch: int, mode: str, **_: object
 ) -> Term:
-    """`x` plus `scale` times the scatter of `updates` into zeros."""
+    """`x` plus the scalar `scale` times the scatter of `updates` into zeros."""
     positions, inside = _positions(x, indices, axes, clip=mode == "clip")
     if _sorts(b):
         totals, positions = _totals_by_sorting(x, updates, positions, axes, batch)
@@ -195,7 +195,20 @@ def scatter_totals_op(
         rows = rows.to(_summing_dtype(x, updates, positions))
         totals = scatter(rows.like(0), rows, slots, (0,), 0, hlo.add).to(x.dtype).reshape(updates.shape)
         positions = _only(last.eq(order), positions)
-    return scatter(x + 0.0 * scale, (totals * scale).isolated(), positions, axes, batch, hlo.add, unique=True)
+    steps = (totals * scale.broadcast(totals.shape)).isolated()
+
+    def every_row(_: Term, x: Term, positions: Term, steps: Term, scale: Term) -> list[Term]:
+        rows = gather(x, positions, axes, batch) + steps
+        x = scatter(x + (scale.isolated() * 0).broadcast(x.shape), rows, positions, axes, batch, None, unique=True)
+        return [b.constant(False, dtypes.bool_), x, positions, steps.like(-0.0), scale]
+
+    # Under a negative scale the other rows add -0, and stay as they are.
+    state = [~((scale < 0) & (scale > -math.inf)), x, positions, steps, scale]
+    if scale.literal is None and b.backend == "cpu":  # a loop of at most one turn works in place, and a branch copies
+        _, x, _, steps, _ = b.loop(state, lambda pending, *_: pending, every_row)
+    elif scale.literal is None or not -math.inf < scale.literal < 0:
+        return every_row(*state)[1]
+    return scatter(x, steps, positions, axes, batch, hlo.add, unique=True)
 
 
 def _summing_dtype(x: Term, updates: Term, positions: Term) -> dtypes.DType:

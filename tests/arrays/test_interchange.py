@@ -133,7 +133,7 @@ def test_pytorch_both_ways():
     overwrite(xt.from_dlpack(source)).block_until_ready()
     assert torch.equal(source, torch.arange(4096.0))
     with pytest.raises(xt.DTypeError, match="float8"):
-        xt.from_dlpack(source.to(torch.float8_e5m2))
+        xt.from_dlpack(source.to(torch.float8_e4m3fnuz))
 
 
 def test_pickle_keeps_values_dtypes_and_weakness():

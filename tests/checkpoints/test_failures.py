@@ -137,9 +137,9 @@ def test_files_that_this_release_cannot_read(path):
     save_file({}, path, {"xtensor": json.dumps({"version": 2})})
     with pytest.raises(xt.CheckpointError, match=r"version 2.*Upgrade"):
         xt.load(path)
-    header = json.dumps({"w": {"dtype": "F8_E4M3", "shape": [1], "data_offsets": [0, 1]}}).encode()
+    header = json.dumps({"w": {"dtype": "F8_E8M0", "shape": [1], "data_offsets": [0, 1]}}).encode()
     path.write_bytes(len(header).to_bytes(8, "little") + header + b"\0")
-    with pytest.raises(xt.CheckpointError, match="'w' as F8_E4M3"):
+    with pytest.raises(xt.CheckpointError, match="'w' as F8_E8M0"):
         xt.load(path)
     with pytest.raises(FileNotFoundError, match="absent"):
         xt.load(path.with_name("absent"))

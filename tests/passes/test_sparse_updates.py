@@ -14,15 +14,17 @@ STEPS = {
     "ascent": lambda table, gradient: table - gradient * -3.0,
     "a tied weight": lambda table, gradient: gradient + table,
     "no rate": lambda table, gradient: table - 0.0 * gradient,
-}
-DENSE_STEPS = {
     "an ascent that underflows": lambda table, gradient: table + gradient * 0.3,
     "an ascent at no rate": lambda table, gradient: table + gradient * 0.0,
     "an infinite rate": lambda table, gradient: table - np.inf * gradient,
+    "a rate that varies": lambda table, gradient: table - table[1, 0] * gradient,
+    "a rate that varies, the other way": lambda table, gradient: table + gradient * abs(table[1, 0]),
+}
+DENSE_STEPS = {
     "two roundings": lambda table, gradient: table - 0.3 * (0.7 * gradient),
     "the other way round": lambda table, gradient: gradient - table,
     "a second use": lambda table, gradient: (table - gradient) * gradient,
-    "a rate that varies": lambda table, gradient: table - table[0, 0] * gradient,
+    "a rate for each column": lambda table, gradient: table - table[0] * gradient,
 }
 
 
@@ -38,7 +40,7 @@ def problem(dtype, rng):
     ids = np.array([[3, 3, -1, ROWS - 1, ROWS, 3], [0, -ROWS - 1, 7, 9, 9, ROWS + 5]])
     updates = rng.integers(-99, 99, (*ids.shape, WIDTH)).astype(dtype.dtype)
     updates[1, 2] = rng.choice(edge_values(dtype), WIDTH)
-    updates[1, 0] = -0.0
+    updates[1, 0], table[1, 0] = -0.0, 0.3
     table[7, :2], updates[1, 2, :2] = -0.0, np.finfo(dtype.dtype).smallest_subnormal * np.array([1, -1])
     inside = (ids >= -ROWS) & (ids < ROWS)
     gradient = np.zeros_like(table)

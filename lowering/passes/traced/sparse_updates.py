@@ -6,7 +6,6 @@ Each row's updates are still summed first and scaled second, so no bit changes.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from lowering import dtypes
@@ -50,38 +49,40 @@ class _Folder(Rewriter):
                 node.inputs[0] in zeros or _is_zero(node.inputs[0])
             ):
                 zeros.add(node.outputs[0])
-        self.gradients: dict[Var, tuple[Node, float]] = {  # each is a scatter into zeros, times a number
-            node.outputs[0]: (node, 1.0) for node in scatters if node.inputs[0] in zeros
+        self.scalars = {
+            node.outputs[0]: node.inputs[0]
+            for node in graph.nodes
+            if node.instruction.op is movement.broadcast_to_op and not node.inputs[0].type.shape
+        }
+        self.gradients: dict[Var, tuple[Node, Var | None]] = {  # each is a scatter into zeros, and any scale of it
+            node.outputs[0]: (node, None) for node in scatters if node.inputs[0] in zeros
         }
 
     def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
         op, policy = node.instruction.op, node.instruction.policy
         for side in _GRADIENT_SIDES.get(op, ()):
-            scatter, scale = self.gradients.get(inputs[side], (None, 0.0))
+            scatter, scale = self.gradients.get(inputs[side], (None, None))
             if scatter is None or self.uses[inputs[side]] > 1 or policy is not scatter.instruction.policy:
                 continue
-            other = inputs[1 - side]
-            signed = scale if op is arithmetic.add_op else -scale
-            if op is not arithmetic.multiply_op and _keeps_signs_of_zero(signed):
-                instruction = Instruction(
-                    indexing.scatter_totals_op, scatter.instruction.params | {"scale": signed}, policy
-                )
-                self.nodes.append(Node(instruction, [other, *scatter.inputs[1:]], node.outputs, node.source))
+            other, scalar = inputs[1 - side], node.outputs[0].type.with_shape(())
+            if op is not arithmetic.multiply_op:
+                scale = scale or Literal(scalar, 1.0)
+                if op is arithmetic.subtract_op:
+                    scale = self._negated(node, scale)
+                instruction = Instruction(indexing.scatter_totals_op, scatter.instruction.params, policy)
+                operands = [other, scatter.inputs[1], scale, *scatter.inputs[2:]]
+                self.nodes.append(Node(instruction, operands, node.outputs, node.source))
                 return node.outputs
-            if (
-                op is arithmetic.multiply_op
-                and scale == 1
-                and isinstance(other, Literal)
-                and math.isfinite(other.value)
-            ):
-                self.gradients[node.outputs[0]] = scatter, other.value
+            factor = Literal(scalar, other.value) if isinstance(other, Literal) else self.scalars.get(other)
+            if scale is None and factor is not None:
+                self.gradients[node.outputs[0]] = scatter, factor
         self.nodes.append(node)
         return node.outputs
 
-
-def _keeps_signs_of_zero(scale: float) -> bool:
-    """A positive scale first turns each -0 of the table into 0, which is wrong where an update underflows to -0."""
-    return math.copysign(1, scale) < 0 or scale >= 1
+    def _negated(self, near: Node, x: Var) -> Var:
+        if isinstance(x, Literal):
+            return Literal(x.type, -x.value)
+        return self.insert(near, arithmetic.negative_op, [x], x.type)
 
 
 def _is_zero(var: Var) -> bool:
