@@ -94,7 +94,7 @@ def main() -> None:
         for name, skip in PASSES.items():
             text, without = prepared(skip)
             if text != whole:
-                on, off = median_times([with_it, without], calls=2)
+                on, off = median_times([with_it, without], turns=31, calls=1)
                 print(f"| {title} | `{name}` | {on / off:.2f} |", flush=True)
 
 

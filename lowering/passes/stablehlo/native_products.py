@@ -14,7 +14,7 @@ from lowering.stablehlo.ops import HloGraph, HloNode
 
 _FEWEST_PRODUCTS = 2**16
 _SHORTEST_SIDE = 8
-_MOST_ELEMENTS = 2**19  # about a core's cache
+MOST_ELEMENTS = 2**19  # about a core's cache
 _PRODUCTS_PER_ELEMENT = 16  # for each core
 
 
@@ -39,7 +39,7 @@ def plan_threads(graph: HloGraph, plan: Plan) -> HloGraph:
             products += node.outputs[0].type.size * node.inputs[0].type.shape[node.instruction.params["contract"][0][0]]
         elif node.instruction.op not in (hlo.broadcast_in_dim, hlo.reshape, hlo.runtime_one):
             sizes.append(max((var.type.size for var in (*node.inputs, *node.outputs)), default=0))
-    plan.splits_ops = max(sizes) > _MOST_ELEMENTS or products <= sum(sizes) * plan.target.cores * _PRODUCTS_PER_ELEMENT
+    plan.splits_ops = max(sizes) > MOST_ELEMENTS or products <= sum(sizes) * plan.target.cores * _PRODUCTS_PER_ELEMENT
     return graph
 
 
@@ -54,6 +54,6 @@ def _form_of(node: HloNode) -> str | None:
         return None
     (left,), (right,) = contract
     shortest, middle, longest = sorted((*result.shape[-2:], x.shape[left]))
-    if shortest < _SHORTEST_SIDE or middle * longest > _MOST_ELEMENTS or shortest * middle * longest < _FEWEST_PRODUCTS:
+    if shortest < _SHORTEST_SIDE or middle * longest > MOST_ELEMENTS or shortest * middle * longest < _FEWEST_PRODUCTS:
         return None
     return f"{'tn'[left - len(leading)]}{'nt'[right - len(leading)]}"

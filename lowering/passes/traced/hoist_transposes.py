@@ -1,6 +1,6 @@
 """Transposes a matrix once, before a loop, where each step would multiply by its transpose.
 
-The CPU's kernels repack a transposed operand at every call, which doubles the time of a recurrent step's product.
+XLA's library repacks a transposed operand at every call. The native kernel, which takes smaller matrices, does not.
 """
 
 from __future__ import annotations
@@ -10,16 +10,23 @@ from collections.abc import Sequence
 from lowering.expand import contraction, control, movement
 from lowering.ir.graph import Graph, Node, Var
 from lowering.passes.rewriter import Rewriter
+from lowering.passes.stablehlo.native_products import MOST_ELEMENTS
 from lowering.plan import Plan
 
 _FEWEST_STEPS = 4
 
 
 def hoist_transposes(graph: Graph, plan: Plan) -> Graph:
-    return _Hoister().run(graph) if any(node.instruction.subgraphs for node in graph.nodes) else graph
+    if not any(node.instruction.subgraphs for node in graph.nodes):
+        return graph
+    return _Hoister(MOST_ELEMENTS if plan.target.matmul_kernel else 0).run(graph)
 
 
 class _Hoister(Rewriter):
+    def __init__(self, largest_left: int) -> None:
+        super().__init__()
+        self.largest_left = largest_left
+
     def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
         params = node.instruction.params
         if node.instruction.op is not control.scan_op or params["length"] < _FEWEST_STEPS:
@@ -33,6 +40,7 @@ class _Hoister(Rewriter):
             if (
                 instruction.op is contraction.dot_op
                 and (matrix := inner.inputs[1]) in outside
+                and matrix.type.size > self.largest_left
                 and _is_transposed(inner)
             ):
                 twin = flipped.setdefault(matrix, Var(matrix.type.with_shape(matrix.type.shape[::-1])))
