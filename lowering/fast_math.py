@@ -55,12 +55,12 @@ FAST = granting(name for name in PERMISSIONS if name not in ("no_nans", "no_infs
 
 
 class Policy:
-    """The permissions on each backend. Interned by `policy_for`."""
+    """The permissions on each backend. Interned by `policy_for`. A `reproducible` one has none, and fixes each bit."""
 
-    __slots__ = ("cpu", "cuda")
+    __slots__ = ("cpu", "cuda", "reproducible")
 
-    def __init__(self, cpu: FastMath, cuda: FastMath) -> None:
-        self.cpu, self.cuda = cpu, cuda
+    def __init__(self, cpu: FastMath, cuda: FastMath, reproducible: bool = False) -> None:
+        self.cpu, self.cuda, self.reproducible = cpu, cuda, reproducible
 
     def on(self, backend: str) -> FastMath:
         return self.cpu if backend == "cpu" else self.cuda
@@ -77,6 +77,7 @@ def policy_for(cpu: FastMath, cuda: FastMath) -> Policy:
 
 
 STRICT_POLICY = policy_for(STRICT, STRICT)
+REPRODUCIBLE_POLICY = Policy(STRICT, STRICT, reproducible=True)
 
 
 def parse_policy(setting: object) -> Policy:

@@ -23,6 +23,7 @@ from lowering.passes.stablehlo.order_effects import order_effects
 from lowering.passes.stablehlo.order_scatters import order_scatters
 from lowering.passes.stablehlo.order_updates import order_updates
 from lowering.passes.stablehlo.plan_arguments import plan_arguments
+from lowering.passes.stablehlo.reproduce import exact_sums, portable_functions
 from lowering.passes.stablehlo.simplify import simplify
 from lowering.passes.stablehlo.thin_products import thin_products
 from lowering.passes.traced.hoist_transposes import hoist_transposes
@@ -88,6 +89,10 @@ def _one_gpu(target: Target) -> bool:
     return target.backend == "cuda" and not target.partitioned
 
 
+def _reproducible(target: Target) -> bool:
+    return target.reproducible
+
+
 def _native_matmul(target: Target) -> bool:
     return _one_cpu(target) and target.matmul_kernel is not None
 
@@ -111,6 +116,8 @@ TRACED_PASSES = (
 STABLEHLO_PASSES = (
     Pass(expand, enters=False),
     Pass(simplify),
+    Pass(portable_functions, _reproducible),
+    Pass(exact_sums, _reproducible, enters=False),
     Pass(enforce_ieee, enters=False),
     Pass(order_effects, enters=False),
     Pass(exact_collectives, _mesh),
@@ -183,6 +190,12 @@ def flatten(graph: Graph) -> Graph:
 
     plan = Plan(Target("cpu"), graph.inputs, (), None, checking=False)
     return in_every_graph(pruned, inline(graph, plan), plan)
+
+
+def formula_of(graph: Graph) -> hlo.HloGraph:
+    """What reproducible ops on promoted operands come to, in exact ops and sums."""
+    plan = Plan(Target("cpu", partitioned=True), graph.inputs, (), None, checking=False)  # a mesh's has no branches
+    return remove_dead_code(portable_functions(expand(graph, plan), plan))
 
 
 def lower(

@@ -16,6 +16,7 @@ class Target(NamedTuple):
     matmul_kernel: str | None = None  # the native kernel for matrix products that suits this CPU
     cores: int = 1
     repeatable: bool = True  # the whole program is compiled without atomics and autotuning
+    reproducible: bool = False  # some op of the program is
     any_size: bool = False  # the passes that save a GPU's memory act on small tensors too, as their tests need
     optimized: bool = True  # without this the CPU compiles twice as fast, for tests that are not about numerics
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -19,8 +20,9 @@ from xtensor._compare.report import example_lines
 from xtensor._compare.target import simulated_target
 from xtensor._core.config import config
 from xtensor._core.tensor import Tensor
+from xtensor.errors import ArgumentError
 
-__all__ = ["assert_close", "assert_same", "check_grads"]
+__all__ = ["assert_close", "assert_same", "check_grads", "digest"]
 
 _DEFAULT_TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3, "float32": 1e-5, "float64": 1e-12}
 
@@ -95,6 +97,25 @@ def assert_close(
         problem = _how_far(np.asarray(leaf), np.asarray(other), rtol, atol, equal_nan, check_dtype)
         if problem is not None:
             raise AssertionError(f"actual{tree.keystr(path)} {problem}")
+
+
+def digest(values: Any) -> str:
+    """A SHA-256 of the dtype, shape and bits of each leaf of a pytree, in order. Every NaN counts as the same one.
+
+    >>> xt.testing.digest({"w": xt.ones(2)}) == xt.testing.digest({"w": xt.zeros(2) + 1})
+    True
+    """
+    found = hashlib.sha256()
+    for path, leaf in tree.flatten_with_path(values)[0]:
+        x = np.asarray(leaf)
+        if x.dtype.kind in "OSU":
+            raise ArgumentError(
+                f"[digest] values{tree.keystr(path)} is {type(leaf).__name__}. Pass only tensors and numbers."
+            )
+        found.update(f"{x.dtype.name}{x.shape}".encode())
+        for part in (x.real, x.imag) if x.dtype.kind == "c" else (x,):
+            found.update((np.where(part == part, part, part.dtype.type(np.nan)) if is_inexact(x) else part).tobytes())
+    return found.hexdigest()
 
 
 @np.errstate(all="ignore")

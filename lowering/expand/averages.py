@@ -29,7 +29,7 @@ def _sums_of(term: _Scaled, x: Term, scales: Sequence[float], axes: Shape) -> _S
     """Gives the sum of `term(x, scale)`, for any of `scales`. A GPU takes those of a large tensor together."""
     b = x.builder
     whole = len(axes) == len(x.shape) and x.var.type.size > _TERMS_OF_A_KERNEL
-    if b.backend == "cuda" and whole and len(scales) > 1 and not b.target.partitioned:
+    if b.backend == "cuda" and whole and len(scales) > 1 and not (b.target.partitioned or b.reproducible):
         found = dict(zip(scales, totals([term(x, scale) for scale in scales])))
         return lambda _, scale: found[scale]
     return lambda x, scale: term(x, scale).reduce(hlo.add, 0, axes)

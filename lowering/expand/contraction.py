@@ -38,6 +38,10 @@ def product_dtypes(b: Builder, operand: DType, result: DType) -> tuple[DType, DT
     return wide, wide
 
 
+def _float_holding(dtype: DType) -> DType:
+    return dtypes.float32 if dtype.bits < 32 else dtypes.float64
+
+
 def _as_matrices(x: Term, contract: Shape, batch: Shape) -> tuple[Term, int]:
     """`x` with its batch axes first, then one free and one contracted axis, and the position of the latter.
 
@@ -66,6 +70,11 @@ def dot_op(
     result = b.result
     if x.var.type.size == 0:
         return b.constant(0, result.dtype, result.shape)
+    if b.reproducible and result.dtype.kind in "fc":  # `exact_sums` rounds this once
+        fed = x.dtype if x.dtype.kind in "fc" and not x.dtype.storage_only else _float_holding(x.dtype)
+        given = result.dtype if fed.kind == "c" else result.dtype.component
+        product = _product(convert(x, fed), convert(y, fed), contract, batch, result.shape, given)
+        return convert(product, result.dtype)
     fed, given = product_dtypes(b, x.dtype, result.dtype)
     if b.backend == "cpu" and x.dtype is dtypes.int8 and given is dtypes.int32:  # the library has kernels for this
         fed = x.dtype

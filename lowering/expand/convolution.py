@@ -18,6 +18,7 @@ from lowering import dtypes
 from lowering.dtypes import DType, Shape
 from lowering.expand.contraction import product_dtypes, summed_products
 from lowering.expand.conversion import convert
+from lowering.expand.exact_products import windows_dot
 from lowering.expand.indexing import read_window, write_window
 from lowering.expand.native_calls import call_kernel, has_kernels
 from lowering.expand.reduction import branches_cheaply, unless_none
@@ -143,6 +144,8 @@ def _product(form: _Form) -> TracedOp:
         result = b.result
         if not (first.var.type.size and second.var.type.size and result.size):
             return b.constant(0, result.dtype, result.shape)
+        if b.reproducible and result.dtype.kind in "fc":
+            return _exactly(op, first, second, geometry).reshape(result.shape)
         fed, given = product_dtypes(b, result.dtype, result.dtype)
         if b.backend == "cuda" and op is not conv_input_gradient_op and _may_meet_infinity(b):
             # The copy joins the kernel that makes the input, where the steps below would be kernels of their own.
@@ -156,6 +159,21 @@ def _product(form: _Form) -> TracedOp:
 
     op = TracedOp(form.__name__.removesuffix("_op"), expand=expand)
     return op
+
+
+def _exactly(op: TracedOp, first: Term, second: Term, g: Geometry) -> Term:
+    """With the groups and the channels in them as the last two axes."""
+    rank = len(g.window)
+    taps, channel, stride = tuple(range(rank + 1, 2 * rank + 1)), 2 * rank + 2, g.stride
+    if op is conv_input_gradient_op:
+        x, other, stride = _spread(second, g), _flipped(first, rank), (1,) * rank
+        contract = (*taps, channel), (*range(rank), rank + 2)
+    else:
+        x, other, leading = _padded(first, ((0, 0), *g.padding, (0, 0))), second, tuple(range(rank + 1))
+        contract = (*taps, channel) if op is conv_op else leading, leading
+    other = other.reshape((*other.shape[:-1], g.groups, other.shape[-1] // g.groups))
+    found = windows_dot(x, g.window, stride, g.dilation, other, contract, g.groups)
+    return found.transpose((*range(1, rank + 2), 0, rank + 2))
 
 
 def _has_depthwise_kernel(x: Term, g: Geometry, kernel: Shape) -> bool:
@@ -234,14 +252,21 @@ def _flipped(w: Term, rank: int) -> Term:
     return w.builder.emit(hlo.reverse, [w], w.shape, w.dtype, axes=tuple(range(rank)))
 
 
+def _backward_padding(g: Geometry) -> list[tuple[int, int]]:
+    sizes = zip(g.lengths, g.padding, g.reach, g.stride, g.output_lengths)
+    return [(reach - 1 - low, n + low - 1 - (out - 1) * step) for n, (low, _), reach, step, out in sizes]
+
+
+def _spread(y: Term, g: Geometry) -> Term:
+    """With zeros around and between the outputs, so that the input's gradient is an unstrided convolution."""
+    return _padded(y, ((0, 0), *_backward_padding(g), (0, 0)), (0, *[step - 1 for step in g.stride], 0))
+
+
 @_product
 def conv_input_gradient_op(w: Term, y: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
     rank, (inputs, outputs) = len(g.window), w.shape[-2:]
-    sizes = zip(g.lengths, g.padding, g.reach, g.stride, g.output_lengths)
-    padding = [(reach - 1 - low, n + low - 1 - (out - 1) * step) for n, (low, _), reach, step, out in sizes]
     if _has_depthwise_kernel(w, g, w.shape):
-        spread = _padded(y, ((0, 0), *padding, (0, 0)), (0, *[step - 1 for step in g.stride], 0))
-        return _depthwise("depthwise", spread, _flipped(w, rank), g, (1,) * rank, shape)
+        return _depthwise("depthwise", _spread(y, g), _flipped(w, rank), g, (1,) * rank, shape)
     if w.builder.backend == "cpu" and max(g.stride) > 1 and max(g.dilation) == 1:
         return _input_gradient_by_phase(w, y, g, shape, dtype)
     if g.groups > 1:
@@ -251,7 +276,7 @@ def conv_input_gradient_op(w: Term, y: Term, g: Geometry, shape: Shape, dtype: D
     w = _flipped(w, rank)
     if w.builder.backend == "cpu":
         w, labels = w.transpose((*range(rank), rank + 1, rank)), _CHANNELS_LAST
-    return _convolve(y, w, shape, dtype, padding, labels, g.groups, 1, **steps)
+    return _convolve(y, w, shape, dtype, _backward_padding(g), labels, g.groups, 1, **steps)
 
 
 def _input_gradient_by_phase(w: Term, y: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:

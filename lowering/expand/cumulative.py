@@ -5,6 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from lowering.dtypes import DType
+from lowering.expand.arithmetic import multiply_op
+from lowering.expand.digits import exact_sum
 from lowering.expand.indexing import scatter
 from lowering.expand.native_calls import call_kernel, has_kernels
 from lowering.ir import type_rules
@@ -40,6 +43,8 @@ def _scan(x: Term, op: HloOp, identity: Any) -> Term:
 
 @traced_op(type_rules.keeps_shape)
 def cumulative_sum_op(b: Builder, x: Term, axis: int) -> Term:
+    if b.reproducible and x.dtype.kind in "fc":
+        return exact_sum(lambda digits: cumulative_sum_op.expand(b, digits, axis), [x], x.shape[axis])
     if x.dtype.kind == "c":
         return b.complex(cumulative_sum_op.expand(b, x.real, axis), cumulative_sum_op.expand(b, x.imag, axis))
     wide = _in_three_axes(x, axis).to(x.dtype.accumulator)
@@ -47,7 +52,7 @@ def cumulative_sum_op(b: Builder, x: Term, axis: int) -> Term:
     return sums.to(x.dtype).reshape(x.shape)
 
 
-def _complex_products(x: Term) -> Term:
+def _products_by_pairs(x: Term) -> Term:
     """Scans the middle of three axes by pairs, with no identity: 1 + 0j times an infinity has a NaN part."""
     b, (outer, length, inner) = x.builder, x.shape
     if length < 2:
@@ -57,17 +62,18 @@ def _complex_products(x: Term) -> Term:
     def alternate(start: int, stop: int) -> Term:
         return x.slice((0, start, 0), (outer, stop, inner), (1, 2, 1))
 
-    odd = _complex_products(b.map(hlo.multiply, alternate(0, length - 1), alternate(1, length)))
+    odd = _products_by_pairs(multiply_op.expand(b, alternate(0, length - 1), alternate(1, length)))
     # The last of these is cut off if the length is even.
     following = alternate(2, length) if length % 2 else b.concat([alternate(2, length), first], 1)
-    pairs = b.concat([y.reshape((outer, half, 1, inner)) for y in (odd, b.map(hlo.multiply, odd, following))], 2)
+    pairs = b.concat([y.reshape((outer, half, 1, inner)) for y in (odd, multiply_op.expand(b, odd, following))], 2)
     return b.concat([first, pairs.reshape((outer, 2 * half, inner)).slice((0, 0, 0), (outer, length - 1, inner))], 1)
 
 
 @traced_op(type_rules.keeps_shape)
 def cumulative_prod_op(b: Builder, x: Term, axis: int) -> Term:
     wide = _in_three_axes(x, axis).to(x.dtype.accumulator)
-    products = _complex_products(wide) if x.dtype.kind == "c" else _scan(wide, hlo.multiply, 1)
+    by_pairs = x.dtype.kind == "c" or (b.reproducible and x.dtype.kind == "f")
+    products = _products_by_pairs(wide) if by_pairs else _scan(wide, hlo.multiply, 1)
     return products.to(x.dtype).reshape(x.shape)
 
 
@@ -85,8 +91,12 @@ def cummin_op(b: Builder, x: Term, axis: int) -> Term:
 
 @traced_op()
 def true_positions_op(b: Builder, mask: Term) -> Term:
+    return true_positions(mask, b.result.dtype)
+
+
+def true_positions(mask: Term, index: DType) -> Term:
     """A running count gives each true element its own slot. The false ones are written out of range."""
-    axis, index = len(mask.shape) - 1, b.result.dtype
+    b, axis = mask.builder, len(mask.shape) - 1
     positions = b.iota(mask.shape, index, axis)
     slots = b.select(mask, cumulative_sum_op.expand(b, mask.to(index), axis) - 1, ~positions).reshape(mask.shape + (1,))
     return scatter(b.constant(-1, index, mask.shape), positions, slots, (axis,), axis, None, unique=True)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from lowering import dtypes
 from lowering.dtypes import Shape, tensor_type
+from lowering.expand.digits import exact_sum
 from lowering.expand.repeatable_scatter import ends_of_runs, flat_keys, running_sums, sorted_with_order
 from lowering.ir import type_rules
 from lowering.ir.ops import traced_op
@@ -160,9 +161,12 @@ def gather_op(b: Builder, x: Term, *indices: Term, axes: Shape, batch: int, mode
 def scatter_op(
     b: Builder, x: Term, updates: Term, *indices: Term, axes: Shape, batch: int, mode: str, combine: str
 ) -> Term:
+    exact = b.reproducible and combine == "add" and x.dtype.kind in "fc"
     if updates.var.type.size == 0:
-        return x
-    positions, _ = _positions(x, indices, axes, clip=mode == "clip")
+        return x.plus_zero() if exact else x
+    positions, inside = _positions(x, indices, axes, clip=mode == "clip")
+    if exact:
+        return _exact_scatter(x, updates, positions, inside, axes, batch)
     unique = math.prod(positions.shape[batch:-1]) == 1
     if combine == "set":
         if b.backend == "cuda" and not unique:  # a GPU writes equal positions in any order
@@ -176,6 +180,19 @@ def scatter_op(
         updates, positions = _totals_by_sorting(x, updates, positions, axes, batch)
         axes, batch, unique = (*range(batch), *axes), 0, True
     return scatter(x.to(wide), updates, positions, axes, batch, combiner, unique).to(x.dtype)
+
+
+def _exact_scatter(x: Term, updates: Term, positions: Term, inside: Term, axes: Shape, batch: int) -> Term:
+    count = inside.var.type.size
+    if x.var.type.size <= updates.var.type.size:
+        add = functools.partial(scatter, axes=axes, batch=batch, combiner=hlo.add)
+        return exact_sum(add, [x, updates], count + 1, [positions])
+    # Of a large table, only the rows that are touched are summed.
+    order, last = _last_writes(x, positions, axes, batch)
+    slots, shape = x.builder.select(inside, last, count).reshape((count, 1)), updates.shape[len(order.shape) :]
+    rows = [z.reshape((count, *shape)) for z in (gather(x, positions, axes, batch), updates)]
+    totals = _exact_scatter(rows[0], rows[1], slots, inside, (0,), 0).reshape(updates.shape)
+    return scatter(x.plus_zero(), totals, _only(last.eq(order), positions), axes, batch, None, unique=True)
 
 
 @traced_op(type_rules.keeps_shape)
@@ -205,7 +222,7 @@ def scatter_totals_op(
     # Under a negative scale the other rows add -0, and stay as they are.
     state = [~((scale < 0) & (scale > -math.inf)), x, positions, steps, scale]
     if scale.literal is None and b.backend == "cpu":  # a loop of at most one turn works in place, and a branch copies
-        _, x, _, steps, _ = b.loop(state, lambda pending, *_: pending, every_row)
+        x, steps = b.loop(state, lambda pending, *_: pending, every_row)[1::2]
     elif scale.literal is None or not -math.inf < scale.literal < 0:
         return every_row(*state)[1]
     return scatter(x, steps, positions, axes, batch, hlo.add, unique=True)

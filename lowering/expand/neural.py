@@ -9,6 +9,7 @@ import math
 from lowering.dtypes import Shape
 from lowering.expand import elementary
 from lowering.expand.indexing import gather
+from lowering.expand.reduction import max_op
 from lowering.ir import scalars
 from lowering.ir.ops import elementwise_op, traced_op
 from lowering.stablehlo import ops as hlo
@@ -73,7 +74,7 @@ def gate_slope_op(b: Builder, x: Term, linear: float, cubic: float) -> Term:
 def first_max_op(b: Builder, x: Term, axes: Shape) -> Term:
     window = [x.shape[axis] for axis in axes]
     if b.backend != "cpu" or not 0 < math.prod(window) <= _MOST_SLICES:
-        return x.reduce(hlo.maximum, x.dtype.limits[0], axes)
+        return max_op.expand(b, x, axes) if b.reproducible else x.reduce(hlo.maximum, x.dtype.limits[0], axes)
     slices = []
     for position in itertools.product(*map(range, window)):
         at = dict(zip(axes, position))

@@ -60,7 +60,7 @@ class _Rows:
         b, kept = self.b, _behind_a_barrier if stores else lambda *terms: terms
         with b.permitting(no_nans=True):  # a NaN reaches the sums in any case
             size = abs(x).reduce(hlo.maximum, -math.inf, self.axes)
-        early = self.center and (stores or b.backend == "cpu")
+        early = self.center and (stores or b.backend == "cpu") and not b.reproducible
         sums = [terms.reduce(hlo.add, 0, self.axes) for terms in (x * self.shrinking, x)] if early else []
         size, *sums = kept(size, *sums)
         scale = self._scale(size)
@@ -100,7 +100,7 @@ def standardize_op(b: Builder, x: Term, axes: Shape, eps: float, center: bool, s
     """Unless it `stores` its statistics, XLA may compute them again for each kernel that reads the result."""
     rows = _Rows(x, axes, eps, center)
 
-    if branches_cheaply(b, x.var.type.size):
+    if branches_cheaply(b, x.var.type.size) and not b.reproducible:  # or the bits would depend on the batch
         stack = b.shared(("standardize", axes, eps, center), rows.careful_where_needed, x)
         count, *shape = stack.shape
         *statistics, gain = [

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from lowering import dtypes
 from lowering.dtypes import Shape
+from lowering.expand.arithmetic import multiply_op
 from lowering.expand.native_calls import call_kernel, has_kernels
 from lowering.ir import type_rules
 from lowering.ir.ops import traced_op
@@ -23,6 +24,8 @@ _COLUMNS_TO_FILL_A_GPU = 512
 
 @traced_op(type_rules.reduces)
 def sum_op(b: Builder, x: Term, axes: Shape) -> Term:
+    if b.reproducible:  # `exact_sums` rounds this once
+        return x.reduce(hlo.add, 0, axes) if axes else x.plus_zero()
     wide = x.to(x.dtype.accumulator)
     if b.backend == "cuda" and not b.target.partitioned and _has_long_columns(x.shape, axes):
         # XLA would sum these in two kernels. Here the second step is so short that it joins the kernel that reads it.
@@ -50,7 +53,15 @@ def totals(terms: Sequence[Term]) -> list[Term]:
 
 @traced_op(type_rules.reduces)
 def prod_op(b: Builder, x: Term, axes: Shape) -> Term:
-    return x.to(x.dtype.accumulator).reduce(hlo.multiply, 1, axes).to(x.dtype)
+    wide = x.to(x.dtype.accumulator)
+    if not (b.reproducible and x.dtype.kind in "fc" and x.var.type.size):
+        return wide.reduce(hlo.multiply, 1, axes).to(x.dtype)
+    rows, kept = b.result.size, [axis for axis in range(len(x.shape)) if axis not in axes]
+    level = wide.transpose((*kept, *sorted(axes))).reshape((rows, x.var.type.size // rows))
+    while (length := level.shape[1]) > 1:  # neighbours in pairs, so that ones at the end change nothing
+        even, odd = (level.slice((0, n), (rows, length - 1 + n), (1, 2)) for n in (0, 1))
+        level = b.concat([multiply_op.expand(b, even, odd), level.slice((0, length - length % 2), level.shape)], 1)
+    return level.reshape(b.result.shape).to(x.dtype)
 
 
 def repaired(plain: Term, doubtful: Term, repair: Callable[..., Term], *operands: Term) -> Term:

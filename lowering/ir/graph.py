@@ -191,6 +191,7 @@ def _lines(graph: Graph[Any], names: dict[Var, str]) -> list[str]:
         shown = use(node.inputs) + [f"{k}={v!r}" for k, v in instruction.params.items() if k != "graphs"]
         if policy := repr(instruction.policy):
             shown.append(f"fast_math={policy}")
+        shown += ["reproducible"] * instruction.policy.reproducible
         lines.append(f"  {declare(node.outputs) or '()'} = {instruction.op}({', '.join(shown)})")
         for subgraph in instruction.subgraphs:
             lines += ["    " + line for line in _lines(subgraph, names)]

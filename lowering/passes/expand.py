@@ -7,11 +7,13 @@ from collections.abc import Callable, Hashable, Sequence
 from lowering.ir.graph import Graph, Instruction, Literal, Var
 from lowering.passes.rewriter import in_every_graph
 from lowering.passes.stablehlo.enforce_ieee import enforce_ieee
+from lowering.passes.stablehlo.reproduce import may_vary
 from lowering.passes.stablehlo.simplify import simplify
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
 from lowering.stablehlo.ops import HloGraph
+from lowering.target import Unsupported
 
 _WORTH_A_FUNCTION = 8  # StableHLO ops
 
@@ -21,6 +23,14 @@ def expand(graph: Graph, plan: Plan) -> HloGraph:
     builder = Builder(plan.target, expander)
     outputs = expander.splice(builder, graph, [Term(builder, var) for var in graph.inputs])
     return Graph(graph.inputs, builder.nodes, [term.var for term in outputs])
+
+
+def _cannot_reproduce(instruction: Instruction) -> str:
+    name = "at[].multiply" if instruction.params.get("combine") == "multiply" else instruction.op.name
+    return (
+        f"[{name}] This op has no reproducible form yet: its last digits depend on the device. "
+        "To accept that, call it inside `with xt.config.override(reproducible=False):`."
+    )
 
 
 class _Expander:
@@ -43,13 +53,20 @@ class _Expander:
         for node in graph.nodes:
             instruction = node.instruction
             builder.enter(node)
+            reproducible, first = builder.reproducible, len(builder.nodes)
             results: Term | Sequence[Term]
             if not instruction.effectful and all(var.type.size == 0 for var in node.outputs):
                 results = [builder.constant(0, var.type.dtype, var.type.shape) for var in node.outputs]
-            elif instruction.op.elementwise and len(node.inputs) == 1 and not builder.target.partitioned:
+            elif (
+                instruction.op.elementwise
+                and len(node.inputs) == 1
+                and not (builder.target.partitioned or reproducible)
+            ):
                 results = self._unary(builder, instruction, read(node.inputs[0]))
             else:
                 results = instruction.op.expand(builder, *map(read, node.inputs), **instruction.params)
+            if reproducible and any(map(may_vary, Graph((), builder.nodes[first:], ()).walk())):
+                raise Unsupported(_cannot_reproduce(instruction))
             for var, term in zip(node.outputs, [results] if isinstance(results, Term) else results, strict=True):
                 assert term.var.type.mlir == var.type.mlir, f"{instruction.op} gave {term.var.type} for {var.type}"
                 terms[var] = term

@@ -27,7 +27,7 @@ def _without_params(op: HloOp, policy: Policy) -> Instruction[HloOp]:
 @functools.lru_cache(maxsize=1024)
 def _amended(policy: Policy, backend: str, *permissions: tuple[str, bool]) -> Policy:
     allowed = dataclasses.replace(policy.on(backend), **dict(permissions))
-    return policy_for(allowed, allowed)
+    return policy if policy.reproducible else policy_for(allowed, allowed)
 
 
 class Builder:
@@ -59,12 +59,22 @@ class Builder:
     def result(self) -> TensorType:
         return self.results[0]
 
-    @contextlib.contextmanager
-    def permitting(self, **permissions: bool) -> Iterator[None]:
+    @property
+    def reproducible(self) -> bool:
+        return self.policy.reproducible
+
+    def permitting(self, **permissions: bool) -> contextlib.AbstractContextManager[None]:
         """Changes what may be done to the nodes built inside: `contract=True` for a polynomial, say."""
+        return self._under(_amended(self.policy, self.backend, *permissions.items()))
+
+    def in_any_order(self) -> contextlib.AbstractContextManager[None]:
+        """The sums built inside are left to XLA in reproducible mode too, since their order cannot show."""
+        return self._under(STRICT_POLICY)
+
+    @contextlib.contextmanager
+    def _under(self, policy: Policy) -> Iterator[None]:
         saved = self.policy, self.allowed
-        self.policy = _amended(self.policy, self.backend, *permissions.items())
-        self.allowed = self.policy.cpu
+        self.policy, self.allowed = policy, policy.cpu
         try:
             yield
         finally:

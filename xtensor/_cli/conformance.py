@@ -6,11 +6,12 @@ import argparse
 
 from tqdm import tqdm
 
+from lowering.fast_math import REPRODUCIBLE_POLICY
 from xtensor._cli.table import table
 from xtensor._compare.archive import require_writable
 from xtensor._compare.choice import side_for
 from xtensor._compare.conformance.recorded import Conformance, write_conformance
-from xtensor._compare.conformance.suite import DTYPES, grid, run_grid
+from xtensor._compare.conformance.suite import DTYPES, grid, run_grid, without_reproducible_form
 from xtensor._compare.report import example_lines
 from xtensor._compare.sides import CompiledSide
 from xtensor._core.operands import parse_dtype
@@ -25,6 +26,8 @@ def run(options: argparse.Namespace) -> int:
         policy = parse_setting("fast_math", options.fast_math, "--fast-math")
         if options.device == "reference" and repr(policy):
             raise ArgumentError("The reference has no fast math. Leave out --fast-math, or choose a device.")
+    if options.reproducible or local.state.settings.reproducible:
+        policy = REPRODUCIBLE_POLICY
     side = side_for(options.device, policy)
     chosen = list(dict.fromkeys(parse_dtype(name, "--dtypes") for name in options.dtypes or DTYPES))
     cells = grid(options.only, chosen, options.largest)
@@ -32,6 +35,9 @@ def run(options: argparse.Namespace) -> int:
         names = ", ".join(dict.fromkeys(repr(sample.name) for sample, _ in grid((), chosen)))
         raise ArgumentError(f"--only and --dtypes name a row that does not exist. For these dtypes there are: {names}.")
     require_writable(options.out)
+    if policy.reproducible and (refused := without_reproducible_form(cells)):
+        print(f"These have no reproducible form, and are left out: {', '.join(refused)}.")
+        cells = [cell for cell in cells if cell[0].name not in refused]
     results = list(tqdm(run_grid(cells, side, policy), side.label, len(cells), unit="cell", mininterval=1))
     write_conformance(options.out, Conformance(side.origin(), results))
     print(f"Wrote {options.out}: {len(results)} cells, {options.out.stat().st_size / 1e3:.0f} kB, on {side.origin()}")

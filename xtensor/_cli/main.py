@@ -34,6 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     conformance.add_argument("--device", help="cpu, cuda, cuda:N, cuda-sim or reference (default: the default device)")
     conformance.add_argument("--fast-math", metavar="LIST", help="permissions, by commas, or true")
+    conformance.add_argument("--reproducible", action="store_true", help="demand the one right answer of that mode")
     conformance.add_argument("--out", metavar="FILE", type=Path, required=True, help="where the record goes")
     conformance.add_argument("--only", metavar="NAME", action="append", default=[], help="run this row; repeatable")
     conformance.add_argument("--dtypes", metavar="LIST", type=_names, help="the dtypes to run, by commas")

@@ -23,4 +23,6 @@ def side_for(device: Any, policy: Any = None) -> Side:
         side = DeviceSide(to_device(device) or local.state.settings.device)
     if policy is not None and (granted := policy.on(side.backend)):
         side.label += f" with fast_math={'True' if repr(policy) == 'True' else ','.join(granted.granted)}"
+    if policy is not None and policy.reproducible:
+        side.label += " in reproducible mode"
     return side

@@ -34,18 +34,22 @@ _SIDES = 'A side is a device, "cuda-sim", "reference", an xt.Target or the path 
 _INPUT_SLACK = 64  # in eps; enough for what a random draw or an initializer rounds
 
 
-def _live(spec: Any) -> tuple[Side, Policy]:
+def _live(spec: Any, others: Sequence[Any] = ()) -> tuple[Side, Policy]:
     target = spec if isinstance(spec, Target) else None
-    given = target.fast_math if target else None
-    policy = local.state.settings.policy if given is None else parse_setting("fast_math", given)
+    asked = any(isinstance(other, Target) and other.reproducible for other in others)
+    changes: dict[str, Any] = {"reproducible": True} if asked else {}
+    for name in ("fast_math", "reproducible"):
+        if (given := getattr(target, name, None)) is not None:
+            changes[name] = parse_setting(name, given)
+    policy = local.state.settings.replace(**changes).policy
     return side_for(target.device if target else spec, policy), policy
 
 
-def _resolve(spec: Any) -> tuple[Side, Policy] | RecordedRun:
+def _resolve(spec: Any, others: Sequence[Any]) -> tuple[Side, Policy] | RecordedRun:
     if isinstance(spec, Target | _pjrt.Device) or (
         type(spec) is str and re.fullmatch(r"reference|(cpu|cuda)(:\d+)?|cuda-sim(:\w*)?", spec)
     ):
-        return _live(spec)
+        return _live(spec, others)
     if not isinstance(spec, str | os.PathLike):
         raise ArgumentError(f"[compare] {_SIDES}, not {spec!r}.")
     if isinstance(spec, str) and spec.isalnum() and not os.path.exists(spec):
@@ -58,7 +62,7 @@ def _resolve(spec: Any) -> tuple[Side, Policy] | RecordedRun:
 def compare(f: Callable[..., Any], args: Sequence[Any], on: Any, demands: Demands) -> Report:
     if not isinstance(on, tuple | list) or len(on) != 2:
         raise ArgumentError(f'[compare] on= takes two sides, such as ("cpu", "cuda"), not {on!r}. {_SIDES}.')
-    sides = [_resolve(spec) for spec in on]
+    sides = [_resolve(spec, on) for spec in on]
     recorded = next((side for side in sides if isinstance(side, RecordedRun)), None)
     subjects: dict[Policy, Subject] = {}
     runs: list[Run] = []

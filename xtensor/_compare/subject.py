@@ -42,7 +42,7 @@ class Subject:
             args, kwargs = (*function.args, *args), function.keywords
             function = function.func
         jitted = function if isinstance(function, Jitted) else Jitted(function)
-        with Scope(None, unwatched(local.state.settings).replace(fast_math=policy), None):
+        with Scope(None, unwatched(local.state.settings).under(policy), None):
             given = jitted._arguments(tuple(args), kwargs)
             self.graph, captured, out_tree = jitted._trace(given)
         self.arguments = [read(caller, value) for value in captured + given.values]

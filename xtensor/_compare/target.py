@@ -22,15 +22,19 @@ def simulated_target(device: Any) -> str | None:
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """A side of a comparison: a device or "cuda-sim", and the `fast_math` setting that it is traced under."""
+    """A side of a comparison: a device or "cuda-sim", and the settings that it is traced under.
+
+    If one side is `reproducible`, so is any other that does not say."""
 
     device: Any
     fast_math: Any = None
+    reproducible: bool | None = None
 
     def __post_init__(self) -> None:
         if self.device != "reference":
             simulated_target(self.device) or device_name(self.device)
         elif self.fast_math:
             raise ArgumentError("[Target] The reference has no fast math. Leave out fast_math, or name a device.")
-        if self.fast_math is not None:
-            parse_setting("fast_math", self.fast_math)
+        for name in ("fast_math", "reproducible"):
+            if getattr(self, name) is not None:
+                parse_setting(name, getattr(self, name))

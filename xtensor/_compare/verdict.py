@@ -128,7 +128,7 @@ class _Search:
             blamed |= self._reaches(step)
         for survey in self.surveys:  # its search ended at a fused fault, which may have hidden others
             blamed |= -any(finding.fused for finding in survey.findings)
-        if outputs := self._outputs(lambda x, y: True) & ~self.surveys[0].rounded & ~blamed:
+        if outputs := self._outputs(lambda x, y: True) & ~(self.surveys[0].rounded | self.surveys[1].rounded) & ~blamed:
             difference = self._parting(outputs, _BITS, None)
             firsts.setdefault(difference.kind, difference)
             blamed |= outputs

@@ -52,7 +52,7 @@ class Config:
             raise AttributeError(unknown_setting(name))
         settings = _state.local.state.settings
         if name == "fast_math":
-            return _as_given(settings.policy)
+            return _as_given(settings.values[name])
         return getattr(settings, name) if name in ("device", "cache_dir") else settings.values[name]
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -103,6 +103,7 @@ class Op:
     # Each is described where it is called, in `forward`, `tape` and `batch`.
     push_forward: Any = None
     record_on_tape: Any = None
+    record_in_order: Any = None
     pull_back: Any = None
     batch_call: Any = None
 

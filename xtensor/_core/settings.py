@@ -91,6 +91,7 @@ SETTINGS = {
     "x64": Setting(True, _boolean, "If false, every 64-bit dtype is narrowed to 32 bits"),
     "default_dtype_bits": Setting(32, _one_of(32, 64), "Width of the default int, float and complex dtypes"),
     "fast_math": Setting(fast_math.STRICT_POLICY, fast_math.parse_policy, "Fast-math permissions, by commas"),
+    "reproducible": Setting(False, _boolean, "The same bits on every device; fast_math is then ignored"),
     "device": Setting(None, _device, "Where new tensors go"),
     "debug_nans": Setting(False, _boolean, "Raise when an op or a jit call returns a NaN"),
     "debug_infs": Setting(False, _boolean, "Raise when an op or a jit call returns an infinity"),
@@ -146,13 +147,21 @@ class Settings:
         self.internal = internal  # library code is running, not the user's
         promotion = promotion_for(values["promotion"], values["x64"], values["default_dtype_bits"])
         self.promotion = promotion_for(LIBRARY, True, promotion.default_bits) if internal else promotion
-        self.policy: fast_math.Policy = values["fast_math"]
+        self.reproducible: bool = values["reproducible"]
+        self.policy: fast_math.Policy = fast_math.REPRODUCIBLE_POLICY if self.reproducible else values["fast_math"]
         self.debug_nans: bool = values["debug_nans"]
         self.debug_infs: bool = values["debug_infs"]
         self.checks: bool | str = values["checks"]
 
     def replace(self, **changes: Any) -> Settings:
         return snapshot({**self.values, **changes}, self.internal)
+
+    def under(self, policy: fast_math.Policy) -> Settings:
+        return (
+            self.replace(reproducible=True)
+            if policy.reproducible
+            else self.replace(fast_math=policy, reproducible=False)
+        )
 
     @functools.cached_property
     def for_library(self) -> Settings:

@@ -65,7 +65,11 @@ def pull(recording: Recording, cotangents: Tangents, primals: Sequence[Value]) -
     padded = [*cotangents, *[None] * (len(recording.outputs) - len(cotangents))]
     found = recording.pull(plain(padded))
     with as_library():
-        return materialized(unmasked(found), primals)
+        values = unmasked(found)
+        if any(entry.settings.reproducible for entry in recording.entries):
+            # A zero is +0, as in any sum. Its sign would show where a loop or a branch had added zeros.
+            values = [x and (wrap(x) + 0)._value for x in values]
+        return materialized(values, primals)
 
 
 def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:

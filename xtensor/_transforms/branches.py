@@ -24,7 +24,7 @@ from xtensor._ops.windows import dynamic_slice
 from xtensor._pjrt import PyTreeDef
 from xtensor._transforms.autodiff import stop_gradient_op
 from xtensor._transforms.batch import batch_size, stacked_type
-from xtensor._transforms.calls import GraphOp
+from xtensor._transforms.calls import OnceThrough
 from xtensor._transforms.flat import (
     FlatFunction,
     flatten_values,
@@ -84,10 +84,8 @@ def _zero(type_: TensorType) -> Literal:
     return Literal(type_, False if type_.dtype.kind == "b" else 0)
 
 
-class _Switch(GraphOp):
+class _Switch(OnceThrough):
     """Runs the graph that its first operand, an int32 in range, picks."""
-
-    carries_mask = True
 
     def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> Any:
         given = present(tangents[1:])

@@ -37,6 +37,7 @@ from xtensor._transforms.graphs import (
     computing,
     derived,
     divide,
+    passing_on,
     present,
     scattered,
     trace_closed,
@@ -44,7 +45,7 @@ from xtensor._transforms.graphs import (
     with_tangents,
 )
 from xtensor._transforms.split import Forms, forms_of, pack, packed_types, split, unpack
-from xtensor._transforms.tape import Cotangents, Step
+from xtensor._transforms.tape import Cotangents, OrderedStep, Step
 
 
 @derived
@@ -74,9 +75,31 @@ class GraphOp(Op):
         return Typing(graphs[0].output_types)
 
 
-class _Call(GraphOp):
+class OnceThrough(GraphOp):
+    """It runs one of its graphs once, on its last operands."""
+
     carries_mask = True
 
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedStep:
+        count, skipped = len(call.results), len(primals) - len(call.subgraphs[0].inputs)
+        active = [twin == n for n, twin in enumerate(twins)]
+        passed = chosen(range(len(active)), active)
+        reads = tuple([n if twin is None else twin - skipped for n, twin in enumerate(twins[skipped:])])
+        graphs = tuple([passing_on(graph, reads, tuple([n - skipped for n in passed])) for graph in call.subgraphs])
+        results, live, pullback = self.record_on_tape(
+            self.resolve(primals, call.params | {"graphs": graphs}), primals, active
+        )
+
+        def adding(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
+            return pullback([*cotangents[:count], *chosen(cotangents[count:], active)], wants_mask)
+
+        positions = [*range(count), *[count + n for n in passed]]
+        found = zip(range(count), *[split(graph, tuple(active[skipped:])).twins for graph in graphs])
+        same = [positions[each[0]] if len(set(each)) == 1 else n for n, *each in found]
+        return (results[:count], live[:count], adding), same
+
+
+class _Call(OnceThrough):
     def _again(self, call: Call, graph: Graph, operands: Sequence[Value]) -> Sequence[Value]:
         return self.bind(operands, **(call.params | {"graphs": (graph,)}))
 

@@ -121,3 +121,14 @@ def with_batch(graph: Graph, given: Flags, size: int, forced: Flags | None = Non
 
 def stacked_types(types: Iterable[TensorType], flags: Iterable[bool], size: int) -> list[TensorType]:
     return [stacked_type(type_, size) if flag else type_ for type_, flag in zip(types, flags, strict=True)]
+
+
+@derived
+def passing_on(graph: Graph, twins: tuple[int, ...], passed: tuple[int, ...]) -> Graph:
+    """`graph`, reading each input from its twin, with the inputs at `passed` as more outputs. The cotangents of those
+    come first, so a backward pass adds to them."""
+
+    def extended(*values: Value) -> list[Value]:
+        return replay(graph, [values[n] for n in twins]) + [values[n] for n in passed]
+
+    return trace_closed(extended, graph.input_types)

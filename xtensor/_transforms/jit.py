@@ -96,6 +96,7 @@ class Jitted(Repeater, Generic[P, R]):
         donate_argnames: Any = None,
         device: Any = None,
         fast_math: Any = None,
+        reproducible: bool | None = None,
         is_op: bool = False,
     ) -> None:
         require_callable("jit", fun)
@@ -110,10 +111,11 @@ class Jitted(Repeater, Generic[P, R]):
             raise ArgumentError("[jit] An argument cannot be both static and donated.")
         if device is not None:
             device_name(device)
-        if fast_math is not None:
-            parse_setting("fast_math", fast_math)
         self._device = device
-        self._fast_math = fast_math
+        numerics = {"fast_math": fast_math, "reproducible": reproducible}
+        self._numerics = {name: value for name, value in numerics.items() if value is not None}
+        for name, value in self._numerics.items():
+            parse_setting(name, value)
         self._is_op = is_op  # a library function, which its user sees as one eager op
         self._warns = not is_op
         self._traces: BoundedCache[TraceKey, Traced] = BoundedCache(_CACHE_SIZE)
@@ -284,7 +286,7 @@ class Jitted(Repeater, Generic[P, R]):
             return settle(results)
 
         state = local.state
-        policy = contextlib.nullcontext() if self._fast_math is None else config.override(fast_math=self._fast_math)
+        policy = config.override(**self._numerics) if self._numerics else contextlib.nullcontext()
         with Scope(state.context, state.settings, None), policy:
             graph, captured = trace(self._name, flat, types_of(arguments.values))
         if self._is_op:  # the line that happened to call it first would be blamed for every other
@@ -328,6 +330,7 @@ class _Options(TypedDict, total=False):
     donate_argnames: str | Sequence[str] | None
     device: Any
     fast_math: Any
+    reproducible: bool | None
 
 
 @overload
@@ -348,17 +351,18 @@ def jit(
     donate_argnames: Any = None,
     device: Any = None,
     fast_math: Any = None,
+    reproducible: bool | None = None,
 ) -> Any:
     """Compiles `fun`, once for each combination of shapes, dtypes, static arguments and settings.
 
     A static argument is any hashable object, and reaches `fun` as it is. A donated tensor gives its memory to the
-    result, and cannot be used again. `device` copies arguments and captured tensors there. `fast_math` replaces
-    the setting inside `fun`. A change to something that `fun` has captured traces it again.
+    result, and cannot be used again. `device` copies arguments and captured tensors there. `fast_math` and
+    `reproducible` replace those settings inside `fun`. A change to something that `fun` has captured traces it again.
 
     >>> xt.jit(lambda x: x * x + 1)(3.0).item()
     10.0
     """
-    options = (static_argnums, static_argnames, donate_argnums, donate_argnames, device, fast_math)
+    options = (static_argnums, static_argnames, donate_argnums, donate_argnames, device, fast_math, reproducible)
     return (lambda function: Jitted(function, *options)) if fun is None else Jitted(fun, *options)
 
 

@@ -15,6 +15,7 @@ from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
 from xtensor._ops.base import to_shape
 from xtensor._ops.primitives import with_axis_moved
+from xtensor._ops.shapes import concat
 from xtensor._transforms.batch import batch_size, stack_if, stacked_type
 from xtensor._transforms.calls import GraphOp
 from xtensor._transforms.carries import check_structure, trace_body
@@ -36,9 +37,9 @@ from xtensor._transforms.graphs import (
     with_batch,
     with_tangents,
 )
-from xtensor._transforms.split import forms_of, pack, pack_as, unpack
-from xtensor._transforms.split_loop import accumulator, split_loop
-from xtensor._transforms.tape import Cotangents, Step
+from xtensor._transforms.split import forms_of, pack, pack_as, unpack, widest
+from xtensor._transforms.split_loop import SplitLoop, split_loop
+from xtensor._transforms.tape import Cotangents, OrderedStep, Step, added
 from xtensor.errors import ArgumentError, ShapeError
 
 
@@ -84,18 +85,18 @@ class _Scan(GraphOp):
         last, last_tangents, ys, y_tangents = divide(found, carried, sum(live), len(outgoing) - carried)
         return last + ys, scattered(last_tangents + y_tangents, outgoing)
 
-    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+    def _record(self, loop: SplitLoop, call: Call, primals: Sequence[Value]) -> Step:
+        """The way back takes what the constants' sums start from, before the results' cotangents."""
         (fixed, carried, _), length, reverse = (call.params[name] for name in ("groups", "length", "reverse"))
-        loop = split_loop(call.subgraphs[0], tuple(active), fixed, carried)
         constants, _, xs = groups = divide(primals, fixed, carried)
         results, stacks = divide(self.run(loop.forward, groups, length, reverse), len(call.results))
         invariants = replay(loop.hoisted, constants)
 
         def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
-            last, rows = divide(cotangents, carried)
+            last, rows = divide(cotangents, fixed + carried)
             body, forms, products = loop.backward(forms_of(last), forms_of(rows), tuple(wants_mask))
-            first = [accumulator(x.type) for x in constants] + list(call.results[:carried])
-            start = pack_as(forms[: fixed + carried], [*[None] * fixed, *last], first)
+            first = [loop.sum_type(x.type) for x in constants] + list(call.results[:carried])
+            start = pack_as(forms[: fixed + carried], last, first)
             sliced = chosen(xs, loop.kept_slices) + stacks + pack(rows)
             found = unpack(forms, self.run(body, [invariants, start, sliced], length, not reverse))
             filled = [cotangent and cotangent.value._value for cotangent in found[fixed + carried :]]
@@ -104,6 +105,32 @@ class _Scan(GraphOp):
             return found
 
         return results, loop.active_outputs, pullback
+
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+        fixed, carried, _ = call.groups
+        loop = split_loop(call.subgraphs[0], tuple(active), fixed, carried, False)
+        results, live, pullback = self._record(loop, call, primals)
+        return results, live, lambda cotangents, wants_mask: pullback([*[None] * fixed, *cotangents], wants_mask)
+
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedStep:
+        (fixed, carried, _), count = call.groups, len(call.results)
+        loop = split_loop(call.subgraphs[0], present(twins), fixed, carried, True)
+        results, live, pullback = self._record(loop, call, primals)
+
+        def adding(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
+            last, rows, sums, starts, of_xs = divide(cotangents, carried, count - carried, fixed, carried)
+            for n, start in enumerate(starts):
+                # A carry that is stacked too is used there last, so its row comes before the next step's contributions.
+                stacked, y = None, loop.twins[n] - carried
+                if 0 <= y < count - carried:
+                    stacked, rows[y] = rows[y], None
+                seeds, final = _one_step_later(call, call.results[n], start, stacked)
+                rows.append(seeds)
+                last[n] = _sum_of(last[n], final, call.results[n])
+            found, filled = divide(pullback([*sums, *last, *rows], wants_mask), fixed + carried)
+            return found + list(map(_sum_of, of_xs, filled, call.operands[fixed + carried :]))
+
+        return (results, live, adding), range(count)
 
     def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
         (body,), (fixed, carried, _) = call.subgraphs, call.groups
@@ -120,6 +147,19 @@ class _Scan(GraphOp):
 
 
 scan_op = _Scan(control.scan_op)
+
+
+def _sum_of(first: Cotangent | None, second: Cotangent | None, type_: TensorType) -> Cotangent | None:
+    return added(first, second, type_) if first and second else first or second
+
+
+def _one_step_later(call: Call, row: TensorType, first: Cotangent | None, rows: Cotangent | None) -> Cotangents:
+    """`first` and then all but the last of `rows`, in the order of the steps; and that last one."""
+    forms, length, reverse = widest(forms_of([first]), forms_of([rows])), call.params["length"], call.params["reverse"]
+    parts = pack_as(forms, [first], [row]), pack_as(forms, [rows], [stacked_type(row, length)])
+    whole = [concat([wrap(x)[None], wrap(rest)][:: -1 if reverse else 1]) for x, rest in zip(*parts)]
+    indices = (slice(1, None), 0) if reverse else (slice(-1), -1)
+    return [unpack(forms, [x[index]._value for x in whole])[0] for index in indices]
 
 
 def _swapped(values: Sequence[Value], flags: Sequence[bool]) -> list[Value]:

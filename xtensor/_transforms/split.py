@@ -119,6 +119,9 @@ class SplitGraph:
             results, self._recording = record(runner(graph), inputs, active, masks=True)
             whole = embed_captured(*self._stage.finish(results))
         self.active_outputs: Flags = tuple(active_outputs(self._recording))
+        # For each output, the last that is the same active value.
+        last = {value: n for n, value in enumerate(self._recording.outputs) if self.active_outputs[n]}
+        self.twins = [last.get(value, n) for n, value in enumerate(self._recording.outputs)]
         # With every cotangent present, the backward part reads all that it ever can.
         key = plain_forms(self.active_outputs), (False,) * len(active)
         backward, read, forms = self._trace_backward(*key)

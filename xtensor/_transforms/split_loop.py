@@ -22,6 +22,7 @@ from xtensor._transforms.graphs import (
     derived,
     divide,
     fixpoint,
+    passing_on,
     trace_closed,
 )
 from xtensor._transforms.split import Form, Forms, pack_as, packed_types, split, unpack, widest
@@ -29,10 +30,6 @@ from xtensor._transforms.split import Form, Forms, pack_as, packed_types, split,
 _CHEAPER_THAN_MEMORY = frozenset(
     {arithmetic.add_op, arithmetic.subtract_op, arithmetic.multiply_op, arithmetic.negative_op}
 )
-
-
-def accumulator(type_: TensorType) -> TensorType:
-    return type_.with_element(type_.dtype.accumulator.strong)
 
 
 class StackedProduct(NamedTuple):
@@ -64,15 +61,23 @@ class BackwardLoop(NamedTuple):
 class SplitLoop:
     """A body's residuals, sorted by where the backward loop finds them. `hoisted` computes those that are the same
     in every step, once. Slices of the operands are sliced again, and plain arithmetic is done again. `forward` stacks
-    only the rest."""
+    only the rest.
 
-    def __init__(self, body: Graph, active: Flags, fixed: int, carried: int) -> None:
+    `in_order`, each step adds its contributions to a constant's sum one at a time, as an unrolled loop would. The
+    cotangents of its outputs are then followed by a row for each carry, which that carry's contributions are added to.
+    """
+
+    def __init__(self, body: Graph, active: Flags, fixed: int, carried: int, in_order: bool) -> None:
+        count, self._in_order = len(body.outputs), in_order
+        if in_order:
+            body = passing_on(body, tuple(range(len(active))), (*range(fixed, fixed + carried), *range(fixed)))
         before, carry, after = divide(active, fixed, carried)
         live = fixpoint(carry, lambda flags: split(body, (*before, *flags, *after)).active_outputs[:carried])
         self._parts = parts = split(body, (*before, *live, *after))
         self._groups = fixed, carried
         self._body = body
-        self.active_outputs = live + parts.active_outputs[carried:]
+        self.active_outputs = live + parts.active_outputs[carried:count]
+        self.twins = parts.twins[:count]
         whole = parts.forward
         constants, _, slices = divide(whole.inputs, fixed, carried)
         outputs, computed = divide(whole.outputs, len(body.outputs))
@@ -86,10 +91,14 @@ class SplitLoop:
         stacked = [var for var in saved if var not in invariant and var not in slices]
         self._sliced: list[Var] = chosen(slices, self.kept_slices) + stacked
         self.hoisted = computing(whole, [var for var in saved if var in invariant], constants)
-        self.forward = Graph(whole.inputs, whole.nodes, outputs + stacked)
+        self.forward = Graph(whole.inputs, whole.nodes, outputs[:count] + stacked)
         self._backward: dict[tuple[Forms, Forms, Flags], BackwardLoop] = {}
 
+    def sum_type(self, constant: TensorType) -> TensorType:
+        return constant if self._in_order else constant.with_element(constant.dtype.accumulator.strong)
+
     def backward(self, last: Forms, rows: Forms, wants_mask: Flags) -> BackwardLoop:
+        """`last` has the forms that the constants' sums start from, and then those of the last carry."""
         key = last, rows, wants_mask
         if key not in self._backward:
             self._backward[key] = self._trace_backward(*key)
@@ -99,16 +108,17 @@ class SplitLoop:
         fixed, carried = self._groups
         types = self._body.input_types
         wants_mask = (*wants_mask[:fixed], *[True] * carried, *wants_mask[fixed + carried :])
-        live = widest(last)
+        start = widest(last)
         while True:
-            graph, found = self._parts.backward(live + rows, wants_mask)
-            if (grown := widest(live, found[fixed : fixed + carried])) == live:
+            summed, live = start[:fixed], start[fixed:]
+            graph, found = self._parts.backward(live + rows + summed * self._in_order, wants_mask)
+            if (grown := widest(start, found[: fixed + carried])) == start:
                 break
-            live = grown
+            start = grown
         carry_types, filled_forms = types[fixed : fixed + carried], widest(found[fixed + carried :])
-        products = self._stacked_products(graph, found, len(packed_types(live, carry_types)))
-        summed = widest([Form.ABSENT if n in products else found[n] for n in range(fixed)])
-        sum_types = [accumulator(type_) for type_ in types[:fixed]]
+        products = {} if self._in_order else self._stacked_products(graph, found, len(packed_types(live, carry_types)))
+        summed = tuple([Form.ABSENT if n in products else form for n, form in enumerate(summed)])
+        sum_types = list(map(self.sum_type, types[:fixed]))
         unchanging = self.hoisted.outputs
         groups = [
             [var.type for var in unchanging],
@@ -121,22 +131,19 @@ class SplitLoop:
             invariants, sums, carry, sliced, packed = divide(values, *map(len, groups))
             saved = dict(zip([*unchanging, *self._sliced], invariants + sliced))
             residuals = replay(self._restore, [saved[var] for var in self._restore.inputs])
-            terms, earlier, slices = divide(unpack(found, replay(graph, residuals + carry + packed)), fixed, carried)
-            added = [
-                (
-                    wrap(total) | wrap(term)
-                    if total.type.dtype.kind == "b"
-                    else primitives.add_op(wrap(total), wrap(term))
-                )._value
-                for total, term in zip(sums, pack_as(summed, terms, sum_types))
-            ]
+            given = residuals + carry + packed + sums * self._in_order
+            terms, earlier, slices = divide(unpack(found, replay(graph, given)), fixed, carried)
+            added = pack_as(summed, terms, sum_types)
+            added = added if self._in_order else list(map(_added, sums, added))
             return [
                 *added,
                 *pack_as(live, earlier, carry_types),
                 *pack_as(filled_forms, slices, types[fixed + carried :]),
             ]
 
-        inputs = [type_ for group in groups for type_ in group] + packed_types(rows, self._body.output_types[carried:])
+        inputs = [type_ for group in groups for type_ in group] + packed_types(
+            rows, self._body.output_types[carried:][: len(rows)]
+        )
         return BackwardLoop(trace_closed(step, inputs), summed + live + filled_forms, products)
 
     def _stacked_products(self, graph: Graph, found: Forms, carries: int) -> dict[int, StackedProduct]:
@@ -167,6 +174,13 @@ class SplitLoop:
         return products
 
 
+def _added(total: Value, term: Value) -> Value:
+    """Of two cotangents, or of their masks."""
+    return (
+        wrap(total) | wrap(term) if total.type.dtype.kind == "b" else primitives.add_op(wrap(total), wrap(term))
+    )._value
+
+
 def _reads_only(node: Node, known: Collection[Var]) -> bool:
     return all(isinstance(var, Literal) or var in known for var in node.inputs)
 
@@ -189,5 +203,5 @@ def _from_fewest(forward: Graph, residuals: list[Var], invariant: set[Var]) -> G
 
 
 @derived
-def split_loop(body: Graph, active: Flags, fixed: int, carried: int) -> SplitLoop:
-    return SplitLoop(body, active, fixed, carried)
+def split_loop(body: Graph, active: Flags, fixed: int, carried: int, in_order: bool) -> SplitLoop:
+    return SplitLoop(body, active, fixed, carried, in_order)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from lowering.dtypes import TensorType
+from lowering.ir.graph import Graph
 from lowering.ir.source import Source
 from xtensor._core.context import Context, Scope, current_source
 from xtensor._core.op import Call, Cotangent
@@ -30,6 +31,9 @@ Cotangents = Sequence[Cotangent | None]
 # Takes the results' cotangents, and says for each operand whether a mask is of use to it.
 Pullback = Callable[[Cotangents, Sequence[bool]], Cotangents]
 Step = tuple[Sequence[Value], Sequence[bool], Pullback]  # results, which of them are active, and the way back
+# In reproducible mode, the way back takes the operands' cotangents so far after the results', and adds to them.
+# Each result also has the position, among the results and then the operands, of one that is the same value.
+OrderedStep = tuple[Step, Sequence[int]]
 
 
 class Taped(Tracer):
@@ -110,6 +114,8 @@ class Tape(Context):
         if not call.differentiable or not any(inputs):
             return self.pass_on(call, primals)
         op, pullback = call.record, None
+        if op.record_in_order is not None and (call.policy.reproducible or any(map(_is_reproducible, call.subgraphs))):
+            return self._apply_in_order(call, primals, inputs)
         active: Sequence[bool]
         if op.record_on_tape is None:
             results = self.pass_on(call, primals)
@@ -121,6 +127,26 @@ class Tape(Context):
         outputs = [Taped(self, value, op.carries_mask) if on else value for value, on in zip(results, active)]
         self.entries.append(_Entry(call, call.settings, inputs, outputs, primals, results, pullback, current_source()))
         return outputs
+
+    def _apply_in_order(self, call: Call, primals: list[Value], inputs: list[Taped | None]) -> Sequence[Value]:
+        """Contributions to a value are added as if the op's graphs were written out: one at a time, last use first."""
+        firsts: dict[Taped, int] = {}
+        # `record_in_order(call, primals, twins)` gives an OrderedStep. An active operand's twin is its first position.
+        twins = tuple([None if x is None else firsts.setdefault(x, n) for n, x in enumerate(inputs)])
+        with Scope(self.parent, call.settings.for_library, local.state.source):
+            (results, active, pullback), same = call.record.record_in_order(call, primals, twins)
+        made = [Taped(self, value, True) if on else value for value, on in zip(results, active)]
+        operands = [x or _UNTAPED for x in inputs]
+        outputs = [(made + operands)[n] for n in same]
+        settings, source = call.settings.replace(reproducible=True), current_source()
+        self.entries.append(_Entry(call, settings, inputs, outputs + operands, primals, results, pullback, source))
+        return outputs
+
+
+def _is_reproducible(graph: Graph) -> bool:
+    if _is_reproducible not in graph.derived:
+        graph.derived[_is_reproducible] = any(node.instruction.policy.reproducible for node in graph.walk())
+    return graph.derived[_is_reproducible]
 
 
 def record(
@@ -215,12 +241,12 @@ def transpose(
 def _accumulate(pending: dict[Value, Cotangent], target: Taped, cotangent: Cotangent) -> None:
     cotangent = _fit(cotangent, target.type, target.takes_mask)
     earlier = pending.get(target)
-    if earlier is not None:
-        mask = None
-        if target.takes_mask and earlier.mask is not None and cotangent.mask is not None:
-            mask = earlier.mask | cotangent.mask
-        cotangent = Cotangent(cast(add_op(cleared(earlier), cleared(cotangent)), target.type.element), mask)
-    pending[target] = cotangent
+    pending[target] = cotangent if earlier is None else added(earlier, cotangent, target.type, target.takes_mask)
+
+
+def added(first: Cotangent, second: Cotangent, type_: TensorType, keep_mask: bool = True) -> Cotangent:
+    mask = first.mask | second.mask if keep_mask and first.mask is not None and second.mask is not None else None
+    return Cotangent(cast(add_op(cleared(first), cleared(second)), type_.element), mask)
 
 
 def _fit(cotangent: Cotangent, type_: TensorType, keep_mask: bool) -> Cotangent:

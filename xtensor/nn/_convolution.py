@@ -165,6 +165,11 @@ def _max_pool(x: Tensor, geometry: Geometry) -> Tensor:
 
 @fused("geometry")
 def _avg_pool(x: Tensor, geometry: Geometry) -> Tensor:
+    if xt.config.reproducible:  # a convolution rounds each window's sum once
+        ones, each_channel = xt.ones((*geometry.window, 1, x.shape[-1]), x.dtype.accumulator), x.shape[-1] or 1
+        return like(
+            conv_op(wide(x), ones, geometry=geometry._replace(groups=each_channel)) / math.prod(geometry.window), x
+        )
     padded = xt.pad(wide(x), ((0, 0), *geometry.padding, (0, 0))) if any(map(any, geometry.padding)) else wide(x)
     return like(_pooled(padded, geometry, sum_op, operator.add) / math.prod(geometry.window), x)
 

@@ -26,6 +26,7 @@ from lowering.expand.elementary import (
     trigonometric,
 )
 from lowering.expand.elementary.complex_arithmetic import Pair
+from lowering.expand.elementary.corrections import corrected
 from lowering.expand.elementary.floats import call
 from lowering.ir.ops import TracedOp, elementwise, elementwise_op
 from lowering.stablehlo import ops as hlo
@@ -66,14 +67,21 @@ def _on_pairs(b: Builder, function: Callable[..., Pair], *operands: Term) -> Ter
 
 
 def _function(
-    name: str, real: _Real, complex_: Callable[..., Pair] | None = None, plain: _Real | HloOp | None = None
+    name: str,
+    real: _Real,
+    complex_: Callable[..., Pair] | None = None,
+    plain: _Real | HloOp | None = None,
+    to_round: _Real | None = None,
 ) -> TracedOp:
-    """`plain` is the cheaper function that the `approx` permission selects, which may be StableHLO's own."""
+    """`plain` is the cheaper function that the `approx` permission selects, which may be StableHLO's own. Reproducible
+    mode works in float64, with `to_round` if the result is narrower."""
     cheaper = functools.partial(call, plain) if isinstance(plain, HloOp) else plain or real
 
     def expand(b: Builder, *operands: Term) -> Term:
         if complex_ is not None and operands[0].dtype.kind == "c":
             return _on_pairs(b, complex_, *operands)
+        if b.reproducible and operands[0].dtype is not dtypes.float64:
+            return corrected(name, operands[0], _on_reals(b, to_round or real, *operands, width=dtypes.float64))
         return _on_reals(b, cheaper if b.allowed.approx else real, *operands)
 
     return elementwise(name, expand)
@@ -86,7 +94,9 @@ log1p_op = _function("log1p", exponential.log1p, complex_functions.log1p)
 log2_op = _function("log2", exponential.log2, complex_functions.log2)
 log10_op = _function("log10", exponential.log10, complex_functions.log10)
 logaddexp_op = _function("logaddexp", exponential.logaddexp)
-logistic_op = _function("logistic", exponential.logistic, plain=exponential.plain_logistic)
+logistic_op = _function(
+    "logistic", exponential.logistic, plain=exponential.plain_logistic, to_round=exponential.logistic_to_round
+)
 sin_op = _function("sin", trigonometric.sin, complex_functions.sin)
 cos_op = _function("cos", trigonometric.cos, complex_functions.cos)
 tan_op = _function("tan", trigonometric.tan, complex_functions.tan)

@@ -22,6 +22,7 @@ from lowering.expand.elementary.floats import (
     select,
     smallest_normal,
     split_exponent,
+    sum_to_odd,
     times_power_of_two,
     two_sum,
 )
@@ -35,7 +36,7 @@ _PAST_OVERFLOW = {32: 89.6, 64: 710.6}  # even exp(x) / 2 is infinite here
 
 
 def _native_is_whole(x: Term) -> bool:
-    return x.builder.backend == "cuda" or x.builder.allowed.approx
+    return x.builder.backend == "cuda" or x.builder.allowed.approx or x.builder.reproducible
 
 
 def reduce_exponential(x: Term) -> tuple[Term, Term]:
@@ -82,6 +83,11 @@ def expm1(x: Term) -> Term:
 def logistic(x: Term) -> Term:
     small = decay(-abs(x))
     return select(x < 0, small, 1) / (small + 1)
+
+
+def logistic_to_round(x: Term) -> Term:
+    """In float64, for a narrower result. Near 0, `1/2 + x/4` is often a tie that only the next term breaks."""
+    return select(abs(x) < 2.0**-13, sum_to_odd(x.like(0.5), x * (0.25 - x * x * (1 / 48))), logistic(x))
 
 
 def plain_logistic(x: Term) -> Term:

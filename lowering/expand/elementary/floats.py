@@ -88,3 +88,21 @@ def two_sum(x: Term, y: Term) -> tuple[Term, Term]:
     total = x + y
     from_y = total - x
     return total, (x - (total - from_y)) + (y - from_y)
+
+
+def sum_to_odd(x: Term, y: Term) -> Term:
+    total, lost = two_sum(x, y)
+    bits = bits_of(total)
+    toward_zero = select((lost < 0) ^ (total < 0), bits - 1, bits)
+    return select(abs(lost) > 0, toward_zero | 1, bits).bitcast(x.dtype)
+
+
+def _halves(x: Term) -> tuple[Term, Term]:
+    spread = x * (2.0**27 + 1)
+    head = spread - (spread - x)
+    return head, x - head
+
+
+def two_product(x: Term, y: Term) -> tuple[Term, Term]:
+    (x_head, x_tail), (y_head, y_tail), product = _halves(x), _halves(y), x * y
+    return product, (((x_head * y_head - product) + x_head * y_tail) + x_tail * y_head) + x_tail * y_tail

@@ -8,13 +8,14 @@ from __future__ import annotations
 from lowering import dtypes
 from lowering.expand.conversion import convert
 from lowering.expand.elementary.floats import (
-    bits_of,
     clamp,
     is_finite,
     power_of_two,
     select,
     split_exponent,
+    sum_to_odd,
     times_power_of_two,
+    two_product,
     two_sum,
 )
 from lowering.stablehlo.builder import Term
@@ -27,25 +28,7 @@ def fma(x: Term, y: Term, z: Term) -> Term:
     if x.dtype is dtypes.float64:
         return _double_fma(x, y, z)
     wide_x, wide_y, wide_z = (convert(v, dtypes.float64) for v in (x, y, z))
-    return convert(_sum_to_odd(wide_x * wide_y, wide_z), x.dtype)
-
-
-def _sum_to_odd(x: Term, y: Term) -> Term:
-    total, lost = two_sum(x, y)
-    bits = bits_of(total)
-    toward_zero = select((lost < 0) ^ (total < 0), bits - 1, bits)
-    return select(abs(lost) > 0, toward_zero | 1, bits).bitcast(x.dtype)
-
-
-def _halves(x: Term) -> tuple[Term, Term]:
-    spread = x * (2.0**27 + 1)
-    head = spread - (spread - x)
-    return head, x - head
-
-
-def _two_product(x: Term, y: Term) -> tuple[Term, Term]:
-    (x_head, x_tail), (y_head, y_tail), product = _halves(x), _halves(y), x * y
-    return product, (((x_head * y_head - product) + x_head * y_tail) + x_tail * y_head) + x_tail * y_tail
+    return convert(sum_to_odd(wide_x * wide_y, wide_z), x.dtype)
 
 
 def _signed_split(x: Term) -> tuple[Term, Term]:
@@ -59,9 +42,9 @@ def _double_fma(x: Term, y: Term, z: Term) -> Term:
     exponent = ex + ey
     gap = ez - exponent
     addend = select(z.eq(0), 0, mz * power_of_two(clamp(gap, _LOWEST_GAP, _WIDEST_GAP)))
-    product, product_tail = _two_product(mx, my)
+    product, product_tail = two_product(mx, my)
     head, tail = two_sum(addend, product)
-    result = _scale_once(*two_sum(head, _sum_to_odd(tail, product_tail)), clamp(exponent, -1200, 1200))
+    result = _scale_once(*two_sum(head, sum_to_odd(tail, product_tail)), clamp(exponent, -1200, 1200))
     keeps_z = ~is_finite(z) | ((gap > _WIDEST_GAP) & z.ne(0))
     exact_product = x.eq(0) | y.eq(0) | ~is_finite(x) | ~is_finite(y)
     return select(exact_product, x * y + z, select(keeps_z, z, result))

@@ -19,7 +19,7 @@ _HALF_PI_PARTS = {32: (1.5707963705062866, -4.371139000186243e-8), 64: (math.pi 
 def from_math_library(op: HloOp, *operands: Term) -> Term:
     """libdevice's float32 `tan`, `atan2` and `pow` divide approximately, and use up most of the error bound."""
     b, dtype = operands[0].builder, operands[0].dtype
-    wide = dtypes.float64 if b.backend == "cuda" and not b.allowed.approx else dtype
+    wide = dtypes.float64 if b.reproducible or (b.backend == "cuda" and not b.allowed.approx) else dtype
     return call(op, *(x.to(wide) for x in operands)).to(dtype)
 
 

@@ -23,7 +23,8 @@ def order_updates(graph: HloGraph, plan: Plan) -> HloGraph:
         return graph
     b = Builder(plan.target)
     bits = {old: 1 << n for n, old in enumerate(updated.values())}
-    last_product = {var: node for node in graph.nodes if node.instruction.op is hlo.dot_general for var in node.inputs}
+    products = (hlo.dot_general, hlo.custom_call) if plan.target.reproducible else (hlo.dot_general,)
+    last_product = {var: node for node in graph.nodes if node.instruction.op in products for var in node.inputs}
     follows: dict[Var, int] = {}  # the bit of each argument whose last product a value depends on
     for node in graph.nodes:
         after = 0

@@ -23,7 +23,8 @@ def plan_numerics(graph: Graph, plan: Plan) -> Graph:
     # Where the graph only moves values, a collective may still add, and XLA still takes bfloat16 through float32.
     computes = bool(policies) or target.partitioned or plan.has_bfloat16
     plan.keeps_subnormals = target.backend == "cpu" and computes and not plan.permissions.flush_subnormals
-    plan.target = target._replace(repeatable=not plan.permissions.nondeterministic)
+    reproducible = any(policy.reproducible for policy in policies)
+    plan.target = target._replace(repeatable=not plan.permissions.nondeterministic, reproducible=reproducible)
     return graph
 
 

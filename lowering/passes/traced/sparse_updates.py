@@ -34,6 +34,8 @@ def _fewest_rows_per_update(target: Target) -> int:
 def _is_sparse_sum(node: Node, fewest_rows: int) -> bool:
     if node.instruction.op is not indexing.scatter_op or node.instruction.params["combine"] != "add":
         return False
+    if node.instruction.policy.reproducible:  # its sums are those of `scatter_op`
+        return False
     table, updates, index = (var.type for var in node.inputs[:3])
     cost = max(updates.size, _COST_OF_A_ROW * index.size) * fewest_rows
     return table.dtype in (dtypes.float32, dtypes.float64) and updates.size > 0 and cost <= table.size

@@ -16,8 +16,10 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import DType
-from lowering.fast_math import Policy
+from lowering.fast_math import REPRODUCIBLE_POLICY, Policy
 from lowering.ir.graph import Graph
+from lowering.pipeline import lower
+from lowering.target import Target, Unsupported
 from xtensor._compare.conformance.cell import Cell, Job
 from xtensor._compare.conformance.chains import CHAINS
 from xtensor._compare.conformance.lengths import LENGTHS
@@ -38,6 +40,17 @@ def grid(
     samples = [sample for sample in (*SAMPLES, *CHAINS, *LENGTHS) if not only or sample.name in only]
     samples = [sample for sample in samples if max(map(math.prod, sample.shapes)) <= largest]
     return [(sample, dtype) for sample in samples for dtype in chosen if sample.takes(dtype)]
+
+
+def without_reproducible_form(cells: Sequence[tuple[Sample, DType]]) -> list[str]:
+    """The names of the samples that the lowering refuses in that mode."""
+    refused = []
+    for sample, dtype in {sample.name: (sample, dtype) for sample, dtype in cells}.values():
+        try:
+            lower(Job(sample, dtype, REPRODUCIBLE_POLICY, repeats=False).graph, Target("cpu"), checking=False)
+        except Unsupported:
+            refused.append(sample.name)
+    return refused
 
 
 def run_grid(cells: Sequence[tuple[Sample, DType]], side: Side, policy: Policy) -> Iterator[Cell]:

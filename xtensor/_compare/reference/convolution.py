@@ -72,6 +72,6 @@ def _add(op: str, as_product: Callable[..., _Product]) -> None:
         return arranged(left @ right)
 
 
-_add("conv", _forward)
-_add("conv_input_gradient", _input_gradient)
-_add("conv_kernel_gradient", _kernel_gradient)
+AS_PRODUCTS = {"conv": _forward, "conv_input_gradient": _input_gradient, "conv_kernel_gradient": _kernel_gradient}
+for _op, _form in AS_PRODUCTS.items():
+    _add(_op, _form)

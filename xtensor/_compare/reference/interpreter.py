@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -26,6 +27,9 @@ from xtensor._compare.reference import (
     threefry,
 )
 from xtensor._compare.reference.casts import cast
+from xtensor._compare.reference.exact_sums import EXACT_SUMS
+from xtensor._compare.reference.formulas import by_formula
+from xtensor._compare.reference.rounded import FUNCTIONS, correctly_rounded
 from xtensor._compare.reference.table import Reference, widened
 from xtensor._compare.reference.walk import Path, Walker
 
@@ -61,7 +65,21 @@ def reference_of(node: Node) -> Reference:
     op = node.instruction.op.name
     if op not in REFERENCES:
         raise NotImplementedError(f"[{op}] This op has no reference.")
-    return REFERENCES[op]
+    usual = REFERENCES[op]
+    rounds = node.instruction.policy.reproducible and usual.tolerance is not None
+    return _reproducible(node, usual) if rounds and node.outputs[0].type.dtype.kind in "fc" else usual
+
+
+def _reproducible(node: Node, usual: Reference) -> Reference:
+    """There is one right answer, so there is no tolerance."""
+    op, dtype, combine = node.instruction.op.name, node.outputs[0].type.dtype, node.instruction.params.get("combine")
+    if combine in ("set", "min", "max"):
+        return Reference(usual.evaluate)
+    if op in EXACT_SUMS and combine != "multiply":
+        return Reference(functools.partial(EXACT_SUMS[op], dtype))
+    if op in FUNCTIONS and dtype.kind == "f" and dtype.bits < 64:
+        return Reference(functools.partial(correctly_rounded, op, usual.evaluate))
+    return Reference(functools.partial(by_formula, node))
 
 
 def promoted(node: Node, operands: Arrays) -> list[np.ndarray]:

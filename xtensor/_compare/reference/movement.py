@@ -105,7 +105,7 @@ def _gather(x: np.ndarray, *indices: np.ndarray, **place: Any) -> np.ndarray:
     return result
 
 
-def _combined(how: Any, x: np.ndarray, updates: np.ndarray, indices: Sequence[np.ndarray], place: Any) -> np.ndarray:
+def combined(how: Any, x: np.ndarray, updates: np.ndarray, indices: Sequence[np.ndarray], place: Any) -> np.ndarray:
     result = np.array(x)
     view, index, inside = _indexed(result, indices, **place)
     how(view, index, updates[inside])
@@ -119,7 +119,7 @@ def _scatter_tolerance(
         return None
 
     def total(each: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        return _combined(np.add.at, each(x), each(updates), indices, place)
+        return combined(np.add.at, each(x), each(updates), indices, place)
 
     def partial(some: slice) -> np.ndarray:
         result = np.zeros_like(widened(x))
@@ -139,10 +139,10 @@ def _scatter_tolerance(
 @reference("scatter", _scatter_tolerance)
 def _scatter(x: np.ndarray, updates: np.ndarray, *indices: np.ndarray, combine: str, **place: Any) -> np.ndarray:
     if combine == "set":  # NumPy keeps the last of several writes
-        return _combined(np.ndarray.__setitem__, x, updates, indices, place)
+        return combined(np.ndarray.__setitem__, x, updates, indices, place)
     ufunc = {"add": np.add, "multiply": np.multiply, "min": np.minimum, "max": np.maximum}[combine]
-    result = _combined(ufunc.at, widened(x), widened(updates), indices, place)
+    result = combined(ufunc.at, widened(x), widened(updates), indices, place)
     if combine in ("min", "max") and x.dtype.kind not in "biu":  # -0 is below +0
-        signs = _combined(ufunc.at, np.copysign(1, widened(x)), np.copysign(1, widened(updates)), indices, place)
+        signs = combined(ufunc.at, np.copysign(1, widened(x)), np.copysign(1, widened(updates)), indices, place)
         return np.copysign(result, signs)
     return result

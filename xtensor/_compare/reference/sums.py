@@ -75,7 +75,7 @@ reference("argmax")(lambda x, axis, **_: np.argmax(widened(x), axis))
 reference("argmin")(lambda x, axis, **_: np.argmin(widened(x), axis))
 
 
-def _as_matrices(x: np.ndarray, y: np.ndarray, contract: Any, batch: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+def as_matrices(x: np.ndarray, y: np.ndarray, contract: Any, batch: Any) -> tuple[np.ndarray, np.ndarray, Any]:
     """Two stacks of matrices, and what gives their product the shape of the result."""
 
     def stacked(a: np.ndarray, side: int) -> tuple[np.ndarray, Shape]:
@@ -90,7 +90,7 @@ def _as_matrices(x: np.ndarray, y: np.ndarray, contract: Any, batch: Any) -> tup
 def _dot_tolerance(expected: np.ndarray, x: np.ndarray, y: np.ndarray, contract: Any, batch: Any, **_: object) -> Any:
     if expected.dtype.kind in "biu":
         return None
-    left, right, arranged = _as_matrices(x, y, contract, batch)
+    left, right, arranged = as_matrices(x, y, contract, batch)
     wide = np.result_type(left, np.float64)
     return matrix_product_bound(expected, left.astype(wide, copy=False), right.astype(wide, copy=False), arranged)
 
@@ -100,5 +100,5 @@ def _dot(x: np.ndarray, y: np.ndarray, contract: Any, batch: Any, preferred: DTy
     if x.dtype.kind in "biu" and preferred is not None:
         summed = np.float64 if preferred.kind in "fc" else preferred.dtype
         x, y = x.astype(summed), y.astype(summed)
-    left, right, arranged = _as_matrices(x, y, contract, batch)
+    left, right, arranged = as_matrices(x, y, contract, batch)
     return arranged(left @ right)

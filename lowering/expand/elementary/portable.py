@@ -1,0 +1,172 @@
+"""The float64 functions that other modes take from a backend's library, built from exact ops alone.
+
+Each polynomial is the start of a Taylor series. Changing any step changes the bits of reproducible mode.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from lowering import dtypes
+from lowering.expand.elementary.error_function import erfc
+from lowering.expand.elementary.exponential import LN2_PARTS, reduce_exponential
+from lowering.expand.elementary.floats import (
+    INF,
+    NAN,
+    call,
+    clamp,
+    horner,
+    is_finite,
+    negated_where,
+    select,
+    split_exponent,
+    times_power_of_two,
+    two_product,
+    two_sum,
+)
+from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Term
+
+_ATANH = [2 / (2 * n + 3) for n in range(12)]
+_ATAN = [(-1) ** (n + 1) / (2 * n + 3) for n in range(23)]
+_SINE = [(-1) ** (n + 1) / math.factorial(2 * n + 3) for n in range(8)]
+_COSINE = [(-1) ** n / math.factorial(2 * n + 4) for n in range(8)]
+_ERF = [(-1) ** n * 1.1283791670955126 / (math.factorial(n) * (2 * n + 1)) for n in range(1, 19)]
+# Constants in two parts.
+_HALF_PI = 1.5707963267948966, 6.123233995736766e-17
+_ATAN_OF_HALF = 0.4636476090008061, 2.2698777452961687e-17
+_TWO_THIRDS = 0.6666666666666666, 3.700743415417188e-17
+
+
+def exp(x: Term, tail: Term | None = None) -> Term:
+    """`tail` is as small as a rounding error of `x`."""
+    p, k = reduce_exponential(clamp(x, -760, 720))
+    return times_power_of_two((p if tail is None else p + tail * (p + 1)) + 1, k)
+
+
+def _logarithm_or_special(x: Term, ordinary: Term) -> Term:
+    return select(x > 0, select(x < INF, ordinary, x), select(x.eq(0), -INF, x.like(NAN)))
+
+
+def log(x: Term) -> Term:
+    """`log(1 + f)` is `2 * atanh(s)`, with `s = f / (2 + f)`, and `2 * s` is `f - s * f`."""
+    m, exponent = split_exponent(x, math.sqrt(0.5))
+    f, k, (high, low) = m - 1, exponent.to(x.dtype), LN2_PARTS[64]
+    s = f / (m + 1)
+    square = s * s
+    return _logarithm_or_special(x, k * high + (f - (s * (f - square * horner(square, _ATANH[:10])) - k * low)))
+
+
+def _long_log(x: Term) -> tuple[Term, Term]:
+    """In two parts, with 64 right bits, for a positive finite `x`."""
+    m, exponent = split_exponent(x, math.sqrt(0.5))
+    k, (divisor, divisor_tail) = exponent.to(x.dtype), two_sum(m, m.like(1))
+    s = (m - 1) / divisor
+    product, lost = two_product(s, divisor)
+    s_tail = ((((m - 1) - product) - lost) - s * divisor_tail) / divisor
+    square, square_tail = two_product(s, s)
+    cube, cube_tail = two_product(square, s)
+    cubic, cubic_tail = two_product(cube, cube.like(_TWO_THIRDS[0]))
+    rest = cubic_tail + (cube_tail + square_tail * s) * _TWO_THIRDS[0] + cube * _TWO_THIRDS[1]
+    rest = rest + (s_tail + s_tail) / (1 - square) + k * LN2_PARTS[64][1]
+    series, first = two_sum(s + s, cubic)
+    total, second = two_sum(k * LN2_PARTS[64][0], series)
+    return two_sum(total, (rest + first + second) + cube * square * horner(square, _ATANH[1:]))
+
+
+def power(x: Term, y: Term) -> Term:
+    size, bounded = abs(x), clamp(y, -(2.0**70), 2.0**70)
+    head, tail = _long_log(size)
+    product, lost = two_product(head, bounded)
+    ordinary = exp(product, select(abs(product) < 800, lost + tail * bounded, 0))
+    result = select(size.eq(0) | size.eq(INF), select((size > 1) ^ (y < 0), INF, x.like(0)), ordinary)
+    whole = call(hlo.floor, bounded).eq(bounded)
+    result = negated_where(x.sign_bit() & whole & call(hlo.floor, bounded * 0.5).ne(bounded * 0.5), result)
+    undefined = x.is_nan() | y.is_nan() | ((x < 0) & (x > -INF) & ~whole)
+    return select(x.eq(1) | y.eq(0), 1, select(undefined, NAN, result))
+
+
+@functools.cache
+def _two_over_pi() -> list[int]:
+    """Its 64-bit words, from the one before the point, by Machin's formula."""
+    one = 1 << 1400
+
+    def atan_of_inverse(n: int) -> int:
+        return sum((-1) ** k * (one // ((2 * k + 1) * n ** (2 * k + 1))) for k in range(310))
+
+    fraction = (2 * one << 64 * 19) // (16 * atan_of_inverse(5) - 4 * atan_of_inverse(239))
+    return [fraction >> 64 * n & (2**64 - 1) for n in reversed(range(20))]
+
+
+def _quarter_turns(size: Term) -> tuple[Term, Term, Term]:
+    """`size` as a whole number of quarter turns, modulo 4, and a rest in two parts. Only 192 bits of 2/pi matter,
+    as Payne and Hanek saw: earlier ones give whole turns."""
+    bits = size.bitcast(dtypes.uint64)
+    skipped, integer = (bits >> 52) - 1013, (bits & (2**52 - 1)) | 2**52
+    words = [bits.like(word) for word in _two_over_pi()]
+    for step in (8, 4, 2, 1):
+        words = [select((skipped & 64 * step).ne(0), words[n + step], words[n]) for n in range(3 + step)]
+    words = [(words[n] << (skipped & 63)) | (words[n + 1] >> (64 - (skipped & 63))) for n in range(3)]
+    limbs, mask = [], 2**32 - 1
+    carry, upper = bits.like(0), bits.like(0)
+    for factor in [half for word in reversed(words) for half in (word & mask, word >> 32)]:
+        lower = factor * (integer & mask)
+        carry += (lower & mask) + upper
+        limbs.append(carry & mask)
+        carry, upper = (carry >> 32) + (lower >> 32), factor * (integer >> 32)
+    turns = (limbs[5] + 2**29) >> 30
+    head, tail = (limbs[5] - (turns << 30)).bitcast(dtypes.int64).to(size.dtype) * 2.0**-30, size.like(0)
+    for n in range(1, 5):
+        head, lost = two_sum(head, limbs[5 - n].bitcast(dtypes.int64).to(size.dtype) * 2.0 ** (-30 - 32 * n))
+        tail += lost
+    angle, lost = two_product(head, head.like(_HALF_PI[0]))
+    small = size < 0.75
+    tail = select(small, 0, lost + (tail * _HALF_PI[0] + head * _HALF_PI[1]))
+    return select(small, 0, turns), select(is_finite(size), select(small, size, angle), NAN), tail
+
+
+def _sine_and_cosine(x: Term) -> tuple[Term, Term]:
+    turns, r, tail = _quarter_turns(abs(x))
+    square = r * r
+    sine = r + (r * square * horner(square, _SINE) + tail * (1 - square * 0.5))
+    cosine = 1 - (square * 0.5 - (square * square * horner(square, _COSINE) - tail * r))
+    odd = (turns & 1).ne(0)
+    sine, cosine = select(odd, cosine, sine), select(odd, sine, cosine)
+    return negated_where((turns & 2).ne(0) ^ x.sign_bit(), sine), negated_where(((turns + 1) & 2).ne(0), cosine)
+
+
+def sin(x: Term) -> Term:
+    return _sine_and_cosine(x)[0]
+
+
+def cos(x: Term) -> Term:
+    return _sine_and_cosine(x)[1]
+
+
+def tan(x: Term) -> Term:
+    sine, cosine = _sine_and_cosine(x)
+    return sine / cosine
+
+
+def atan2(y: Term, x: Term) -> Term:
+    """The angle in the first octant is taken from the nearest of 0, `atan(1/2)` and `pi/4`."""
+    smaller, larger = abs(x).minimum(abs(y)), abs(x).maximum(abs(y))
+    t = select(smaller.eq(0), 0, select(smaller.eq(INF), 1, smaller / larger))
+
+    def by_part(at_half: float, at_one: float) -> Term:
+        return select(t < 7 / 16, 0, select(t < 11 / 16, at_half, t.like(at_one)))
+
+    center = by_part(0.5, 1)
+    u = (t - center) / (t * center + 1)
+    high, low = (by_part(at_half, quarter / 2) for at_half, quarter in zip(_ATAN_OF_HALF, _HALF_PI))
+    angle = high + (u + (low + u * (u * u) * horner(u * u, _ATAN)))
+    steep = abs(y) > abs(x)
+    angle = negated_where(steep ^ x.sign_bit(), angle)
+    quarters = select(steep, 1, select(x.sign_bit(), 2, t.like(0)))
+    return (quarters * _HALF_PI[0] + (angle + quarters * _HALF_PI[1])).copysign(y)
+
+
+def erf(x: Term) -> Term:
+    near = x + x * horner(x * x, [0.1283791670955126, *_ERF])
+    return select(abs(x) < 1, near, negated_where(x < 0, 1 - erfc(abs(x))))
