@@ -9,7 +9,7 @@ namespace {
 constexpr int kLanes = 8;
 
 XTENSOR_VECTORS inline __m512d MultiplyAdd(__m512d x, __m512d y, __m512d z) { return _mm512_fmadd_pd(x, y, z); }
-XTENSOR_VECTORS inline __m512d Widen(__m256 x) { return _mm512_cvtps_pd(x); }
+XTENSOR_VECTORS inline __m512d Widen(__m256 x) { return _mm512_maskz_cvtps_pd(0xFF, x); }
 
 XTENSOR_VECTORS inline bool AreSame(__m256 x, __m256 y) {
   const __m256i differences = _mm256_castps_si256(_mm256_xor_ps(x, y));

@@ -36,11 +36,8 @@ XTENSOR_VECTORS void SumRows(const float* x, int64_t rows, int64_t length, const
         for (int64_t k = start; k < std::min(length, start + kRun * kLanes); k += kLanes) run.Add(Load(row + k, length - k));
         sums.Add(run);
       }
-      double total = 0, size = 0, quantum = INFINITY;
-      for (int n = 0; n < kLanes; ++n) {
-        total += sums.total[n], size += sums.size[n], quantum = std::min(quantum, sums.quantum[n]);
-      }
-      strip.total[lane] = total, strip.size[lane] = size, strip.quantum[lane] = quantum;
+      strip.total[lane] = Total(sums.total), strip.size[lane] = Total(sums.size);
+      for (int n = 0; n < kLanes; ++n) strip.quantum[lane] = std::min<double>(strip.quantum[lane], sums.quantum[n]);
     }
     format.Store(strip.total, strip.Error(length), to + top, rows - top,
                  [&](int lane) { to[top + lane] = ExactSum(x + (top + lane) * length, nullptr, length, format); });

@@ -24,6 +24,12 @@ XTENSOR_VECTORS inline Doubles Abs(Doubles x) { return Doubles(Bits(x) & ~kSign)
 XTENSOR_VECTORS inline Doubles Min(Doubles x, Doubles y) { return x < y ? x : y; }
 XTENSOR_VECTORS inline Doubles Max(Doubles x, Doubles y) { return x > y ? x : y; }
 
+XTENSOR_VECTORS inline double Total(Doubles x) {
+  double total = 0;
+  for (int n = 0; n < kLanes; n += 2) total += x[n] + x[n + 1];
+  return total;
+}
+
 // Zeros follow the first `count`.
 XTENSOR_VECTORS inline Doubles Load(const float* from, int64_t count = kLanes) {
   Floats floats{};
@@ -118,30 +124,33 @@ class Expansion {
 // Of finite `x[k] * y[k]`, or of `x[k]` without `y`. Each pass takes the leading bits off every term and adds those
 // without error, after Rump, Ogita and Oishi.
 XTENSOR_VECTORS inline float ExactSum(const float* x, const float* y, int64_t length, const Format& format) {
-  constexpr int64_t kBlock = 1024;
+  constexpr int64_t kBlock = 1024, kChains = 4;  // of additions that do not wait for each other
   Expansion total;
   for (int64_t start = 0; start < length; start += kBlock) {
-    Doubles terms[kBlock / kLanes], sizes{};
-    const int64_t count = CeilDiv(std::min(kBlock, length - start), kLanes);
-    for (int64_t n = 0, k = start; n < count; ++n, k += kLanes) {
-      terms[n] = y ? Load(x + k, length - k) * Load(y + k, length - k) : Load(x + k, length - k);
-      sizes += Abs(terms[n]);
-    }
-    while (true) {
-      double size = 0, level = 0;
-      for (int n = 0; n < kLanes; ++n) size += sizes[n];
-      if (size == 0) break;
-      const Doubles large = Doubles(Bits(Splat(size)) & kExponent) * 12;
-      Doubles leading{};
-      sizes = Doubles{};
-      for (int64_t n = 0; n < count; ++n) {
-        const Doubles head = (terms[n] + large) - large;
-        leading += head;
-        terms[n] -= head;
-        sizes += Abs(terms[n]);
+    Doubles terms[kBlock / kLanes];
+    const int64_t rest = std::min(kBlock, length - start), count = CeilDiv(rest, kLanes * kChains) * kChains;
+    const auto term = [&](int64_t k, int64_t lanes) XTENSOR_VECTORS {
+      return y ? Load(x + start + k, lanes) * Load(y + start + k, lanes) : Load(x + start + k, lanes);
+    };
+    Doubles sizes{};
+    int64_t n = 0;
+    for (; n < rest / kLanes; ++n) sizes += Abs(terms[n] = term(n * kLanes, kLanes));
+    for (; n < count; ++n) sizes += Abs(terms[n] = term(n * kLanes, rest - n * kLanes));
+    // What a pass leaves of a block is 2**40 times smaller.
+    Doubles large = Doubles(Bits(Splat(Total(sizes))) & kExponent) * 12;
+    for (bool remains = large[0] > 0; remains; large *= 0x1p-40) {
+      Doubles sums[kChains] = {large, large, large, large};
+      Bits left{};
+      for (n = 0; n < count; n += kChains) {
+        for (int64_t chain = 0; chain < kChains; ++chain) {
+          const Doubles before = sums[chain];
+          sums[chain] += terms[n + chain];
+          left |= Bits(terms[n + chain] -= sums[chain] - before);
+        }
       }
-      for (int n = 0; n < kLanes; ++n) level += leading[n];
-      total.Add(level);
+      total.Add(Total(((sums[0] - large) + (sums[1] - large)) + ((sums[2] - large) + (sums[3] - large))));
+      remains = false;
+      for (int lane = 0; lane < kLanes; ++lane) remains |= (left[lane] & ~kSign) != 0;
     }
   }
   return format.Round(Splat(total.ToOdd()))[0];

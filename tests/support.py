@@ -14,7 +14,7 @@ import pytest
 
 import xtensor as xt
 from lowering import dtypes
-from lowering.fast_math import parse_policy
+from lowering.fast_math import REPRODUCIBLE_POLICY, parse_policy
 from xtensor._compare.choice import side_for
 from xtensor._compare.conformance import inputs
 from xtensor._compare.subject import Subject
@@ -31,7 +31,10 @@ class JitOn:
     """Like `xt.jit`, on a side of `compare`. Its results are NumPy arrays."""
 
     def __init__(self, side, function, fast_math=False):
-        self.side, self.policy = side_for(side), parse_policy(fast_math)
+        self.side, self.policy = (
+            side_for(side),
+            REPRODUCIBLE_POLICY if xt.config.reproducible else parse_policy(fast_math),
+        )
         self.jitted = xt.jit(function, fast_math=fast_math)
 
     def __call__(self, *args):
