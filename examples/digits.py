@@ -1,5 +1,6 @@
 """Trains a classifier on scikit-learn's handwritten digits, with a jitted step that donates its parameters."""
 
+import argparse
 import time
 from itertools import pairwise
 
@@ -43,6 +44,10 @@ def train_step(
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--reproducible", action="store_true", help="give the same weights on every device")
+    if parser.parse_args().reproducible:
+        xt.config.update(reproducible=True)
     started = time.perf_counter()
     images, labels = load_digits(return_X_y=True)
     train_images, test_images, train_labels, test_labels = train_test_split(
@@ -64,6 +69,8 @@ def main() -> None:
     predicted = xt.argmax(logits_of(layers, xt.asarray(test_images)), axis=1)
     accuracy = xt.mean(predicted == test_labels)
     print(f"Accuracy on {len(test_labels)} held-out images: {accuracy:.1%}, in {time.perf_counter() - started:.1f} s")
+    if xt.config.reproducible:
+        print(f"Digest of the weights: {xt.testing.digest(layers)}")
 
 
 if __name__ == "__main__":

@@ -80,7 +80,10 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], default="float32", help="the dtype to compute in")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--reproducible", action="store_true", help="give the same weights on every device")
     options = parser.parse_args()
+    if options.reproducible:
+        xt.config.update(reproducible=True)
     if options.epochs < 1 or options.seed < 0:
         parser.error("--epochs must be at least 1, and --seed at least 0")
 
@@ -91,6 +94,8 @@ def main() -> None:
     )
     model = train(train_images, train_labels, options.epochs, options.dtype, options.seed)
     print(f"Held-out accuracy: {accuracy(model, test_images, test_labels).item():.1%} of {len(test_labels)} images")
+    if xt.config.reproducible:
+        print(f"Digest of the weights: {xt.testing.digest(model)}")
 
 
 if __name__ == "__main__":

@@ -92,7 +92,7 @@ def undecided(found: np.ndarray, near: np.ndarray) -> np.ndarray:
 def check(name: str) -> tuple[dict[float, float], list[float]]:
     """The right result for each input that gave another, and the hardest inputs."""
     function, wrong, distances = FUNCTIONS[name], {}, {}
-    ours, counting = xt.jit(lambda x: function.ours(x), reproducible=True), np.arange(BLOCK, dtype=np.uint32)
+    ours, counting = xt.jit(function.ours, reproducible=True), np.arange(BLOCK, dtype=np.uint32)
     for start in range(0, 2**31, BLOCK):
         sizes = (counting + start).view(np.float32)
         above = estimate(function, sizes)

@@ -1,11 +1,28 @@
 """Generates text with GPT-2, fine-tunes it, or checks it against the transformers library."""
 
+import argparse
+
 import xtensor as xt
 
-from ..language.commands import check, make_parser, write
+from ..language.commands import check, in_mode, make_parser, write
 from ..language.finetune import train
 from . import pretrained
 from .parallel import mesh_shape, spread
+
+
+def run(args: argparse.Namespace) -> None:
+    mesh = args.mesh and xt.Mesh(args.mesh)
+    model, tokenizer = pretrained.load(args.model)
+    print(f"{args.model}: {sum(x.size for x in xt.tree.leaves(model)):,} parameters on {mesh or xt.devices()[0]}")
+    model = spread(model, mesh)
+    if args.command == "generate":
+        write(args, model, tokenizer)
+    elif args.command == "check":
+        check(args, model, tokenizer, pretrained.save)
+    else:
+        model = train(args, model, tokenizer, mesh=mesh, spread=lambda moments: spread(moments, mesh))
+        pretrained.save(args.out, model, tokenizer)
+        print(f"wrote {args.out}")
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -14,18 +31,8 @@ def main(argv: list[str] | None = None) -> None:
         command.add_argument("--mesh", type=mesh_shape, help="devices to spread over, as in data=2,model=2")
     args = parser.parse_args(argv)
     try:
-        mesh = args.mesh and xt.Mesh(args.mesh)
-        model, tokenizer = pretrained.load(args.model)
-        print(f"{args.model}: {sum(x.size for x in xt.tree.leaves(model)):,} parameters on {mesh or xt.devices()[0]}")
-        model = spread(model, mesh)
-        if args.command == "generate":
-            write(args, model, tokenizer)
-        elif args.command == "check":
-            check(args, model, tokenizer, pretrained.save)
-        else:
-            model = train(args, model, tokenizer, mesh=mesh, spread=lambda moments: spread(moments, mesh))
-            pretrained.save(args.out, model, tokenizer)
-            print(f"wrote {args.out}")
+        with in_mode(args):
+            run(args)
     except (OSError, ValueError, xt.XtensorError) as error:
         raise SystemExit(f"error: {error}") from None
 

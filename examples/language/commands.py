@@ -63,6 +63,10 @@ def check(args: argparse.Namespace, model: Any, tokenizer: Tokenizer, save: Call
         raise SystemExit("The check failed.")
 
 
+def in_mode(args: argparse.Namespace) -> Any:
+    return xt.config.override(reproducible=args.reproducible or xt.config.reproducible)
+
+
 def at_least(least: float, kind: type = int) -> Callable[[str], Any]:
     def number(text: str) -> Any:
         if not least <= kind(text) < math.inf:
@@ -80,6 +84,7 @@ def make_parser(name: str, description: str, model: str) -> tuple[argparse.Argum
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
         sub.add_argument("--model", default=model, help="a name on Hugging Face, a folder, or random")
+        sub.add_argument("--reproducible", action="store_true", help="give the same bits on every device and mesh")
         return sub
 
     writing = command("generate", "continue a prompt")

@@ -129,6 +129,7 @@ def train(
     settings = {name: getattr(args, name) for name in SETTINGS if name in args} | {
         "text": hashlib.sha256(text.encode()).hexdigest()
     }
+    settings["reproducible"] = xt.config.reproducible or None  # as in a checkpoint that does not name it
     checkpoint = args.out / "checkpoint.safetensors"
     losses = losses_so_far(checkpoint, settings)
     args.out.mkdir(parents=True, exist_ok=True)
@@ -160,4 +161,6 @@ def train(
             if stopping:
                 raise SystemExit(f"Stopped after step {len(losses)}. Run the same command to resume.")
     print(f"loss {losses[0]:.3f} at step 1, {losses[-1]:.3f} at step {len(losses)}")
+    if xt.config.reproducible:
+        print(f"digest of the weights: {xt.testing.digest(state['model'])}")
     return state["model"]

@@ -1,13 +1,30 @@
 """Generates text with SmolLM2, fine-tunes it with LoRA, or checks it against the transformers library."""
 
+import argparse
+
 import xtensor as xt
 
-from ..language.commands import at_least, check, make_parser, write
+from ..language.commands import at_least, check, in_mode, make_parser, write
 from ..language.finetune import train
 from . import pretrained
 from .model import LoRA
 
 CHAT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+
+
+def run(args: argparse.Namespace) -> None:
+    model, tokenizer = pretrained.load(args.model)
+    print(f"{args.model}: {sum(x.size for x in xt.tree.leaves(model)):,} parameters on {xt.devices()[0]}")
+    if args.command == "generate":
+        args.prompt = CHAT.format(args.prompt) if args.chat else args.prompt
+        write(args, model, tokenizer)
+    elif args.command == "check":
+        check(args, model, tokenizer, pretrained.save)
+    else:
+        frozen = xt.nn.cast(model, xt.bfloat16) if args.bfloat16 else model
+        train(args, LoRA(model.config, args.rank, xt.random.key(args.seed)), tokenizer, frozen).merge_into(model)
+        pretrained.save(args.out, model, tokenizer)
+        print(f"wrote {args.out}")
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -18,18 +35,8 @@ def main(argv: list[str] | None = None) -> None:
     commands["finetune"].set_defaults(learning_rate=1e-3)
     args = parser.parse_args(argv)
     try:
-        model, tokenizer = pretrained.load(args.model)
-        print(f"{args.model}: {sum(x.size for x in xt.tree.leaves(model)):,} parameters on {xt.devices()[0]}")
-        if args.command == "generate":
-            args.prompt = CHAT.format(args.prompt) if args.chat else args.prompt
-            write(args, model, tokenizer)
-        elif args.command == "check":
-            check(args, model, tokenizer, pretrained.save)
-        else:
-            frozen = xt.nn.cast(model, xt.bfloat16) if args.bfloat16 else model
-            train(args, LoRA(model.config, args.rank, xt.random.key(args.seed)), tokenizer, frozen).merge_into(model)
-            pretrained.save(args.out, model, tokenizer)
-            print(f"wrote {args.out}")
+        with in_mode(args):
+            run(args)
     except (OSError, ValueError, xt.XtensorError) as error:
         raise SystemExit(f"error: {error}") from None
 

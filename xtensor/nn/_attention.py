@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import xtensor as xt
@@ -23,6 +23,7 @@ from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 from xtensor.nn._activations import dropout_rate, dropped
 from xtensor.nn._attention_blocks import in_blocks, is_long
+from xtensor.nn._attention_keys import rounding_once
 from xtensor.nn._checks import boolean_mask, floats, like, number_within, positive, require_broadcast
 from xtensor.nn._layers import Linear
 from xtensor.nn._module import Module
@@ -148,29 +149,38 @@ def _hiding(
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: Any, key: Any, lead: int | None, rate: float
 ) -> Tensor:
-    def plain(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, key: Any, lead: Any) -> Tensor:
-        return _weighted_values((q, k, v), _with_causal(mask, (q.shape[2], k.shape[2]), lead), bias, scale, key, rate)
+    def attend(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: Any) -> Tensor:
+        def plain(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, key: Any, lead: Any) -> Tensor:
+            weights = softmax_op(_scores(q, k, mask, bias, scale, lead), axis=3, masked=True)
+            return _mixed(dropped(weights, key, rate=rate) if rate else weights, v)
 
-    def hiding(attend: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        return lambda q, k, v, *others: _hiding(lambda *qkv: attend(*qkv, *others), q, k, v, others[0], others[-1])
+        def hiding(attend: Callable[..., Tensor]) -> Callable[..., Tensor]:
+            return lambda q, k, v, *rest: _hiding(lambda *qkv: attend(*qkv, *rest), q, k, v, rest[0], rest[-1])
 
-    if not is_long(q, k):
-        attend = hiding(plain)
-    elif mask is not None and mask.ndim > 1 and mask.shape[-2] > 1:  # hiding then takes a product with the mask
-        attend = functools.partial(in_blocks, hiding(plain))
-    else:
-        attend = hiding(functools.partial(in_blocks, plain))
-    return attend(q, k, v, mask, bias, key, lead)
+        if not is_long(q, k):
+            chosen = hiding(plain)
+        elif mask is not None and mask.ndim > 1 and mask.shape[-2] > 1:  # hiding then takes a product with the mask
+            chosen = functools.partial(in_blocks, hiding(plain))
+        else:
+            chosen = hiding(functools.partial(in_blocks, plain))
+        return chosen(q, k, v, mask, bias, key, lead)
+
+    if is_long(q, k) and xt.config.reproducible and not rate:
+        return rounding_once(attend, _scores, _mixed, lead)(q, k, v, mask, bias, scale)
+    return attend(q, k, v, mask, bias, scale)
 
 
-def _weighted_values(qkv: Sequence[Tensor], mask: Any, bias: Any, scale: Any, key: Any, rate: float) -> Tensor:
-    q, k, v = (_for_each_head(x, qkv[0].shape[1]) for x in qkv)
+def _scores(q: Tensor, k: Tensor, mask: Any, bias: Any, scale: Any, lead: Any) -> Tensor:
+    k, mask = _for_each_head(k, q.shape[1]), _with_causal(mask, (q.shape[2], k.shape[2]), lead)
     scores = dot_op(q, k, contract=((3,), (3,)), batch=_BATCH_AND_HEADS, preferred=q.dtype.accumulator)
     scores = like(scores * scale, scores)
     if bias is not None:
         scores = scores + like(bias, scores)
-    weights = softmax_op(scores if mask is None else where_op(mask, scores, -math.inf), axis=3, masked=True)
-    return like(dropped(weights, key, rate=rate) if rate else weights, v) @ v
+    return scores if mask is None else where_op(mask, scores, -math.inf)
+
+
+def _mixed(weights: Tensor, v: Tensor) -> Tensor:
+    return like(weights, v) @ _for_each_head(v, weights.shape[1])
 
 
 def _check_for_cudnn(q: Tensor, v: Tensor, has_bias: bool, scale: Any, rate: float) -> None:

@@ -51,6 +51,6 @@ def in_blocks(
                 (shared if x.shape[2] == 1 else sliced)[name] = x if x.shape[2] == 1 else blocks_of(x)
         firsts = xt.arange(start, stop, rows, dtype=xt.int32)
         _, results = xt.scan(lambda _, each: (None, block(*each)), None, (firsts, sliced))
-        return xt.moveaxis(results, 0, 2).reshape(*q.shape[:2], stop - start, v.shape[3])
+        return xt.moveaxis(results, 0, 2).reshape(*q.shape[:2], stop - start, results.shape[-1])
 
     return xt.concat(list(itertools.starmap(stage, itertools.pairwise(edges))), axis=2)

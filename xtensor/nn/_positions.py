@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,8 @@ def rotary(x: Any, positions: Any = None, *, base: float = 10000.0, interleaved:
 @fused("base", "interleaved")
 def _rotated(x: Tensor, positions: Tensor, base: float, interleaved: bool) -> Tensor:
     z, half = wide(x), x.shape[-1] // 2
-    rates = (base ** (-np.arange(half) / half)).astype(z.dtype.dtype)
+    # NumPy's power depends on the host's instructions.
+    rates = np.array([float(Decimal(base) ** (Decimal(-n) / half)) for n in range(half)], z.dtype.dtype)
     angles = xt.astype(positions, z.dtype)[..., None] * rates
     cos, sin = xt.cos(angles), xt.sin(angles)
     first, second = (z[..., ::2], z[..., 1::2]) if interleaved else (z[..., :half], z[..., half:])

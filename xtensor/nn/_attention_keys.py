@@ -1,0 +1,66 @@
+"""The gradients of long attention's keys and values in reproducible mode.
+
+Blocks of queries would round those sums once for each block. So a second pass takes blocks of keys, and gives the bits
+that short attention would.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import xtensor as xt
+from xtensor._core.context import library
+from xtensor._core.tensor import Tensor
+from xtensor._ops.neural import finite_part_op
+from xtensor.nn._attention_blocks import in_blocks
+
+_KEYS = 128  # of a block
+_Step = Callable[..., Tensor]
+
+
+def rounding_once(attend: _Step, scores_of: _Step, mixed: _Step, lead: int | None) -> _Step:
+    """`attend(q, k, v, mask, bias, scale)`, which is `mixed` of the softmax of `scores_of`."""
+
+    def by_keys(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: Any, cotangent: Tensor) -> Any:
+        def statistics(joined: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, _: None, lead: Any) -> Tensor:
+            scores = scores_of(joined[..., : q.shape[3]], k, mask, bias, scale, lead)
+            top = xt.maximum(xt.max(scores, axis=3, keepdims=True), -xt.finfo(scores.dtype).max)
+            powers = xt.exp(scores - top)
+            total = xt.sum(powers, axis=3, keepdims=True)
+            weights = powers * (1 / xt.where(total == 0, 1, total))
+            (slopes,) = xt.vjp(lambda weights: mixed(weights, v), weights)[1](joined[..., q.shape[3] :])
+            return xt.concat([top, total, xt.sum(weights * slopes, axis=3, keepdims=True)], axis=3)
+
+        if mask is not None or lead is not None:
+            k, v = finite_part_op(k), finite_part_op(v)
+        found = in_blocks(statistics, xt.concat([q, cotangent], axis=3), k, v, mask, bias, None, lead)
+        top, total, mean_slope = xt.split(found, 3, axis=3)
+        seeing, keys = xt.where(total == 0, 0, q), k.shape[2]
+        size = min(_KEYS, keys)
+
+        def block(gradients: list[Tensor], first: Tensor) -> Any:
+            def part(x: Any, axis: int) -> Any:
+                if x is None or not x.ndim or x.shape[axis] == 1:
+                    return x
+                return xt.take(x, first + xt.arange(size, dtype=first.dtype), axis=axis)
+
+            given = part(mask, -1), part(bias, -1), scale, None if lead is None else lead - first
+            scores, to_keys = xt.vjp(lambda k: scores_of(seeing, k, *given), part(k, 2))
+            weights = xt.exp(scores - top) * (1 / xt.where(total == 0, 1, total))
+            slopes, of_values = xt.vjp(mixed, weights, part(v, 2))[1](cotangent)
+            parts = *to_keys(weights * (slopes - mean_slope)), of_values
+            return [xt.dynamic_update_slice(*pair, (0, 0, first, 0)) for pair in zip(gradients, parts)], None
+
+        firsts = xt.minimum(xt.arange(0, keys, size, dtype=xt.int32), keys - size)  # the last block may overlap
+        return xt.scan(block, [xt.zeros_like(k), xt.zeros_like(v)], firsts)[0]
+
+    @library
+    def backward(given: Any, cotangent: Tensor) -> Any:
+        q, k, v, mask, bias, scale = given
+        of_q, *others = xt.vjp(lambda q, *others: attend(q, k, v, mask, *others), q, bias, scale)[1](cotangent)
+        return of_q, *by_keys(q, k, v, mask, bias, scale, cotangent), None, *others
+
+    rule = xt.custom_vjp(attend)
+    rule.defvjp(lambda *given: (attend(*given), given), backward)
+    return rule
