@@ -18,7 +18,7 @@ PYTEST = $(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal
 CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
   awk -F, '$$1 + 0 >= 525 { found = 1; old += $$1 + 0 < 580 || $$2 + 0 < 7.5 } END { if (found) print ",cuda" (old ? 12 : 13) }')
 
-.PHONY: demo test test-long lint bench accuracy array-api-tests gpu-check docs clean
+.PHONY: demo test test-long lint bench accuracy check-rounding array-api-tests gpu-check docs clean
 .PRECIOUS: $(VENV)/installed-%
 
 demo: $(VENV)/installed-demo
@@ -41,6 +41,9 @@ bench: $(VENV)/installed-peers
 
 accuracy: $(VENV)/installed-test
 	$(BIN)/python benchmarks/accuracy.py
+
+check-rounding: $(VENV)/installed-test
+	$(BIN)/python tools/check_rounding.py --hardest tests/reproducible/hardest.json
 
 # SUITE is the path of a checkout of data-apis/array-api-tests, with its submodule.
 array-api-tests: $(VENV)/installed-test

@@ -9,7 +9,7 @@ from typing import Any
 
 import xtensor as xt
 
-SUBMODULES = ("tree", "linalg", "fft", "random", "nn", "optim", "testing", "debug", "distributed")
+SUBMODULES = ("tree", "linalg", "fft", "special", "random", "nn", "optim", "testing", "debug", "distributed")
 INTRODUCTION = """# API reference
 
 Array functions follow the [Array API standard](https://data-apis.org/array-api/2025.12/), and transforms have

@@ -9,16 +9,16 @@ from typing import NamedTuple
 from lowering import fast_math
 from lowering.dtypes import DType, TensorType
 from lowering.ir.checks import Check
-from lowering.ir.graph import Node, Var
+from lowering.ir.graph import Var
 from lowering.target import Partitioning, Split, Target
 
 
 class ScalarUse(NamedTuple):
-    """A scalar argument that `node` takes as `dtype`, so each call must check that it fits."""
+    """A scalar argument that an op takes as `dtype`, so each call must check that it fits."""
 
     argument: int
     dtype: DType
-    node: Node
+    where: str  # the op and its line
 
 
 @dataclasses.dataclass

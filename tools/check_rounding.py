@@ -21,7 +21,6 @@ import numpy as np
 import scipy.special
 
 import xtensor as xt
-from xtensor._ops.special import rsqrt_op
 
 BLOCK = 2**16
 DOUBT = 2.0**-48  # of a float64 result
@@ -57,7 +56,7 @@ FUNCTIONS = {
     "acosh": Function(xt.acosh, np.arccosh, mpmath.acosh, domain=(1, math.inf)),
     "atanh": Function(xt.atanh, np.arctanh, mpmath.atanh, -1, (-1, 1)),
     "erf": Function(xt.erf, scipy.special.erf, mpmath.erf, -1, saturated=6),
-    "rsqrt": Function(rsqrt_op, lambda x: 1 / np.sqrt(x), lambda x: 1 / mpmath.sqrt(x), domain=(0, math.inf)),
+    "rsqrt": Function(xt.rsqrt, lambda x: 1 / np.sqrt(x), lambda x: 1 / mpmath.sqrt(x), domain=(0, math.inf)),
     "logistic": Function(xt.nn.sigmoid, lambda x: 1 / (1 + np.exp(-x)), mpmath.sigmoid, saturated=200),
 }
 

@@ -13,6 +13,7 @@ if _origin and not _pathlib.Path(_origin).with_name("fast_math.py").exists():
 from lowering.fast_math import FastMath as FastMath
 from xtensor import errors as errors
 from xtensor import tree as tree
+from xtensor._base.equivalents import missing as _missing
 from xtensor._base.version import __version__ as __version__
 from xtensor._compare.api import *
 from xtensor._core import program as _program
@@ -20,14 +21,20 @@ from xtensor._core.config import config as config
 from xtensor._core.operands import default_dtype as _default_dtype
 from xtensor._core.tensor import Tensor as Tensor
 from xtensor._debug import watched_program as _watched_program
+from xtensor._export import *
 from xtensor._functions.closeness import *
 from xtensor._functions.contractions import *
+from xtensor._functions.curves import *
 from xtensor._functions.grids import *
 from xtensor._functions.manipulation import *
+from xtensor._functions.samples import *
 from xtensor._functions.searching import *
+from xtensor._functions.segments import *
 from xtensor._functions.sets import *
+from xtensor._functions.signals import *
 from xtensor._functions.spellings import *
 from xtensor._functions.statistics import *
+from xtensor._functions.vectors import *
 from xtensor._ops.arithmetic import *
 from xtensor._ops.comparison import *
 from xtensor._ops.creation import *
@@ -56,13 +63,14 @@ from xtensor._training.profile import profile as profile
 from xtensor._transforms.autodiff import *
 from xtensor._transforms.branches import *
 from xtensor._transforms.callback import pure_callback as pure_callback
-from xtensor._transforms.calls import checkpoint as checkpoint
+from xtensor._transforms.checkpoint import checkpoint as checkpoint
 from xtensor._transforms.custom import *
 from xtensor._transforms.flat import ShapeDtypeStruct as ShapeDtypeStruct
 from xtensor._transforms.jacobians import *
 from xtensor._transforms.jit import *
 from xtensor._transforms.linearize import linearize as linearize
 from xtensor._transforms.loops import *
+from xtensor._transforms.roots import custom_root as custom_root
 from xtensor._transforms.scan import scan as scan
 from xtensor._transforms.sharding import shard as shard
 from xtensor._transforms.vmap import vmap as vmap
@@ -81,7 +89,7 @@ __all__ = sorted(name for name in globals() if not name.startswith("_"))
 
 _DEFAULT_DTYPES = {"int_": "i", "uint": "u", "float_": "f", "complex_": "c"}
 # Imported on first use, to keep `import xtensor` quick.
-_SUBMODULES = ("debug", "distributed", "fft", "linalg", "nn", "optim", "random", "testing")
+_SUBMODULES = ("debug", "distributed", "fft", "linalg", "nn", "optim", "random", "special", "testing")
 
 
 if _typing.TYPE_CHECKING:  # a checker that saw `__getattr__` would accept any name
@@ -92,6 +100,7 @@ if _typing.TYPE_CHECKING:  # a checker that saw `__getattr__` would accept any n
     from xtensor import nn as nn
     from xtensor import optim as optim
     from xtensor import random as random
+    from xtensor import special as special
     from xtensor import testing as testing
 
     int_: DType
@@ -105,7 +114,7 @@ else:
             return _default_dtype(_DEFAULT_DTYPES[name])
         if name in _SUBMODULES:
             return _importlib.import_module(f"xtensor.{name}")
-        raise AttributeError(f"module 'xtensor' has no attribute {name!r}")
+        raise _missing(__name__, name)
 
 
 def __dir__() -> list[str]:

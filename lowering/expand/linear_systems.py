@@ -1,4 +1,4 @@
-"""Linear systems and determinants. The LU factors stay inside: pivots, unlike these results, vary by device."""
+"""Linear systems and determinants. Only `lu` shows its pivots, which near a tie vary by device."""
 
 from __future__ import annotations
 
@@ -69,6 +69,16 @@ def solve_op(b: Builder, a: Term, rhs: Term, transposed: bool) -> Term:
         x = solver_calls.trsm(lu, x, lower, unit=lower, transposed=transposed)
     x = scaled_columns(take(x, order, row_axis), undo) if transposed else _unscaled(x, factor, undo)
     return _solution(x, lu, rhs, finite)
+
+
+@traced_op()
+def lu_op(b: Builder, a: Term) -> list[Term]:
+    """The pivots are floats, so that they too can be NaN."""
+    a, finite = screened(a)
+    a, _, undo = moderated_columns(a)
+    lu, pivots = solver_calls.getrf(a)
+    lu = b.select(offsets(b, a.shape) < 0, lu, scaled_columns(lu, undo))
+    return [or_nan(finite, lu), or_nan(finite, pivots.to(a.dtype.component))]
 
 
 def _determinant_factors(b: Builder, a: Term) -> tuple[Term, Term, Term]:

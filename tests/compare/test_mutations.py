@@ -14,7 +14,7 @@ from xtensor._compare.judge import _flushed, is_inexact
 from xtensor._compare.reference.casts import complex_from
 from xtensor._compare.reference.interpreter import Interpreter, evaluate
 
-FACTORIZATIONS = {"cholesky", "det", "eig", "eigh", "qr", "slogdet", "solve", "svd", "triangular_solve"}
+FACTORIZATIONS = {"cholesky", "det", "eig", "eigh", "lu", "qr", "slogdet", "solve", "svd", "triangular_solve"}
 
 
 def by_parts(function):

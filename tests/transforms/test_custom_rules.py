@@ -176,3 +176,9 @@ def test_a_rule_is_read_anew_each_time_that_a_loop_is_traced():
     assert gradient(X).item() == 4
     scales.append(3.0)
     assert gradient(X).item() == 9
+
+
+def test_a_second_derivative_uses_the_rule_where_the_rule_calls_its_function(mode):
+    opaque_exp = xt.custom_jvp(lambda x: xt.stop_gradient(xt.exp(x)))
+    opaque_exp.defjvp(lambda primals, tangents: (opaque_exp(*primals), opaque_exp(*primals) * tangents[0]))
+    assert mode(xt.grad(xt.grad(xt.grad(opaque_exp))))(0.0).item() == 1

@@ -37,18 +37,20 @@ def require_writable(path: Any) -> None:
 
 
 @contextlib.contextmanager
-def _writing(path: Any) -> Iterator[None]:
+def _writing(path: Any, caller: str = "record") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RecordError(f"[record] Cannot write {path}: {error.strerror or error}. Choose another path.") from None
+        raise RecordError(f"[{caller}] Cannot write {path}: {error.strerror or error}. Choose another path.") from None
 
 
-def write_record(path: Any, kind: str, fields: Mapping[str, Any], arrays: Sequence[np.ndarray]) -> None:
+def write_record(
+    path: Any, kind: str, fields: Mapping[str, Any], arrays: Sequence[np.ndarray], caller: str = "record"
+) -> None:
     """`path` holds the old record or the whole new one, whenever this is interrupted."""
     layout = [[x.dtype.name, x.shape] for x in arrays]
     manifest = {"format": _FORMAT, "version": VERSION, "kind": kind, **fields, "arrays": layout}
-    with _writing(path), replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+    with _writing(path, caller), replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
         text = json.dumps(manifest, separators=(",", ":")).encode()
         archive.writestr("record.json", text, zipfile.ZIP_STORED if len(text) > _SMALL_MANIFEST else None)
         with archive.open("arrays.bin", "w", force_zip64=True) as member:
@@ -56,7 +58,9 @@ def write_record(path: Any, kind: str, fields: Mapping[str, Any], arrays: Sequen
                 member.write(x.tobytes())
 
 
-def read_record(path: Any, readers: Mapping[str, Callable[[Any, list[np.ndarray]], _Record]]) -> _Record:
+def read_record(
+    path: Any, readers: Mapping[str, Callable[[Any, list[np.ndarray]], _Record]], caller: str = "record"
+) -> _Record:
     """Gives the manifest and the arrays to the reader for the record's kind."""
     try:
         with zipfile.ZipFile(user_path(path)) as archive:
@@ -65,21 +69,22 @@ def read_record(path: Any, readers: Mapping[str, Callable[[Any, list[np.ndarray]
                 raise ValueError("another format")
             if manifest["version"] != VERSION:
                 raise RecordError(
-                    f"[record] {path} has format version {manifest['version']!r}, and this xtensor reads version "
+                    f"[{caller}] {path} has format version {manifest['version']!r}, and this xtensor reads version "
                     f"{VERSION}. Upgrade xtensor, or write the record again."
                 )
             if manifest["kind"] not in readers:
                 raise RecordError(
-                    f"[record] {path} is a {manifest['kind']} record, where a {' or '.join(readers)} record is needed."
+                    f"[{caller}] {path} is a {manifest['kind']} record, "
+                    f"where a {' or '.join(readers)} record is needed."
                 )
             return readers[manifest["kind"]](manifest, _arrays(archive, manifest["arrays"]))
     except RecordError:
         raise
     except OSError as error:
-        raise RecordError(f"[record] Cannot read {path}: {error.strerror or error}.") from None
+        raise RecordError(f"[{caller}] Cannot read {path}: {error.strerror or error}.") from None
     except _DAMAGE as error:
         raise RecordError(
-            f"[record] {path} is damaged, or is not an xtensor record ({type(error).__name__}: {error}). "
+            f"[{caller}] {path} is damaged, or is not an xtensor record ({type(error).__name__}: {error}). "
             "Copy it as a binary file, or write it again."
         ) from None
 

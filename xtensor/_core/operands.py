@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 from typing import Any, cast
 
 import numpy as np
@@ -13,11 +14,35 @@ from xtensor._core.placement import Placement, placement_on
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, check_fits, wrap
 from xtensor._core.values import Buffer, Constant, NumpyScalar, Value
+from xtensor._pjrt import dlpack
 from xtensor.errors import ArgumentError, DTypeError, PrecisionWarning, _warn_once
 
 PYTHON_KINDS: dict[Any, str] = {bool: "b", int: "i", float: "f", complex: "c"}
-OPERAND_TYPES = (Tensor, int, float, complex, np.ndarray, np.generic)
 _BOOL, _INT, _UINT, _FLOAT, _COMPLEX = (SCALAR_TYPES[kind] for kind in "biufc")
+
+
+class ForeignArray(abc.ABC):
+    """An array of another library, such as PyTorch or JAX."""
+
+    @abc.abstractmethod
+    def __dlpack__(self, **request: Any) -> Any: ...
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return hasattr(other, "__dlpack__") and not issubclass(other, Tensor | np.ndarray | np.generic)
+
+
+OPERAND_TYPES = (Tensor, int, float, complex, np.ndarray, np.generic, ForeignArray)
+
+
+def host_array(x: Any) -> np.ndarray:
+    if not hasattr(x, "detach"):
+        return np.asarray(x) if hasattr(x, "__array__") else np.from_dlpack(x)
+    # PyTorch gives NumPy no bfloat16, and nobody a tensor that needs a gradient or is lazily conjugated.
+    capsule = x.detach().resolve_conj().resolve_neg().cpu().__dlpack__()
+    if dlpack.type_of(capsule)[1] not in dtypes.BY_NUMPY:
+        raise _unknown_dtype("asarray", str(x.dtype))
+    return dlpack.host_view(capsule)
 
 
 def to_value(x: Any, name: str) -> Value:
@@ -40,6 +65,8 @@ def to_value(x: Any, name: str) -> Value:
         return Constant(_COMPLEX, x)
     if isinstance(x, np.ndarray | np.generic):
         return from_numpy(x, name)
+    if isinstance(x, ForeignArray):
+        return from_numpy(host_array(x), name)
     for python_type in (int, float, complex):  # an IntEnum, for one
         if isinstance(x, python_type):
             return to_value(cast(Any, python_type)(x), name)

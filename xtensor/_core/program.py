@@ -66,8 +66,9 @@ def lower_for(
     donated: Collection[int] = (),
     partitioning: Partitioning | None = None,
     checking: bool = True,
+    for_any_cpu: bool = False,
 ) -> Lowering:
-    kernels = _pjrt.matmul_kernels() if backend == "cpu" else ()
+    kernels = _pjrt.matmul_kernels() if backend == "cpu" and not for_any_cpu else ()
     target = Target(backend, matmul_kernel=next(iter(kernels), None), cores=_CORES)
     try:
         return lower(graph, target, donated, partitioning, checking)
@@ -253,8 +254,7 @@ class Program:
             value = values[use.argument]
             number = value.number if isinstance(value, Constant) else value.to_numpy(self.name).item()
             if type(number) is complex or not low <= number <= high:
-                source = use.node.source
-                check_fits(use.node.instruction.op.name + (f" at {source}" if source else ""), number, use.dtype)
+                check_fits(use.where, number, use.dtype)
 
     def _copy_shared_donations(self, values: Sequence[Any], arrays: list[Any]) -> Collection[int]:
         """Donates a copy of any buffer that is still needed: by another argument, or by a holder."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from lowering import dtypes
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import to_axes, to_integer, to_shape
-from xtensor._ops.creation import eye
+from xtensor._ops.creation import asarray, eye
 from xtensor._ops.primitives import broadcast, filled, reshaped, transposed, where_op
 from xtensor._ops.ranges import diagonal_offsets
 from xtensor._ops.shapes import operand
@@ -15,7 +17,7 @@ from xtensor._ops.windows import spread
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, ShapeError
 
-__all__ = ["diag", "diagonal", "identity", "meshgrid", "trace", "tril", "triu"]
+__all__ = ["diag", "diagonal", "identity", "meshgrid", "trace", "tril", "tril_indices", "triu", "triu_indices"]
 
 
 def _triangle(name: str, x: Any, k: int) -> Tensor:
@@ -41,6 +43,22 @@ def tril(x: Any, /, k: int = 0) -> Tensor:
 def triu(x: Any, /, k: int = 0) -> Tensor:
     """Each matrix of `x` with zeros below its `k`th diagonal."""
     return _triangle("triu", x, k)
+
+
+def _triangle_indices(name: str, n: int, k: int, m: int | None) -> tuple[Tensor, Tensor]:
+    shape, k = to_shape(name, (n, n if m is None else m)), to_integer(name, "k", k)
+    found = getattr(np, name)(shape[0], max(-shape[0], min(k, shape[1])), shape[1])
+    return asarray(found[0], int), asarray(found[1], int)
+
+
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, Tensor]:
+    """The rows and columns of what `tril` keeps of an `n` by `m` matrix."""
+    return _triangle_indices("tril_indices", n, k, m)
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Tensor, Tensor]:
+    """The rows and columns of what `triu` keeps of an `n` by `m` matrix."""
+    return _triangle_indices("triu_indices", n, k, m)
 
 
 def identity(n: int, dtype: Any = None, *, device: Any = None) -> Tensor:

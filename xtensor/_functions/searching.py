@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, overload
 
 from lowering import dtypes
 from lowering.dtypes import tensor_type
@@ -17,7 +17,7 @@ from xtensor._ops.shapes import concat, ravel, stack
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
-__all__ = ["argwhere", "bincount", "count_nonzero", "flatnonzero", "nonzero"]
+__all__ = ["argwhere", "bincount", "count_nonzero", "flatnonzero", "nonzero", "where"]
 
 
 def _nonzero(name: str, x: Any, size: int | None, fill_value: int) -> tuple[Tensor, ...]:
@@ -44,6 +44,32 @@ def nonzero(x: Any, /, *, size: int | None = None, fill_value: int = 0) -> tuple
     Under `jit` and `vmap`, pass `size`: the result is cut to that length, or filled with `fill_value`.
     """
     return _nonzero("nonzero", x, size, fill_value)
+
+
+@overload
+def where(condition: Any, /, *, size: int | None = None, fill_value: int = 0) -> tuple[Tensor, ...]: ...
+
+
+@overload
+def where(condition: Any, x1: Any, x2: Any, /) -> Tensor: ...
+
+
+def where(condition: Any, x1: Any = None, x2: Any = None, /, *, size: int | None = None, fill_value: int = 0) -> Any:
+    """`x1` where `condition` holds, else `x2`. An element not selected adds exactly zero to any gradient.
+
+    With `condition` alone, this is `nonzero`.
+
+    >>> xt.where(xt.arange(3) > 0, xt.arange(3), -1).tolist()
+    [-1, 1, 2]
+    """
+    if x1 is None and x2 is None:
+        return _nonzero("where", condition, size, fill_value)
+    if size is not None:
+        raise ArgumentError("[where] size= goes with a condition alone. Leave it out.")
+    condition = as_tensor(condition, "where")
+    if condition.dtype.kind not in "bV":
+        condition = cast(condition, dtypes.bool_.strong)
+    return where_op(condition, x1, x2)
 
 
 def flatnonzero(x: Any, /, *, size: int | None = None, fill_value: int = 0) -> Tensor:

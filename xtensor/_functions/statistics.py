@@ -9,32 +9,37 @@ from lowering.dtypes import Shape
 from xtensor._core.context import as_library
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import real
-from xtensor._ops.averages import mean_op, mean_square_op
+from xtensor._ops.averages import mean_square_op
 from xtensor._ops.comparison import isfinite, isnan
 from xtensor._ops.elementary import exp, log1p
 from xtensor._ops.primitives import as_firm_as, cast, max_op, reshaped, sum_op, transposed, where_op, with_unit_axes
 from xtensor._ops.promote import promoted
 from xtensor._ops.reductions import (
+    deviations_of,
     exactly_as_floats,
     for_deviations,
     keeping_axes,
     min_op,
+    numbers_in,
     one_correction,
     reduced_axes,
+    selected,
 )
 from xtensor._ops.shapes import operand
 from xtensor._ops.sorting import sort
 from xtensor._transforms.autodiff import stop_gradient
 from xtensor._transforms.jit import fused
-from xtensor.errors import ShapeError
+from xtensor.errors import ArgumentError, ShapeError
 
 __all__ = ["logsumexp", "median", "nanmax", "nanmin", "nanstd", "nansum", "nanvar"]
 
 
-def logsumexp(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def logsumexp(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Tensor:
     """`log(sum(exp(x)))` without overflow, in at least float32. If every term is -inf, or there are none, the
     result is -inf and its gradient is zero."""
     (x,) = promoted("logsumexp", x, lift="f")
+    with as_library():
+        x = x if where is None else where_op(selected("logsumexp", x, where), x, -math.inf)
     return _logsumexp(x, axes=reduced_axes("logsumexp", x, axis), keepdims=bool(keepdims))
 
 
@@ -50,16 +55,25 @@ def _logsumexp(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
     return keeping_axes(cast(result, x._value.type.element), x, axes, keepdims)
 
 
-def nansum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
+def nansum(
+    x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, initial: Any = None, where: Any = None
+) -> Tensor:
     """The sum of the elements that are not NaN."""
     x = operand(x, "nansum")
     with as_library():
-        return (where_op(isnan(x), 0, x) if x.dtype.kind in "fc" else x).sum(axis, dtype=dtype, keepdims=keepdims)
+        x = where_op(isnan(x), 0, x) if x.dtype.kind in "fc" else x
+        return x.sum(axis, dtype=dtype, keepdims=keepdims, initial=initial, where=where)
 
 
-def _nan_extremum(name: str, x: Any, axis: Any, keepdims: bool) -> Tensor:
+def _nan_extremum(name: str, x: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Tensor:
     (x,) = promoted(name, x, accepts="biuf")
     axes = reduced_axes(name, x, axis)
+    if initial is not None:
+        with as_library():
+            reduce = x.max if name == "nanmax" else x.min
+            return reduce(axes, keepdims=keepdims, initial=initial, where=numbers_in(name, x, where))
+    if where is not None:
+        raise ArgumentError(f"[{name}] where= may leave no element, so it needs initial= too.")
     if any(x.shape[a] == 0 for a in axes):
         raise ShapeError(f"[{name}] An empty axis of shape {x.shape} has no {name}.")
     return keeping_axes(_extremum_of_numbers(x, axes=axes, largest=name == "nanmax"), x, axes, keepdims)
@@ -75,42 +89,41 @@ def _extremum_of_numbers(x: Tensor, axes: Shape, largest: bool) -> Tensor:
     return where_op(missing.all(axes), math.nan, found)
 
 
-def nanmax(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def nanmax(x: Any, /, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None) -> Tensor:
     """The largest element that is not NaN; NaN if there is none."""
-    return _nan_extremum("nanmax", x, axis, keepdims)
+    return _nan_extremum("nanmax", x, axis, keepdims, initial, where)
 
 
-def nanmin(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def nanmin(x: Any, /, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None) -> Tensor:
     """The smallest element that is not NaN; NaN if there is none."""
-    return _nan_extremum("nanmin", x, axis, keepdims)
+    return _nan_extremum("nanmin", x, axis, keepdims, initial, where)
 
 
-def _nan_variance(name: str, x: Any, axis: Any, correction: float, keepdims: bool) -> Tensor:
+def _nan_variance(name: str, x: Any, axis: Any, correction: float, keepdims: bool, where: Any) -> Tensor:
     x, axes, element = for_deviations(name, x, axis)
-    result = _variance_of_numbers(x, correction, axes=axes, root=name == "nanstd")
+    result = _variance_of_numbers(
+        x, None if where is None else selected(name, x, where), correction, axes=axes, root=name == "nanstd"
+    )
     return keeping_axes(cast(result, as_firm_as(element, element.dtype.component)), x, axes, keepdims)
 
 
 @fused("axes", "root")
-def _variance_of_numbers(x: Tensor, correction: Any, axes: Shape, root: bool) -> Tensor:
-    missing = isnan(x)
-    count = cast(sum_op(~missing, axes=axes), x.dtype.component.strong)
-    deviations = where_op(missing, 0, x)
-    for _ in range(2):  # the second pass removes the rounding of the first mean
-        average = with_unit_axes(mean_op(deviations, count, axes=axes), x.shape, axes)
-        deviations = where_op(missing, 0, deviations - average)
-    freedom = where_op(count > correction, count - correction, math.nan)
-    return mean_square_op(deviations, freedom, axes=axes, root=root)
+def _variance_of_numbers(x: Tensor, where: Tensor | None, correction: Any, axes: Shape, root: bool) -> Tensor:
+    return mean_square_op(*deviations_of(x, numbers_in("nanvar", x, where), axes, correction), axes=axes, root=root)
 
 
-def nanvar(x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0) -> Tensor:
+def nanvar(
+    x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0, where: Any = None
+) -> Tensor:
     """`var` of the elements that are not NaN."""
-    return _nan_variance("nanvar", x, axis, one_correction("nanvar", correction, ddof), keepdims)
+    return _nan_variance("nanvar", x, axis, one_correction("nanvar", correction, ddof), keepdims, where)
 
 
-def nanstd(x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0) -> Tensor:
+def nanstd(
+    x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0, where: Any = None
+) -> Tensor:
     """`std` of the elements that are not NaN."""
-    return _nan_variance("nanstd", x, axis, one_correction("nanstd", correction, ddof), keepdims)
+    return _nan_variance("nanstd", x, axis, one_correction("nanstd", correction, ddof), keepdims, where)
 
 
 def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
@@ -120,9 +133,15 @@ def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
     return keeping_axes(cast(_median(x, axes=axes), element), x, axes, keepdims)
 
 
-@fused("axes")
-def _median(x: Tensor, axes: Shape) -> Tensor:
+def sorted_rows(x: Tensor, axes: Shape) -> Tensor:
+    """With `axes` as one last axis."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     count = math.prod(x.shape[axis] for axis in axes)
-    rows = sort(reshaped(transposed(x, [*kept, *axes]), (*[x.shape[axis] for axis in kept], count)))
+    return sort(reshaped(transposed(x, [*kept, *axes]), (*[x.shape[axis] for axis in kept], count)))
+
+
+@fused("axes")
+def _median(x: Tensor, axes: Shape) -> Tensor:
+    rows = sorted_rows(x, axes)
+    count = rows.shape[-1]
     return where_op(isnan(rows[..., -1:]).any(-1), math.nan, rows[..., (count - 1) // 2 : count // 2 + 1].mean(-1))

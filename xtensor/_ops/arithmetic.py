@@ -16,7 +16,7 @@ from xtensor._core.op import Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Constant
-from xtensor._ops.base import broadcast_shapes_of
+from xtensor._ops.base import broadcast_shapes_of, to_integer
 from xtensor._ops.cones import KeepsCones
 from xtensor._ops.primitives import Additive, Elementwise, add_op, cast, unchanged, where_op, zeros_for
 from xtensor._ops.promote import binary, joined
@@ -26,7 +26,7 @@ __all__ = [
     "add", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
     "ceil", "clip", "conj", "copysign", "divide", "floor", "floor_divide", "imag", "maximum", "minimum", "multiply",
     "negative", "nextafter", "positive", "real", "reciprocal", "remainder", "round", "signbit", "square",
-    "squared_difference", "subtract", "trunc", "where",
+    "squared_difference", "subtract", "trunc",
 ]  # fmt: skip
 
 
@@ -190,9 +190,28 @@ def trunc(x: Any, /) -> Tensor:
     return _unless_kind(trunc_op, x, "biu")
 
 
-def round(x: Any, /) -> Tensor:
-    """Rounds to the nearest whole number, with ties to even."""
-    return _unless_kind(round_op, x, "biu")
+def round(x: Any, /, decimals: int = 0) -> Tensor:
+    """Rounds to the nearest multiple of `10**-decimals`, with ties to even. Floats are scaled in float64."""
+    x, decimals = as_tensor(x, "round"), to_integer("round", "decimals", decimals)
+    if decimals == 0 or x.dtype.kind == "b" or (decimals > 0 and x.dtype.kind in "iu"):
+        return _unless_kind(round_op, x, "biu")
+    with as_library():
+        if x.dtype.kind == "c":
+            return complex_op(round(real(x), decimals), round(imag(x), decimals))
+        if x.dtype.kind in "iu":
+            return _nearest_multiple(x, 10 ** min(-decimals, 20))
+        wide, scale = cast(x, dtypes.float64.strong), float(10 ** min(abs(decimals), 308))
+        scaled = wide * scale if decimals > 0 else wide / scale
+        rounded = round_op(scaled) / scale if decimals > 0 else round_op(scaled) * scale
+        return cast(where_op(abs(scaled) < 2.0**52, rounded, wide), x._value.type.element)
+
+
+def _nearest_multiple(x: Tensor, unit: int) -> Tensor:
+    wide = cast(x, dtypes.sized(x.dtype.kind, 64).strong)
+    if unit > wide.dtype.limits[1]:
+        return zeros_for(x)
+    below, rest = wide // unit, wide % unit
+    return cast((below + (rest + (below & 1) > unit // 2)) * unit, x._value.type.element)
 
 
 def real(x: Any, /) -> Tensor:
@@ -209,18 +228,6 @@ def imag(x: Any, /) -> Tensor:
 def conj(x: Any, /) -> Tensor:
     """The complex conjugate."""
     return _unless_kind(conj_op, x, "biuf")
-
-
-def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
-    """`x1` where `condition` holds, else `x2`. An element not selected adds exactly zero to any gradient.
-
-    >>> xt.where(xt.arange(3) > 0, xt.arange(3), -1).tolist()
-    [-1, 1, 2]
-    """
-    condition = as_tensor(condition, "where")
-    if condition.dtype.kind not in "bV":
-        condition = cast(condition, dtypes.bool_.strong)
-    return where_op(condition, x1, x2)
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:

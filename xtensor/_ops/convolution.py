@@ -66,8 +66,9 @@ class _Convolution(Op):
 
 
 conv_op = _Convolution(convolution.conv_op, _OUTPUT)
+conv_transpose_op = _Convolution(convolution.conv_input_gradient_op, _INPUT)
 _BY_ROLE = (
-    _Convolution(convolution.conv_input_gradient_op, _INPUT),
+    conv_transpose_op,
     _Convolution(convolution.conv_kernel_gradient_op, _KERNEL),
     conv_op,
 )

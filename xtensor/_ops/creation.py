@@ -15,9 +15,11 @@ from xtensor._core import placement
 from xtensor._core.context import as_library
 from xtensor._core.operands import (
     PYTHON_KINDS,
+    ForeignArray,
     as_tensor,
     default_dtype,
     from_numpy,
+    host_array,
     numpy_dtype,
     requested_dtype,
 )
@@ -31,6 +33,7 @@ from xtensor._ops.primitives import broadcast, cast, filled, full_op, where_op
 from xtensor._ops.promote import settled
 from xtensor._ops.ranges import diagonal_offsets, iota
 from xtensor._ops.shapes import stack
+from xtensor._pjrt import Device
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
 __all__ = [
@@ -80,7 +83,7 @@ def array(obj: Any, dtype: Any = None, *, copy: bool | None = True, device: Any 
 
 def holds_tensors(items: list[Any] | tuple[Any, ...]) -> bool:
     kinds = set(map(type, items))
-    if Tensor in kinds:
+    if Tensor in kinds or any(issubclass(kind, ForeignArray) for kind in kinds):
         return True
     nested = any(issubclass(kind, list | tuple) for kind in kinds)
     return nested and any(isinstance(item, list | tuple) and holds_tensors(item) for item in items)
@@ -89,7 +92,7 @@ def holds_tensors(items: list[Any] | tuple[Any, ...]) -> bool:
 def _from_array_like(obj: Any) -> np.ndarray:
     if obj is None or isinstance(obj, str | bytes | dict | set):
         raise ArgumentError(f"[asarray] A {type(obj).__name__} is not an array of numbers.")
-    return obj if isinstance(obj, np.ndarray) else np.asarray(obj)
+    return obj if isinstance(obj, np.ndarray) else host_array(obj) if isinstance(obj, ForeignArray) else np.asarray(obj)
 
 
 def _leaf_types(items: Any) -> set[type]:
@@ -185,34 +188,36 @@ def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     return filled_with("empty", to_shape("empty", shape), 0, _or_default(dtype, "empty"), device)
 
 
-def _like(name: str, x: Any, fill_value: Any, dtype: Any, device: Any) -> Tensor:
+def _like(name: str, x: Any, fill_value: Any, dtype: Any, other_shape: Any, device: Any) -> Tensor:
     if isinstance(x, np.ndarray):  # its data is not needed
         model, shape, own = None, x.shape, numpy_dtype(x.dtype, name).strong
     else:
         model = as_tensor(x, name)
         shape, own = model.shape, model._value.type.element
+    if other_shape is not None and to_shape(name, other_shape) != shape:
+        shape, model = to_shape(name, other_shape), model if model is None or isinstance(model.device, Device) else None
     element = local.state.settings.promotion.settled(own) if dtype is None else requested_dtype(dtype, name).strong
     return cast(filled_with(name, shape, fill_value, element.dtype, device, model), element)
 
 
-def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
+def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Tensor:
     """A tensor filled with one value, with the shape, dtype and device of `x`."""
-    return _like("full_like", x, fill_value, dtype, device)
+    return _like("full_like", x, fill_value, dtype, shape, device)
 
 
-def zeros_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
+def zeros_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Tensor:
     """Zeros with the shape, dtype and device of `x`."""
-    return _like("zeros_like", x, 0, dtype, device)
+    return _like("zeros_like", x, 0, dtype, shape, device)
 
 
-def ones_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
+def ones_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Tensor:
     """Ones with the shape, dtype and device of `x`."""
-    return _like("ones_like", x, 1, dtype, device)
+    return _like("ones_like", x, 1, dtype, shape, device)
 
 
-def empty_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
+def empty_like(x: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Tensor:
     """The same as `zeros_like`."""
-    return _like("empty_like", x, 0, dtype, device)
+    return _like("empty_like", x, 0, dtype, shape, device)
 
 
 def _host_number(name: str, x: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import DType, TensorType, tensor_type
-from lowering.expand import decompositions
+from lowering.expand import decompositions, linear_systems
 from lowering.expand.decompositions import ANCHOR_SHARE
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
@@ -201,3 +201,15 @@ qr_op = _QR(decompositions.qr_op)
 eigh_op = _Eigh(decompositions.eigh_op)
 eig_op = _Eig(decompositions.eig_op)
 svd_op = _SVD(decompositions.svd_op)
+
+
+class _LU(MatrixOp):
+    """`linalg.lu_factor` gives it a derivative."""
+
+    differentiable = False
+
+    def infer(self, promotion: Promotion, a: TensorType) -> Typing:
+        return Typing([for_each(a, *a.shape[-2:]), for_each(a, a.shape[-1], dtype=a.dtype.component)])
+
+
+lu_op = _LU(linear_systems.lu_op)

@@ -14,7 +14,7 @@ from lowering.ir.promotion import Promotion
 from xtensor import _pjrt, tree
 from xtensor._core import placement
 from xtensor._core.op import Typing
-from xtensor._core.operands import as_tensor, from_numpy
+from xtensor._core.operands import ForeignArray, as_tensor, from_numpy, host_array
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._ops.base import Linear
@@ -102,6 +102,7 @@ def device_put(x: Any, device: Any = None) -> Any:
 
 def put(leaf: Any, device: Any) -> Tensor:
     """Host data goes straight to `device`."""
+    leaf = host_array(leaf) if isinstance(leaf, ForeignArray) else leaf
     if device is not None and isinstance(leaf, np.ndarray | np.generic):
         leaf = wrap(from_numpy(leaf, "device_put", placement.requested_placement(device, local.state.settings)))
     return to_device(settled(as_tensor(leaf, "device_put")), device)

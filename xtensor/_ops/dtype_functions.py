@@ -52,9 +52,10 @@ from xtensor.errors import ArgumentError, DTypeError
 
 __all__ = [
     "DType", "astype", "bfloat16", "bitcast", "bool_", "can_cast", "canonicalize_dtype", "complex64", "complex128",
-    "complexfloating", "dtype_of", "finfo", "float0", "float8_e4m3fn", "float8_e5m2", "float16", "float32", "float64",
-    "floating", "generic", "iinfo", "inexact", "int8", "int16", "int32", "int64", "integer", "isdtype", "issubdtype",
-    "number", "promote_types", "result_type", "signedinteger", "uint8", "uint16", "uint32", "uint64", "unsignedinteger",
+    "complexfloating", "dtype", "dtype_of", "finfo", "float0", "float8_e4m3fn", "float8_e5m2", "float16", "float32",
+    "float64", "floating", "generic", "iinfo", "inexact", "int8", "int16", "int32", "int64", "integer", "isdtype",
+    "issubdtype", "number", "promote_types", "result_type", "signedinteger", "uint8", "uint16", "uint32", "uint64",
+    "unsignedinteger",
 ]  # fmt: skip
 
 _KINDS = {
@@ -163,6 +164,11 @@ def can_cast(from_: Any, to: Any, /) -> bool:
 def canonicalize_dtype(dtype: Any, /) -> DType:
     """The dtype that `dtype=` gives under the current settings."""
     return local.state.settings.promotion.canonical(parse_dtype(dtype, "canonicalize_dtype"))
+
+
+def dtype(spelling: Any, /) -> DType:
+    """The dtype that a name, a NumPy dtype or a Python type stands for."""
+    return parse_dtype(spelling, "dtype")
 
 
 def dtype_of(value_or_type: Any, /) -> DType:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import Shape
-from xtensor._core.operands import as_tensor
+from xtensor._core.operands import ForeignArray, as_tensor, host_array
 from xtensor._core.tensor import Tensor, read
 from xtensor._core.values import Constant
 from xtensor._ops.base import MAX_RANK, broadcast_shapes_of
@@ -160,6 +160,8 @@ def index_item(item: Any) -> Any:
         return item
     if isinstance(item, list | tuple | range):
         item = _from_sequence(item)
+    elif not isinstance(item, Tensor) and isinstance(item, ForeignArray):
+        item = host_array(item)
     if isinstance(item, Tensor) and isinstance(item._value, Constant) and item.dtype is not dtypes.float0:
         item = read("index", item._value)
     if isinstance(item, Tensor | np.ndarray | np.generic):

@@ -240,6 +240,15 @@ class Selection:
     def add(self, values: Any, *, mode: str | None = None) -> Tensor:
         return updated(self._x, self._index, values, "add", _mode(mode))
 
+    def subtract(self, values: Any, *, mode: str | None = None) -> Tensor:
+        x = settled(self._x)
+        return updated(x, self._index, -_new_values("at[].subtract", x, values, "add"), "add", _mode(mode))
+
+    def divide(self, values: Any, *, mode: str | None = None) -> Tensor:
+        """Divides once, by the product of the values for a position. Integers give the default float."""
+        x = cast(self._x, joined("at[].divide", settled(self._x), lift="f"))
+        return x / updated(filled(x._value.type, 1, like=x), self._index, values, "multiply", _mode(mode))
+
     def multiply(self, values: Any, *, mode: str | None = None) -> Tensor:
         return updated(self._x, self._index, values, "multiply", _mode(mode))
 

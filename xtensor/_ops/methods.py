@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering import dtypes
 from xtensor._core import printing
-from xtensor._core.context import as_library
 from xtensor._core.operands import OPERAND_TYPES
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Tracer, innermost
@@ -29,7 +27,6 @@ from xtensor._ops import (
     shapes,
     sorting,
 )
-from xtensor._ops.primitives import cast
 from xtensor.errors import ArgumentError
 
 _Binary = Callable[[Any, Any], Tensor]
@@ -116,10 +113,7 @@ def _round(x: Tensor, ndigits: int | None = None) -> Any:
         return round(x.item(), ndigits)
     if ndigits is None:
         return x if x.dtype.kind in "iu" else arithmetic.round(x).astype(int)
-    with as_library():
-        wide, scale = cast(x, dtypes.float64.strong), 10.0 ** abs(ndigits)
-        rounded = arithmetic.round(wide * scale) / scale if ndigits >= 0 else arithmetic.round(wide / scale) * scale
-        return x if x.dtype.kind in "iu" and ndigits >= 0 else cast(rounded, x._value.type.element)
+    return arithmetic.round(x, ndigits)
 
 
 def _reshape(x: Tensor, *shape: Any) -> Tensor:
@@ -184,7 +178,7 @@ MEMBERS: dict[str, Any] = {
     "flatten": shapes.ravel,
     "ravel": shapes.ravel,
     "reshape": _reshape,
-    "round": arithmetic.round,
+    "round": numpy_method(arithmetic.round),
     "squeeze": shapes.squeeze,
     "swapaxes": shapes.swapaxes,
     "take": indexing.take,

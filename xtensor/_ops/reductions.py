@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 from collections.abc import Sequence
@@ -11,22 +12,25 @@ from lowering import dtypes
 from lowering.dtypes import Element, Shape, TensorType, tensor_type
 from lowering.expand import reduction
 from lowering.ir.promotion import Promotion
-from xtensor._core.context import as_library
+from xtensor._core.context import as_library, library
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import imag, real
 from xtensor._ops.averages import mean_op, mean_square_op
-from xtensor._ops.base import promoted_element, to_axes, to_axis
+from xtensor._ops.base import broadcast_shapes_of, promoted_element, to_axes, to_axis
 from xtensor._ops.checks import unchecked
 from xtensor._ops.comparison import isnan, truth
 from xtensor._ops.cones import as_cone
+from xtensor._ops.creation import asarray
 from xtensor._ops.dtype_functions import cast_as_asked
 from xtensor._ops.primitives import (
     Extremum,
     Reduction,
+    adapted,
     as_firm_as,
+    broadcast,
     cast,
     filled,
     max_op,
@@ -39,7 +43,7 @@ from xtensor._ops.primitives import (
 )
 from xtensor._ops.promote import joined, settled
 from xtensor._ops.ranges import index_dtype
-from xtensor._ops.shapes import concat, ravel
+from xtensor._ops.shapes import concat, ravel, stack
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
 __all__ = ["all", "any", "argmax", "argmin", "max", "mean", "min", "nanmean", "prod", "std", "sum", "var"]
@@ -97,44 +101,83 @@ def keeping_axes(result: Tensor, x: Tensor, axes: Shape, keepdims: bool) -> Tens
     return reshaped(result, tuple([1 if a in axes else n for a, n in enumerate(x.shape)])) if keepdims else result
 
 
-def _reduce(op: Reduction, x: Any, axis: Any, keepdims: bool, dtype: Any = None) -> Tensor:
+def selected(name: str, x: Tensor, where: Any) -> Tensor:
+    """A `where=` argument, as a mask of the shape of `x`."""
+    mask = asarray(where) if isinstance(where, list | tuple) else as_tensor(where, name)
+    if mask.dtype.kind != "b":
+        raise DTypeError(f"[{name}] where= must be boolean, not {mask.dtype}. Use != 0.")
+    if broadcast_shapes_of(name, [x.shape, mask.shape]) != x.shape:
+        raise ShapeError(f"[{name}] where= has shape {mask.shape}, which does not broadcast to {x.shape}.")
+    return broadcast(mask, x.shape)
+
+
+def _reduce(op: Reduction, x: Any, axis: Any, keepdims: bool, dtype: Any, initial: Any, where: Any) -> Tensor:
     x = as_tensor(x, op.name)
     axes = reduced_axes(op.name, x, axis)
-    if dtype is None:
+    if dtype is None and initial is None and where is None:
         return keeping_axes(op(x, axes=axes), x, axes, keepdims)
-    x = cast_as_asked(op.name, x, dtype)
-    with unchecked():  # whoever names the dtype means it to wrap
-        return keeping_axes(cast(op(x, axes=axes), x.dtype.strong), x, axes, keepdims)
+    x = settled(x) if dtype is None else cast_as_asked(op.name, x, dtype)
+    if initial is not None and (initial := as_tensor(initial, op.name)).ndim:
+        raise ShapeError(f"[{op.name}] initial must be a scalar, but has shape {initial.shape}.")
+    with unchecked() if dtype is not None else contextlib.nullcontext():  # whoever names the dtype means it to wrap
+        result = op(_as_terms(op, x, axes, initial, where), axes=axes)
+        result = result if dtype is None else cast(result, x.dtype.strong)
+        if initial is not None:
+            with as_library():
+                element = result._value.type.element
+                result = cast(
+                    op(stack([broadcast(adapted(initial, element), result.shape), result]), axes=(0,)), element
+                )
+    return keeping_axes(result, x, axes, keepdims)
 
 
-def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
+def _as_terms(op: Reduction, x: Tensor, axes: Shape, initial: Any, where: Any) -> Tensor:
+    """With a value that changes nothing in each place that `where` leaves out, and for an empty axis."""
+    neutral: Any = op is prod_op
+    if op in (max_op, min_op):
+        if initial is None:
+            raise ArgumentError(f"[{op.name}] where= may leave no element, so it needs initial= too.")
+        neutral = adapted(initial, x._value.type.element)
+        if 0 in [x.shape[axis] for axis in axes]:
+            return broadcast(neutral, tuple([1 if a in axes else n for a, n in enumerate(x.shape)]))
+    with as_library():
+        return x if where is None else where_op(selected(op.name, x, where), x, neutral)
+
+
+def sum(
+    x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, initial: Any = None, where: Any = None
+) -> Tensor:
     """The sum. 16-bit floats accumulate in float32; narrow integers and bools give the default integer.
 
-    A signed sum that overflows raises, unless `dtype` is given.
+    A signed sum that overflows raises, unless `dtype` is given. Only the elements that `where` marks count, and
+    `initial` is one more.
 
     >>> xt.sum(xt.asarray([[1, 2], [3, 4]]), axis=0).tolist()
     [4, 6]
     """
-    return _reduce(sum_op, x, axis, keepdims, dtype)
+    return _reduce(sum_op, x, axis, keepdims, dtype, initial, where)
 
 
-def prod(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
+def prod(
+    x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, initial: Any = None, where: Any = None
+) -> Tensor:
     """The product, with the dtypes of `sum`."""
-    return _reduce(prod_op, x, axis, keepdims, dtype)
+    return _reduce(prod_op, x, axis, keepdims, dtype, initial, where)
 
 
-def max(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The largest element. NaN propagates, and ties share the gradient."""
-    return _reduce(max_op, x, axis, keepdims)
+def max(x: Any, /, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None) -> Tensor:
+    """The largest element. NaN propagates, and ties share the gradient. `where` needs `initial`."""
+    return _reduce(max_op, x, axis, keepdims, None, initial, where)
 
 
-def min(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    """The smallest element. NaN propagates, and ties share the gradient."""
-    return _reduce(min_op, x, axis, keepdims)
+def min(x: Any, /, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = None) -> Tensor:
+    """The smallest element. NaN propagates, and ties share the gradient. `where` needs `initial`."""
+    return _reduce(min_op, x, axis, keepdims, None, initial, where)
 
 
-def _quantify(name: str, op: Reduction, x: Any, axis: Any, keepdims: bool) -> Tensor:
+def _quantify(name: str, op: Reduction, x: Any, axis: Any, keepdims: bool, where: Any) -> Tensor:
     x = truth(x, name)
+    x = x if where is None else where_op(selected(name, x, where), x, name == "all")
     axes = reduced_axes(name, x, axis)
     if x.size:
         return keeping_axes(op(x, axes=axes), x, axes, keepdims)
@@ -142,14 +185,14 @@ def _quantify(name: str, op: Reduction, x: Any, axis: Any, keepdims: bool) -> Te
     return keeping_axes(filled(tensor_type(shape, dtypes.bool_.strong), name == "all", like=x), x, axes, keepdims)
 
 
-def any(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def any(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Tensor:
     """Whether any element is nonzero."""
-    return _quantify("any", max_op, x, axis, keepdims)
+    return _quantify("any", max_op, x, axis, keepdims, where)
 
 
-def all(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def all(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Tensor:
     """Whether every element is nonzero."""
-    return _quantify("all", min_op, x, axis, keepdims)
+    return _quantify("all", min_op, x, axis, keepdims, where)
 
 
 def _position(op: Op, x: Any, axis: int | None, keepdims: bool) -> Tensor:
@@ -203,7 +246,7 @@ def squared_magnitude(x: Tensor) -> Tensor:
     return real(x) * real(x) + imag(x) * imag(x) if x.dtype.kind == "c" else x * x
 
 
-def mean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
+def mean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, where: Any = None) -> Tensor:
     """The arithmetic mean, even where the sum would overflow. Of integers, 64-bit ones give float64.
 
     >>> xt.mean(xt.asarray([[1, 2], [3, 4]]), axis=1, keepdims=True).tolist()
@@ -213,17 +256,27 @@ def mean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = Fal
     if x.dtype is dtypes.float0:
         return sum(x, axis, keepdims=keepdims)
     (x, element), axes = exactly_as_floats("mean", x, dtype), reduced_axes("mean", x, axis)
-    return keeping_axes(cast(mean_op(x, math.prod([x.shape[a] for a in axes]), axes=axes), element), x, axes, keepdims)
+    count = math.prod([x.shape[a] for a in axes])
+    result = mean_op(x, count, axes=axes) if where is None else _mean_of(x, selected("mean", x, where), axes)
+    return keeping_axes(cast(result, element), x, axes, keepdims)
 
 
-def nanmean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
+@library
+def _mean_of(x: Tensor, counted: Tensor, axes: Shape) -> Tensor:
+    return mean_op(where_op(counted, x, 0), sum_op(counted, axes=axes), axes=axes)
+
+
+def numbers_in(name: str, x: Tensor, where: Any) -> Tensor:
+    """Marks what `where` selects and is not NaN."""
+    return ~isnan(x) if where is None else ~isnan(x) & selected(name, x, where)
+
+
+def nanmean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, where: Any = None) -> Tensor:
     """The mean of the elements that are not NaN; NaN if there are none."""
     x, element = exactly_as_floats("nanmean", x, dtype)
     axes = reduced_axes("nanmean", x, axis)
     with as_library():
-        missing = isnan(x)
-        result = mean_op(where_op(missing, 0, x), sum_op(~missing, axes=axes), axes=axes)
-        return keeping_axes(cast(result, element), x, axes, keepdims)
+        return keeping_axes(cast(_mean_of(x, numbers_in("nanmean", x, where), axes), element), x, axes, keepdims)
 
 
 def one_correction(name: str, correction: Any, ddof: Any) -> float:
@@ -232,14 +285,27 @@ def one_correction(name: str, correction: Any, ddof: Any) -> float:
     return float(correction or ddof)
 
 
-def _variance(name: str, x: Any, axis: Any, correction: float, keepdims: bool) -> Tensor:
+@library
+def deviations_of(x: Tensor, counted: Tensor | None, axes: Shape, correction: Any) -> tuple[Tensor, Any]:
+    """From the mean of the `counted` elements, with zeros for the others; and the degrees of freedom."""
+
+    def kept(y: Tensor) -> Tensor:
+        return y if counted is None else where_op(counted, y, 0)
+
+    count: Any = math.prod(x.shape[a] for a in axes)
+    count = count if counted is None else cast(sum_op(counted, axes=axes), x.dtype.component.strong)
+    deviations = kept(x)
+    for _ in range(2):  # the second pass removes the rounding of the first mean
+        deviations = kept(deviations - with_unit_axes(mean_op(deviations, count, axes=axes), x.shape, axes))
+    if counted is None:
+        return deviations, count - correction if count > correction else math.nan
+    return deviations, where_op(count > correction, count - correction, math.nan)
+
+
+def _variance(name: str, x: Any, axis: Any, correction: float, keepdims: bool, where: Any) -> Tensor:
     x, axes, element = for_deviations(name, x, axis)
-    count = math.prod(x.shape[a] for a in axes)
     with as_library():
-        deviations = x
-        for _ in range(2):  # the second pass removes the rounding of the first mean
-            deviations = deviations - with_unit_axes(mean_op(deviations, count, axes=axes), x.shape, axes)
-        freedom = count - correction if count > correction else math.nan
+        deviations, freedom = deviations_of(x, None if where is None else selected(name, x, where), axes, correction)
         result = mean_square_op(deviations, freedom, axes=axes, root=name == "std")
         result = keeping_axes(cast(result, as_firm_as(element, element.dtype.component)), x, axes, keepdims)
     if name == "std":
@@ -248,11 +314,15 @@ def _variance(name: str, x: Any, axis: Any, correction: float, keepdims: bool) -
     return result
 
 
-def var(x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0) -> Tensor:
+def var(
+    x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0, where: Any = None
+) -> Tensor:
     """The variance, over `n - correction`. `ddof` is NumPy's name for `correction`."""
-    return _variance("var", x, axis, one_correction("var", correction, ddof), keepdims)
+    return _variance("var", x, axis, one_correction("var", correction, ddof), keepdims, where)
 
 
-def std(x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0) -> Tensor:
+def std(
+    x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0, where: Any = None
+) -> Tensor:
     """The square root of `var`."""
-    return _variance("std", x, axis, one_correction("std", correction, ddof), keepdims)
+    return _variance("std", x, axis, one_correction("std", correction, ddof), keepdims, where)

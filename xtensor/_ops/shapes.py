@@ -95,7 +95,7 @@ def operand(x: Any, name: str) -> Tensor:
 
 def shape(x: Any, /) -> Shape:
     """The shape of a tensor, an array, a scalar or a nested sequence."""
-    return x.shape if isinstance(x, Tensor) else np.shape(x)
+    return x.shape if isinstance(x, Tensor) else tuple(np.shape(x))
 
 
 def ndim(x: Any, /) -> int:

@@ -13,7 +13,7 @@ from xtensor._ops.primitives import Derivative, Elementwise, where_op
 from xtensor._ops.promote import binary
 from xtensor._ops.trigonometric import sech_squared_op
 
-__all__ = ["erf", "lgamma", "logaddexp"]
+__all__ = ["erf", "lgamma", "logaddexp", "rsqrt"]
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)  # at zero
 
@@ -45,4 +45,5 @@ logaddexp_op = _real_op(
 
 erf = unary(erf_op, "The error function of real numbers.")
 lgamma = unary(lgamma_op, "The logarithm of the gamma function's absolute value, differentiable to any order.")
+rsqrt = unary(rsqrt_op, "One over the square root of real numbers.")
 logaddexp = binary(logaddexp_op, "`log(exp(x1) + exp(x2))` without overflow.")

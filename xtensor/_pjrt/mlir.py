@@ -5,7 +5,7 @@ from typing import Any
 from xtensor._pjrt.failures import explain_compile_failure
 
 
-def parse_module(text: str) -> Any:
+def new_context() -> Any:
     from jaxlib.mlir import ir
     from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _sdy, _stablehlo
 
@@ -17,7 +17,13 @@ def parse_module(text: str) -> Any:
     context.load_all_available_dialects()
     for dialect in (_stablehlo, _chlo, _sdy):
         dialect.register_dialect(context)
+    return context
+
+
+def parse_module(text: str) -> Any:
+    from jaxlib.mlir import ir
+
     try:
-        return ir.Module.parse(text, context)
+        return ir.Module.parse(text, new_context())
     except ir.MLIRError as error:
         raise explain_compile_failure(error) from None

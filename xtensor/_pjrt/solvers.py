@@ -4,7 +4,7 @@ import threading
 
 from xtensor._pjrt.bindings import xla
 
-_CALL_PREFIX = '"lapack_'
+_CALL_PREFIX = "lapack_"
 
 _lock = threading.Lock()
 _is_ready = False

@@ -12,12 +12,12 @@ import numpy as np
 
 from xtensor import tree
 from xtensor._core.config import config
+from xtensor._core.operands import ForeignArray
 from xtensor._core.placement import to_device
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import to_integer
 from xtensor._ops.devices import device_put
-from xtensor._ops.interchange import from_dlpack
 from xtensor.errors import ArgumentError
 
 # How long closing waits for a source that is busy with an item. Its thread ends when the item comes.
@@ -95,7 +95,7 @@ class Prefetcher:
 
 
 def prefetch(iterable: Iterable[Any], size: int = 2, device: Any = None) -> Prefetcher:
-    """Iterates over pytrees of NumPy or PyTorch arrays as tensors on `device`, reading `size` ahead on a thread.
+    """Iterates over pytrees of NumPy, PyTorch or JAX arrays as tensors on `device`, reading `size` ahead on a thread.
 
     Other leaves pass through. An error of the source is raised in its turn. Each batch is copied before the next
     is read, so the source may reuse its buffers. `device` may also be a sharding, or a function that places one batch.
@@ -114,9 +114,7 @@ def prefetch(iterable: Iterable[Any], size: int = 2, device: Any = None) -> Pref
     target = to_device(device)
 
     def put(leaf: Any) -> Any:
-        if hasattr(leaf, "__dlpack__") and not isinstance(leaf, np.ndarray | Tensor):
-            return from_dlpack(leaf, device=target or local.state.settings.device, copy=True).block_until_ready()
         numeric = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "OSUTMm"
-        return device_put(leaf, target) if numeric or isinstance(leaf, Tensor) else leaf
+        return device_put(leaf, target) if numeric or isinstance(leaf, Tensor | ForeignArray) else leaf
 
     return Prefetcher(_Worker(source, size, lambda batch: tree.map(put, batch)))

@@ -1,50 +1,34 @@
-"""The ops that call a graph: a nested `jit`, and `checkpoint`, which recomputes in the backward pass."""
+"""The ops that hold graphs, and the one that calls its graph: a nested `jit`."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any, overload
+from collections.abc import Sequence
+from typing import Any
 
 from lowering.dtypes import TensorType
 from lowering.expand import control
 from lowering.ir.graph import Graph, Params
 from lowering.ir.ops import TracedOp
 from lowering.ir.promotion import Promotion
-from xtensor._core.context import apply
 from xtensor._core.op import Call, Op, Typing
-from xtensor._core.stage import replay, trace
 from xtensor._core.state import local
-from xtensor._core.tensor import Tensor
 from xtensor._core.values import Value
 from xtensor._transforms.batch import batch_size
 from xtensor._transforms.flat import (
-    FlatFunction,
-    P,
-    R,
-    flatten_values,
-    name_of,
-    positions,
-    require_callable,
-    to_tree,
     types_of,
-    with_others_fixed,
 )
 from xtensor._transforms.forward import Tangents
 from xtensor._transforms.graphs import (
-    Flags,
     chosen,
-    computing,
     derived,
     divide,
     passing_on,
     present,
     scattered,
-    trace_closed,
     with_batch,
     with_tangents,
 )
-from xtensor._transforms.split import Forms, forms_of, pack, packed_types, split, unpack
+from xtensor._transforms.split import forms_of, pack, split, unpack
 from xtensor._transforms.tape import Cotangents, OrderedStep, Step
 
 
@@ -99,111 +83,30 @@ class OnceThrough(GraphOp):
         return (results[:count], live[:count], adding), same
 
 
-class _Call(OnceThrough):
-    def _again(self, call: Call, graph: Graph, operands: Sequence[Value]) -> Sequence[Value]:
+class CallOp(OnceThrough):
+    def again(self, call: Call, graph: Graph, operands: Sequence[Value]) -> Sequence[Value]:
         return self.bind(operands, **(call.params | {"graphs": (graph,)}))
 
     def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> Any:
         graph, outgoing = with_tangents(call.subgraphs[0], present(tangents))
         given = [tangent for tangent in tangents if tangent is not None]
-        results, found = divide(self._again(call, graph, [*primals, *given]), len(outgoing))
+        results, found = divide(self.again(call, graph, [*primals, *given]), len(outgoing))
         return results, scattered(found, outgoing)
 
     def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
         parts = split(call.subgraphs[0], tuple(active))
-        results, computed = divide(self._again(call, parts.forward, primals), len(call.results))
+        results, computed = divide(self.again(call, parts.forward, primals), len(call.results))
         residuals = chosen(primals, parts.kept_inputs) + computed
 
         def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
             graph, forms = parts.backward(forms_of(cotangents), tuple(wants_mask))
-            return unpack(forms, self._again(call, graph, residuals + pack(cotangents)))
+            return unpack(forms, self.again(call, graph, residuals + pack(cotangents)))
 
         return results, parts.active_outputs, pullback
 
     def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
         graph, have_axis = with_batch(call.subgraphs[0], tuple(batched), batch_size(values, batched))
-        return self._again(call, graph, values), have_axis
+        return self.again(call, graph, values), have_axis
 
 
-class _Checkpoint(_Call):
-    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
-        graph, flags = call.subgraphs[0], tuple(active)
-
-        def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
-            backward, forms = _recomputing(graph, flags, forms_of(cotangents), tuple(wants_mask))
-            return unpack(forms, call_op.bind([*primals, *pack(cotangents)], graphs=(backward,)))
-
-        return apply(call, primals), split(graph, flags).active_outputs, pullback
-
-
-@derived
-def _recomputing(graph: Graph, active: Flags, forms: Forms, wants_mask: Flags) -> tuple[Graph, Forms]:
-    parts = split(graph, active)
-    backward, outgoing = parts.backward(forms, wants_mask)
-    recompute = computing(parts.forward, parts.forward.outputs[len(graph.outputs) :])
-
-    def pulled(*values: Value) -> list[Value]:
-        primals, cotangents = divide(values, len(active))
-        delayed = barrier_op.bind(values, waiting=len(primals))
-        return replay(backward, chosen(primals, parts.kept_inputs) + replay(recompute, delayed) + cotangents)
-
-    return trace_closed(pulled, graph.input_types + packed_types(forms, graph.output_types)), outgoing
-
-
-class _Barrier(Op):
-    """Gives its first `waiting` operands, once all are ready, and hides from the compiler that they are the same."""
-
-    multiple_results = True
-
-    def infer(self, promotion: Promotion, *operands: TensorType, waiting: int) -> Typing:
-        return Typing(operands[:waiting])
-
-    def jvp(self, tangents: Sequence[Tensor | None], out: Any, *primals: Tensor, waiting: int) -> Any:
-        return tangents[:waiting]
-
-    def vjp(self, cotangents: Sequence[Tensor | None], *_: Any, waiting: int) -> Any:
-        return cotangents
-
-    def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
-        return self.bind(values, **call.params), batched[: len(call.results)]
-
-
-call_op = _Call(control.call_op)
-checkpoint_op = _Checkpoint(control.checkpoint_op)
-barrier_op = _Barrier(control.barrier_op)
-
-
-@overload
-def checkpoint(fun: Callable[P, R], *, prevent_cse: bool = True, static_argnums: Any = ()) -> Callable[P, R]: ...
-
-
-@overload
-def checkpoint(*, prevent_cse: bool = True, static_argnums: Any = ()) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
-
-
-def checkpoint(
-    fun: Callable[..., Any] | None = None, *, prevent_cse: bool = True, static_argnums: Any = ()
-) -> Callable[..., Any]:
-    """Makes reverse mode keep only the arguments of `fun`, and compute it again in the backward pass.
-
-    `prevent_cse` is accepted for JAX's sake, and changes nothing.
-
-    >>> xt.grad(xt.checkpoint(xt.square))(3.0).item()
-    6.0
-    """
-    if fun is None:
-        return functools.partial(checkpoint, static_argnums=static_argnums)
-    require_callable("checkpoint", fun)
-
-    @functools.wraps(fun, updated=())
-    def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        static = positions("checkpoint", "static_argnums", static_argnums, len(args))
-        free = [n for n in range(len(args)) if n not in static]
-        values, in_tree = flatten_values("checkpoint", "Argument ", ([args[n] for n in free], kwargs))
-        flat = FlatFunction(
-            "checkpoint", lambda given, named: with_others_fixed(fun, args, free, named)(*given), in_tree
-        )
-        graph, captured = trace(f"checkpoint({name_of(fun)})", flat, types_of(values))
-        return to_tree(flat.out_tree, checkpoint_op.bind(captured + values, graphs=(graph,)))
-
-    return checkpointed
+call_op = CallOp(control.call_op)

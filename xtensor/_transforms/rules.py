@@ -92,9 +92,17 @@ def _identity(rule: Rule) -> Any:
     return getattr(rule.function, "__code__", rule.function)
 
 
+def _is_applied_to_a_tangent(rule: Rule) -> bool:
+    """By its own `jvp`, while that is transposed. A tape further out sees only primals, and needs the rule."""
+    contexts = [local.state.context]
+    while contexts[-1] is not None:
+        contexts.append(contexts[-1].parent)
+    return any(identity == _identity(rule) and outside in contexts for identity, outside in _transposing.get())
+
+
 def record_rule(rule: Rule, primals: Sequence[Value], active: Sequence[bool]) -> Step:
     closed, given = divide(active, rule.closed)
-    if not rule.is_reverse and _identity(rule) in _transposing.get():  # its own rule applies it to a tangent
+    if not rule.is_reverse and _is_applied_to_a_tangent(rule):
         closed, given = list(active), []
     if not any(closed):
         return _record_explicit(rule, primals, active)
@@ -116,8 +124,10 @@ def _record_explicit(rule: Rule, primals: Sequence[Value], active: Sequence[bool
         inexact = [is_inexact(result.type) for result in results]
         return results, inexact, lambda cotangents, _: plain(backward(residuals, unmasked(cotangents)))
 
+    outside = local.state.context
+
     def linear(*seeds: Value) -> list[Value]:
-        outer = _transposing.set((*_transposing.get(), _identity(rule)))
+        outer = _transposing.set((*_transposing.get(), (_identity(rule), outside)))
         try:
             results, tangents = rule.jvp(primals, scattered(seeds, active))
         finally:

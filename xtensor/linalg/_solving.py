@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lowering import dtypes
@@ -16,11 +16,11 @@ from xtensor._ops.base import broadcast_shapes_of, to_integer
 from xtensor._ops.comparison import isnan
 from xtensor._ops.decompositions import svd_op
 from xtensor._ops.linear_systems import inverse_of, solve_op, triangular_solve_op
-from xtensor._ops.matrices import adjoint, as_column, as_row, by_parts, conjugated, identity, widened
+from xtensor._ops.matrices import adjoint, as_column, as_row, by_parts, conjugated, flipped, identity, widened
 from xtensor._ops.primitives import broadcast, cast, where_op
 from xtensor._ops.promote import promoted
 from xtensor._transforms.custom import custom_jvp
-from xtensor.errors import DTypeError, ShapeError
+from xtensor.errors import ArgumentError, DTypeError, ShapeError
 from xtensor.linalg._arguments import in_working_precision, matrices, require_matrices
 
 
@@ -33,12 +33,25 @@ class LstsqResult(NamedTuple):
 
 def solve(x1: Any, x2: Any, /) -> Tensor:
     """The `x` with `x1 @ x == x2`, or NaN if `x1` is singular. `x2` is a vector if it has exactly one axis."""
-    return _solve(*_system("solve", x1, x2, square=True), None, False)
+    return _solve(*system("solve", x1, x2, square=True), None, False)
 
 
-def solve_triangular(x1: Any, x2: Any, /, *, lower: bool = False, unit_diagonal: bool = False) -> Tensor:
-    """`solve`, reading only the upper (or `lower`) triangle of `x1`. With `unit_diagonal`, that is taken for ones."""
-    return _solve(*_system("solve_triangular", x1, x2, square=True), bool(lower), bool(unit_diagonal))
+def solve_triangular(
+    x1: Any, x2: Any, /, trans: int | str = 0, *, lower: bool = False, unit_diagonal: bool = False
+) -> Tensor:
+    """`solve`, reading only the upper (or `lower`) triangle of `x1`. With `unit_diagonal`, that is taken for ones.
+
+    `trans` solves with the transpose (1 or "T") or the conjugate transpose (2 or "C").
+    """
+    (a, b, leading), turned = system("solve_triangular", x1, x2, square=True), transposition("solve_triangular", trans)
+    return _solve(a if turned is None else turned(a), b, leading, bool(lower) != bool(turned), bool(unit_diagonal))
+
+
+def transposition(name: str, trans: Any) -> Callable[[Tensor], Tensor] | None:
+    forms = {0: None, "N": None, 1: flipped, "T": flipped, 2: adjoint, "C": adjoint}
+    if not isinstance(trans, int | str) or trans not in forms:
+        raise ArgumentError(f"[{name}] trans is one of {list(forms)}, not {trans!r}.")
+    return forms[trans]
 
 
 def inv(x: Any, /) -> Tensor:
@@ -73,11 +86,11 @@ def lstsq(x1: Any, x2: Any, /, rcond: Any = None) -> LstsqResult:
 
     Also gives each column's sum of squared residuals, whatever the rank; the rank; and the singular values.
     """
-    a, b, leading = _system("lstsq", x1, x2, square=False)
+    a, b, leading = system("lstsq", x1, x2, square=False)
     return LstsqResult(*_lstsq(a, b, _cutoff("lstsq", a, rcond), leading))
 
 
-def _system(name: str, x1: Any, x2: Any, square: bool) -> tuple[Tensor, Tensor, Shape]:
+def system(name: str, x1: Any, x2: Any, square: bool) -> tuple[Tensor, Tensor, Shape]:
     a, b = promoted(name, x1, x2, lift="f")
     rows = require_matrices(name, a, square).shape[-2]
     if not b.ndim or b.shape[max(b.ndim - 2, 0)] != rows:

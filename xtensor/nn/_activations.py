@@ -42,6 +42,22 @@ def sigmoid(x: Any) -> Tensor:
     return logistic_op(*floats("sigmoid", x))
 
 
+def log_sigmoid(x: Any) -> Tensor:
+    """The logarithm of `sigmoid`, finite where that underflows."""
+    x, zero = floats("log_sigmoid", x, 0)
+    return -xt.logaddexp(-x, zero)
+
+
+def elu(x: Any, alpha: Any = 1.0) -> Tensor:
+    """`x` where it is positive, and `alpha * expm1(x)` elsewhere."""
+    return _elu(*floats("elu", x, alpha))
+
+
+@fused()
+def _elu(x: Tensor, alpha: Tensor) -> Tensor:
+    return where_op(x > 0, x, like(alpha * xt.expm1(wide(x)), x))
+
+
 def softplus(x: Any) -> Tensor:
     """`log(1 + exp(x))`, without overflow."""
     return xt.logaddexp(*floats("softplus", x, 0))

@@ -28,7 +28,7 @@ from xtensor.nn._module import Module
 _MOST_TAPS = 8  # a longer sliding window is first halved, to keep the graph small
 
 
-def _padding(name: str, padding: Any, rank: int) -> str | Padding:
+def parse_padding(name: str, padding: Any, rank: int) -> str | Padding:
     if isinstance(padding, str):
         if padding.lower() in ("same", "valid"):
             return padding.lower()
@@ -47,7 +47,7 @@ def _geometry(name: str, x: Shape, window: Shape, stride: Any, padding: Any, dil
     rank = len(window)
     steps, gaps = per_axis(name, "stride", stride, rank), per_axis(name, "dilation", dilation, rank)
     geometry = Geometry(x[1:-1], window, steps, ((0, 0),) * rank, gaps, groups)
-    padding = _padding(name, padding, rank)
+    padding = parse_padding(name, padding, rank)
     if padding == "same":
         sizes = zip(geometry.lengths, steps, geometry.reach)
         totals = [max((n - 1) // step * step + reach - n, 0) for n, step, reach in sizes]
@@ -111,7 +111,7 @@ class Conv(Module):
         rank = len(window)
         inputs, outputs = positive(name, "in_channels", in_channels), positive(name, "out_channels", out_channels)
         self.stride, self.dilation = per_axis(name, "stride", stride, rank), per_axis(name, "dilation", dilation, rank)
-        self.padding, self.groups = _padding(name, padding, rank), positive(name, "groups", groups)
+        self.padding, self.groups = parse_padding(name, padding, rank), positive(name, "groups", groups)
         if inputs % self.groups or outputs % self.groups:
             raise ArgumentError(f"[{name}] groups ({groups}) must divide both channel counts, {inputs} and {outputs}.")
         shape = (*per_axis(name, "window", window, rank), inputs // self.groups, outputs)

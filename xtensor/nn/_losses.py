@@ -7,6 +7,7 @@ from typing import Any
 import xtensor as xt
 from lowering import dtypes
 from lowering.ir.checks import Rule
+from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import to_integer
 from xtensor._ops.checks import checked
@@ -31,10 +32,16 @@ def cross_entropy(
     """Minus the log-probability of each integer label, with the classes on the last axis of `logits`.
 
     A label equal to `ignore_index` counts for nothing, in the mean too. Any other label out of range raises.
-    The result is at least float32.
+    Soft labels are floats of the shape of `logits`, with a probability for each class. The result is at least float32.
     """
     name = "cross_entropy"
-    (logits,), labels = floats(name, logits), integers(name, "Labels", labels)
+    (logits,), labels = floats(name, logits), as_tensor(labels, name)
+    reduction, smoothing = _reduction(name, reduction), number_within(name, "label_smoothing", label_smoothing, 1)
+    if labels.dtype.kind == "f" and labels.ndim and labels.shape == logits.shape:
+        if ignore_index is not None:
+            raise ArgumentError(f"[{name}] Soft labels have no index to ignore. Give such rows zeros instead.")
+        return _soft_cross_entropy(logits, labels, reduction=reduction, smoothing=smoothing)
+    labels = integers(name, "Labels, unless they have the shape of the logits,", labels)
     if not logits.ndim or logits.shape[:-1] != labels.shape:
         raise ShapeError(
             f"[{name}] Logits of shape {logits.shape} do not go with labels of shape {labels.shape}. "
@@ -44,9 +51,17 @@ def cross_entropy(
         logits,
         labels,
         ignored=None if ignore_index is None else to_integer(name, "ignore_index", ignore_index),
-        reduction=_reduction(name, reduction),
-        smoothing=number_within(name, "label_smoothing", label_smoothing, 1),
+        reduction=reduction,
+        smoothing=smoothing,
     )
+
+
+@fused("reduction", "smoothing")
+def _soft_cross_entropy(logits: Tensor, labels: Tensor, reduction: str, smoothing: float) -> Tensor:
+    logs = log_softmax_op(wide(logits), axis=logits.ndim - 1)
+    shares = like(labels, logs) * (1 - smoothing) + smoothing / max(logits.shape[-1], 1)
+    # A class that is masked with minus infinity costs nothing while it has no share.
+    return _REDUCTIONS[reduction](xt.sum(shares * -where_op((shares == 0) & xt.isinf(logs), 0, logs), axis=-1))
 
 
 @fused("ignored", "reduction", "smoothing")

@@ -9,7 +9,7 @@ from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.neural import standardize_op
 from xtensor._transforms.jit import fused
-from xtensor.errors import ShapeError
+from xtensor.errors import ArgumentError, ShapeError
 from xtensor.nn._checks import floats, like, number_within, positive, require_broadcast, require_features, wide
 from xtensor.nn._initial import parameter_dtype
 from xtensor.nn._module import Buffer, Module
@@ -76,6 +76,31 @@ class RMSNorm(_Norm):
 
     def __call__(self, x: Any) -> Tensor:
         return rms_norm(self._checked(x), self.scale, self.eps)
+
+
+class GroupNorm(_Norm):
+    """Normalizes each example of `(batch, *spatial, features)` over its positions and each group of channels."""
+
+    def __init__(self, groups: int, features: int, eps: float = 1e-5, *, bias: bool = True, dtype: Any = None) -> None:
+        super().__init__(features, eps, dtype, bias)
+        self.groups = positive("GroupNorm", "groups", groups)
+        if features % self.groups:
+            raise ArgumentError(f"[GroupNorm] groups ({groups}) comes first, and must divide features ({features}).")
+
+    def __call__(self, x: Any) -> Tensor:
+        x, scale, bias = floats("GroupNorm", self._checked(x), self.scale, self.bias)
+        if x.ndim < 2:
+            raise ShapeError(
+                f"[GroupNorm] The input is (batch, *spatial, features), but has shape {x.shape}. Add x[None]."
+            )
+        return _by_group(x, scale, bias, groups=self.groups, eps=self.eps)
+
+
+@fused("groups", "eps")
+def _by_group(x: Tensor, scale: Tensor, bias: Tensor | None, groups: int, eps: float) -> Tensor:
+    z = wide(x).reshape(*x.shape[:-1], groups, x.shape[-1] // groups)
+    y, _ = standardize_op(z, axes=(*range(1, x.ndim - 1), x.ndim), eps=eps, center=True)
+    return like(_affine(y.reshape(x.shape), scale, bias), x)
 
 
 class BatchNorm(_Norm):

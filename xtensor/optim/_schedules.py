@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import xtensor as xt
 from xtensor._core.tensor import Tensor
-from xtensor._ops.base import to_integer
+from xtensor._ops.base import to_integer, to_integers
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError
 from xtensor.nn._checks import positive
@@ -72,3 +72,19 @@ def warmup_cosine_decay_schedule(
         return xt.where(count < warmup, _between(peak, start, count / max(warmup, 1)), falling)
 
     return _schedule(rate)
+
+
+def join_schedules(schedules: Sequence[Schedule], boundaries: Sequence[int]) -> Schedule:
+    """Takes up the next schedule at each boundary, and counts its steps from there."""
+    name = "join_schedules"
+    parts, starts = list(schedules), [0, *to_integers(name, "boundaries", boundaries)]
+    if len(parts) != len(starts) or starts != sorted(starts) or not all(map(callable, parts)):
+        raise ArgumentError(f"[{name}] {len(parts)} functions need one fewer rising boundaries, not {boundaries}.")
+
+    def rate(count: Tensor) -> Tensor:
+        found = xt.asarray(parts[0](count))
+        for schedule, start in zip(parts[1:], starts[1:]):
+            found = xt.where(count < start, found, schedule(xt.maximum(count - start, 0)))
+        return found
+
+    return fused()(lambda count: rate(xt.asarray(count)))

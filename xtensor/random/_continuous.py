@@ -15,7 +15,7 @@ from xtensor._ops.dtype_functions import bitcast_op
 from xtensor._ops.primitives import cast
 from xtensor._ops.special import erf_inv_op, erfc_op
 from xtensor._transforms.jit import fused
-from xtensor.errors import ArgumentError, DTypeError
+from xtensor.errors import ArgumentError, DTypeError, ShapeError
 from xtensor.random._keys import raw_bits, sample_shape, subkeys, to_dtype, to_key
 
 _ROOT_TWO = math.sqrt(2)
@@ -75,9 +75,13 @@ def _normal(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
     if dtype.kind == "c":
         real, imag = (_normal(part, shape, dtype.component) for part in subkeys(key, (2,)))
         return (real + 1j * imag) / _ROOT_TWO
+    return cast(_ROOT_TWO * erf_inv_op(_signed_unit(key, shape, dtype)), dtype.strong)
+
+
+def _signed_unit(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    """Uniform in (-1, 1)."""
     wide = dtype.accumulator  # 16-bit uniforms have too few values to reach the tails
-    above_minus_one = float(dtypes.finfo(wide).epsneg) - 1
-    return cast(_ROOT_TWO * erf_inv_op(unit(key, shape, wide) * 2 + above_minus_one), dtype.strong)
+    return unit(key, shape, wide) * 2 + (float(dtypes.finfo(wide).epsneg) - 1)
 
 
 def _log_mills_ratio(x: Tensor) -> Tensor:
@@ -125,10 +129,10 @@ def gumbel_noise(key: Tensor, shape: Shape, dtype: DType, fine: bool) -> Tensor:
     info = dtypes.finfo(wide)
     if fine:
         coarse, rest = unit(key, (2, *shape), wide)
-        exponential = -xt.log1p(-xt.where(coarse >= 0.5, coarse, coarse + float(info.eps) * rest + float(info.tiny)))
+        waiting = -xt.log1p(-xt.where(coarse >= 0.5, coarse, coarse + float(info.eps) * rest + float(info.tiny)))
     else:
-        exponential = -xt.log(unit(key, shape, wide) + float(info.tiny))
-    return cast(-xt.log(exponential), dtype.strong)
+        waiting = -xt.log(unit(key, shape, wide) + float(info.tiny))
+    return cast(-xt.log(waiting), dtype.strong)
 
 
 def uniform(key: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0) -> Tensor:
@@ -162,3 +166,58 @@ def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: str | None = None
     """Standard Gumbel floats. `mode="high"` draws twice the bits, to reach further into the upper tail."""
     name = "random.gumbel"
     return gumbel_noise(to_key(name, key), sample_shape(name, shape), to_dtype(name, dtype, "f"), is_fine(name, mode))
+
+
+@fused("shape", "dtype")
+def _exponential(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    return cast(-xt.log1p(-unit(key, shape, dtype.accumulator)), dtype.strong)
+
+
+def exponential(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
+    """Exponential floats with mean 1."""
+    name = "random.exponential"
+    return _exponential(to_key(name, key), sample_shape(name, shape), to_dtype(name, dtype, "f"))
+
+
+@fused("shape", "dtype")
+def _laplace(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    u = _signed_unit(key, shape, dtype)
+    return cast(xt.sign(u) * xt.log1p(-abs(u)), dtype.strong)
+
+
+def laplace(key: Any, shape: Any = (), dtype: Any = None) -> Tensor:
+    """Laplace floats with mean 0 and scale 1."""
+    name = "random.laplace"
+    return _laplace(to_key(name, key), sample_shape(name, shape), to_dtype(name, dtype, "f"))
+
+
+@fused("shape", "dtype", "method")
+def _multivariate(key: Tensor, mean: Tensor, cov: Tensor, shape: Shape, dtype: DType, method: str) -> Tensor:
+    mean, cov = (cast(x, dtype.accumulator.strong) for x in (mean, cov))
+    if method == "cholesky":
+        factor = xt.linalg.cholesky(cov)
+    else:
+        values, vectors = xt.linalg.eigh(cov) if method == "eigh" else xt.linalg.svd(cov)[1::-1]
+        rounding = values.shape[-1] * float(dtypes.finfo(cov.dtype).eps) * abs(values).max(-1, keepdims=True, initial=0)
+        factor = vectors * xt.where(abs(values) > rounding, xt.sqrt(values), values * 0)[..., None, :]
+    draws = _normal(key, (*shape, mean.shape[-1]), mean.dtype)
+    return cast(mean + xt.einsum("...ij,...j->...i", factor, draws), dtype.strong)
+
+
+def multivariate_normal(
+    key: Any, mean: Any, cov: Any, shape: Any = None, dtype: Any = None, method: str = "cholesky"
+) -> Tensor:
+    """Normal vectors along a last axis, which follows `shape`. A singular `cov` needs `method="eigh"` or `"svd"`."""
+    name = "random.multivariate_normal"
+    mean, cov = to_real(name, "mean", mean), to_real(name, "cov", cov)
+    if not mean.ndim or cov.shape[-2:] != mean.shape[-1:] * 2:
+        raise ShapeError(
+            f"[{name}] mean is (..., n) and cov is (..., n, n), but they are {mean.shape} and {cov.shape}."
+        )
+    if method not in ("cholesky", "eigh", "svd"):
+        raise ArgumentError(f'[{name}] method is "cholesky", "eigh" or "svd", not {method!r}.')
+    own = xt.result_type(mean, cov)
+    dtype = to_dtype(name, own if dtype is None and own.kind == "f" else dtype, "f")
+    return _multivariate(
+        to_key(name, key), mean, cov, sample_shape(name, shape, mean.shape[:-1], cov.shape[:-2]), dtype, method
+    )

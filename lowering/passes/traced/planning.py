@@ -44,8 +44,9 @@ def _scalar_uses(graph: Graph) -> tuple[ScalarUse, ...]:
             for var, promoted in zip(node.inputs, instruction.promoted):
                 if promoted and var in scalars and instruction.compute not in (None, var.type.dtype):
                     assert instruction.compute is not None
-                    use = ScalarUse(scalars[var], instruction.compute, node)
-                    uses.setdefault((use.argument, use.dtype.name), use)
+                    if (key := (scalars[var], instruction.compute.name)) not in uses:
+                        where = instruction.op.name + (f" at {node.source}" if node.source else "")
+                        uses[key] = ScalarUse(scalars[var], instruction.compute, where)
             for subgraph in instruction.subgraphs:
                 pairs = zip(reversed(subgraph.inputs), reversed(node.inputs))
                 visit(subgraph, {inner: scalars[outer] for inner, outer in pairs if outer in scalars})

@@ -67,7 +67,7 @@ def _register(
 
 
 # For ops with several results, whether each is real, complex, or like the operand.
-_KINDS = {"slogdet": "=f", "qr": "==", "eigh": "f=", "eig": "cc", "svd": "f=="}
+_KINDS = {"slogdet": "=f", "lu": "=f", "qr": "==", "eigh": "f=", "eig": "cc", "svd": "f=="}
 
 
 def _with_rounding(bound: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -246,6 +246,26 @@ def _svd_shapes(m: int, n: int, vectors: bool, full: bool) -> list[Shape]:
     return [(k,), *([(m, m), (n, n)] if full else [(m, k), (k, n)]) * vectors]
 
 
+def _eliminated(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The packed factors, the pivots, and the least lead of a pivot over its rivals."""
+    lu, pivots, lead = a.copy(), np.zeros(len(a)), math.inf
+    for k in range(len(a)):
+        sizes = abs(lu[k:, k].real) + abs(lu[k:, k].imag)
+        pivots[k] = row = k + int(np.argmax(sizes))
+        lead = min(lead, np.diff(np.sort(sizes)[-2:]).min(initial=math.inf))
+        lu[[k, row]] = lu[[row, k]]
+        lu[k + 1 :, k] /= lu[k, k] or 1
+        lu[k + 1 :, k + 1 :] -= np.outer(lu[k + 1 :, k], lu[k, k + 1 :])
+    return lu, pivots, lead
+
+
+def _lu_bounds(error: float, a: np.ndarray) -> Arrays:
+    (lu, _, lead), amplified = _eliminated(a), _amplified(error, a)
+    size = abs(np.triu(lu)).max()
+    return [amplified * np.where(np.tri(len(a), k=-1), 1, size), 0] if lead > 4 * amplified * size else [math.inf] * 2
+
+
+_register("lu", lambda m, n: [(n, n), (n,)], lambda a: _eliminated(a)[:2], _lu_bounds)
 _register("solve", _system_shapes, _solve, _solve_bounds, lambda a, transposed: a.T if transposed else a)
 _register("triangular_solve", _system_shapes, _solve, _solve_bounds, _triangle)
 _register("det", lambda m, n: [()], lambda a: [np.linalg.det(a)], _det_bounds)

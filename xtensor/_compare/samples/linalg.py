@@ -34,6 +34,7 @@ SAMPLES = [
     _matrix("solve_triangular", (3, 3), (3, 2)),
     _matrix("det", (3, 3)),
     _matrix("slogdet", (3, 3)),
+    _matrix("lu_factor", (3, 3)),
     _matrix("cholesky", (3, 3)),
     _matrix("qr", (3, 2)),
     _matrix("eigh", (3, 3)),

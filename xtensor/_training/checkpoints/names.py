@@ -15,7 +15,7 @@ _RESERVED = "__metadata__"  # by safetensors
 def named_leaves(caller: str, pytree: Any) -> tuple[dict[str, Any], PyTreeDef]:
     """Names are dotted, as in published models. Those that would clash are spelled as in Python instead."""
     found, treedef = tree.flatten_with_path(pytree)
-    dotted = [".".join(map(_step, path)) if path else "value" for path, _ in found]
+    dotted = [".".join(map(step_of, path)) if path else "value" for path, _ in found]
     uses = collections.Counter([*dotted, _RESERVED])
     named = {}
     for name, (path, leaf) in zip(dotted, found):
@@ -26,5 +26,5 @@ def named_leaves(caller: str, pytree: Any) -> tuple[dict[str, Any], PyTreeDef]:
     return named, treedef
 
 
-def _step(key: Any) -> str:
+def step_of(key: Any) -> str:
     return str(next((getattr(key, field) for field in ("key", "name", "idx") if hasattr(key, field)), key))

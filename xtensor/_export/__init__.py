@@ -1,0 +1,31 @@
+"""`export` and `load_program`. What they run on is imported when one is first called."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+__all__ = ["export", "load_program"]
+
+
+def export(
+    f: Callable[..., Any], /, *args: Any, path: str | os.PathLike[str], devices: Sequence[str] = ("cpu", "cuda")
+) -> None:
+    """Writes `f`, as `jit` would compile it for arguments like `args`, to one file with the tensors that it captures.
+
+    An argument may be a `ShapeDtypeStruct`. Exporting for "cuda" needs no GPU.
+    """
+    from xtensor._export.writing import write_program
+
+    write_program(f, args, path, devices)
+
+
+def load_program(path: str | os.PathLike[str], device: Any = None) -> Callable[..., Any]:
+    """The function that `export` wrote, with the numerics and run-time checks of `jit`. It needs none of its source.
+
+    It runs on `device`, or else where its arguments are.
+    """
+    from xtensor._export.loading import read_program
+
+    return read_program(path, device)

@@ -1,0 +1,113 @@
+"""The parts of an exported program, to JSON and back. docs/export.md describes the format."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from typing import Any
+
+from lowering import dtypes, fast_math
+from lowering.dtypes import TensorType, tensor_type
+from lowering.ir.checks import Check, Rule, Turn
+from lowering.ir.source import Source
+from lowering.pipeline import Lowering
+from lowering.plan import ScalarUse
+from xtensor import errors, tree
+from xtensor._training.checkpoints.names import step_of
+from xtensor.errors import ArgumentError, XtensorError
+
+KIND = "program"
+_PASSES = {"", "algsimp", "gpu-algebraic-simplifier", "cpu-parallel-task-assigner"}
+
+
+def write_type(type_: TensorType) -> list[Any]:
+    return [type_.dtype.name, type_.shape, "scalar" if type_.scalar else "weak" if type_.weak else "strong"]
+
+
+def read_type(fields: Any) -> TensorType:
+    dtype, shape, firmness = dtypes.BY_NAME[fields[0]], tuple(map(int, fields[1])), fields[2]
+    return tensor_type(shape, {"strong": dtype.strong, "weak": dtype.weak}.get(firmness) or dtypes.SCALARS[dtype.kind])
+
+
+def leaves_by_path(pytree: Any) -> dict[tuple[str, ...], Any]:
+    """A module and a dict of its attributes have the same paths."""
+    return {tuple(map(step_of, path)): leaf for path, leaf in tree.flatten_with_path(pytree)[0]}
+
+
+def write_structure(node: Any) -> Any:
+    """Of a tree whose leaves are their own positions. A class that needs its source becomes a dict."""
+    if node is None or type(node) is int:
+        return node
+    if type(node) in (tuple, list):
+        return [type(node).__name__, list(map(write_structure, node))]
+    if isinstance(node, tuple) and hasattr(node, "_fields"):
+        return ["namedtuple", list(map(write_structure, node)), type(node).__name__, node._fields]
+    children = tree.flatten_with_path(node, lambda other: other is not node)[0]
+    items = node if isinstance(node, dict) else {step_of(path[0]): child for path, child in children}
+    if odd := [key for key in items if not isinstance(key, str | int)]:
+        raise ArgumentError(f"[export] A dict in the result has the key {odd[0]!r}. Use strings or integers as keys.")
+    return ["dict", list(map(write_structure, items.values())), list(items)]
+
+
+def read_structure(fields: Any) -> Any:
+    if fields is None or type(fields) is int:
+        return fields
+    kind, children = fields[0], list(map(read_structure, fields[1]))
+    if kind == "namedtuple":
+        return collections.namedtuple(fields[2], fields[3])(*children)
+    return (
+        dict(zip(fields[2], children, strict=True))
+        if kind == "dict"
+        else {"tuple": tuple, "list": list}[kind](children)
+    )
+
+
+class _StoredSource(Source):
+    filename, lineno, text = "", 0, ""
+
+    def __init__(self, filename: str, lineno: int, text: str, backward: bool) -> None:
+        self.filename, self.lineno, self.text, self.backward = str(filename), int(lineno), str(text), bool(backward)
+
+
+def _write_source(source: Source | None) -> Any:
+    return source and [source.filename, source.lineno, source.text, source.backward]
+
+
+def write_lowering(lowering: Lowering) -> dict[str, Any]:
+    checks = [
+        [rule[:4], _write_source(source), kind, [turn._replace(source=_write_source(turn.source)) for turn in turns]]
+        for rule, source, kind, turns in lowering.checks
+    ]
+    return {
+        "options": {name: value for name, value in lowering.options.items() if name != "unoptimized"},
+        "arguments": lowering.arguments,
+        "takes_one": lowering.takes_one,
+        "results": list(map(write_type, lowering.results)),
+        "scalar_uses": [[use.argument, use.dtype.name, use.where] for use in lowering.scalar_uses],
+        "checks": checks,
+    }
+
+
+def _read_checks(rows: Any) -> Iterator[Check]:
+    for rule, source, kind, turns in rows:
+        if not issubclass(getattr(errors, rule[1]), XtensorError):
+            raise ValueError(f"a check would raise {rule[1]}")
+        loops = tuple([Turn(op, line and _StoredSource(*line), start, slot) for op, line, start, slot in turns])
+        yield Check(Rule(*rule), source and _StoredSource(*source), kind, loops)
+
+
+def read_lowering(fields: Any, backend: str, text: str, count: int) -> Lowering:
+    """`count` is that of the captured tensors and arguments. Only our own options pass: others could write files."""
+    known, options = (
+        {*fast_math.compile_options(fast_math.STRICT, backend), "keep_bfloat16_subnormals"},
+        fields["options"],
+    )
+    for name, value in options.items():
+        if name not in known or not (type(value) is bool or set(value.split(",")) <= _PASSES):
+            raise ValueError(f"it has the compile option {name}={value!r}")
+    positions, results = range(count), tuple(map(read_type, fields["results"]))
+    uses = tuple(
+        [ScalarUse(positions[n], dtypes.BY_NAME[dtype], str(where)) for n, dtype, where in fields["scalar_uses"]]
+    )
+    arguments, checks = tuple([positions[n] for n in fields["arguments"]]), tuple(_read_checks(fields["checks"]))
+    return Lowering(text, dict(options), arguments, bool(fields["takes_one"]), results, uses, (), None, checks)

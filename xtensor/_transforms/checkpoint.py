@@ -1,0 +1,179 @@
+"""`checkpoint`, which computes a function again in the backward pass."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+from lowering.dtypes import TensorType
+from lowering.expand import control
+from lowering.ir.graph import Graph, Instruction
+from lowering.ir.promotion import Promotion
+from lowering.passes.dead_code import remove_dead_code
+from xtensor._core.context import apply
+from xtensor._core.op import Call, Op, Typing
+from xtensor._core.stage import replay, trace
+from xtensor._core.tensor import Tensor
+from xtensor._core.values import Value
+from xtensor._transforms.calls import CallOp, call_op
+from xtensor._transforms.flat import (
+    FlatFunction,
+    P,
+    R,
+    flatten_values,
+    name_of,
+    positions,
+    require_callable,
+    to_tree,
+    types_of,
+    with_others_fixed,
+)
+from xtensor._transforms.graphs import (
+    Flags,
+    chosen,
+    computing,
+    derived,
+    divide,
+    trace_closed,
+)
+from xtensor._transforms.split import Forms, forms_of, pack, packed_types, split, unpack
+from xtensor._transforms.tape import Cotangents, Step
+from xtensor.errors import ArgumentError
+
+Policy = str | Callable[[str], bool] | None
+_POLICIES: dict[Policy, Callable[[Instruction], bool]] = {
+    "nothing_saveable": lambda _: False,
+    "everything_saveable": lambda _: True,
+    "dots_saveable": lambda instruction: instruction.op.name in ("dot", "conv"),
+    "dots_with_no_batch_dims_saveable": lambda instruction: (
+        instruction.op.name == "dot" and not instruction.params["batch"][0]
+    ),
+}
+
+
+class _Checkpoint(CallOp):
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+        graph, flags, policy = call.subgraphs[0], tuple(active), call.params["policy"]
+        forward, _ = _saving(graph, flags, policy)
+        saves = len(forward.outputs) > len(graph.outputs)
+        results, saved = divide(
+            self.again(call, forward, primals) if saves else apply(call, primals), len(call.results)
+        )
+
+        def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
+            backward, forms = _recomputing(graph, flags, policy, forms_of(cotangents), tuple(wants_mask))
+            return unpack(forms, call_op.bind([*primals, *saved, *pack(cotangents)], graphs=(backward,)))
+
+        return results, split(graph, flags).active_outputs, pullback
+
+
+def _without_calls(graph: Graph, arguments: Sequence[Value]) -> list[Value]:
+    """Replays `graph` with each inner `jit` written out, so that a policy sees its ops."""
+    values = dict(zip(graph.inputs, arguments))
+    for node in graph.nodes:
+        known = [var for var in dict.fromkeys(node.inputs) if var in values]
+        operands = [values[var] for var in known]
+        if node.instruction.op is control.call_op:
+            found = _without_calls(node.instruction.subgraphs[0], replay(Graph(known, [], node.inputs), operands))
+        else:
+            found = replay(Graph(known, [node], node.outputs), operands)
+        values.update(zip(node.outputs, found))
+    return replay(Graph(list(values), [], graph.outputs), list(values.values()))
+
+
+@derived
+def _saving(graph: Graph, active: Flags, policy: Policy) -> tuple[Graph, Graph]:
+    """`graph` with what the policy saves as more outputs, and the residuals as a graph of the inputs and those."""
+    whole, count = split(graph, active).forward, len(graph.outputs)
+    if policy is None:
+        return graph, computing(whole, whole.outputs[count:])
+    whole = trace_closed(lambda *values: _without_calls(split(graph, active).forward, values), whole.input_types)
+    keeps = (lambda instruction: policy(instruction.op.name)) if callable(policy) else _POLICIES[policy]
+    others = [node for node in whole.nodes if not keeps(node.instruction)]
+    rest = computing(Graph(whole.inputs, others, ()), whole.outputs[count:])
+    read, dropped = rest.use_counts(), set(others)
+    saved = [var for node in whole.nodes if node not in dropped for var in node.outputs if var in read]
+    forward = remove_dead_code(Graph(whole.inputs, whole.nodes, [*whole.outputs[:count], *saved]))
+    return forward, Graph([*whole.inputs, *saved], rest.nodes, rest.outputs)
+
+
+@derived
+def _recomputing(graph: Graph, active: Flags, policy: Policy, forms: Forms, wants_mask: Flags) -> tuple[Graph, Forms]:
+    parts, (_, recompute) = split(graph, active), _saving(graph, active, policy)
+    backward, outgoing = parts.backward(forms, wants_mask)
+
+    def pulled(*values: Value) -> list[Value]:
+        kept, cotangents = divide(values, len(recompute.inputs))
+        delayed = barrier_op.bind(values, waiting=len(kept))
+        return replay(backward, chosen(kept, parts.kept_inputs) + replay(recompute, delayed) + cotangents)
+
+    return trace_closed(pulled, recompute.input_types + packed_types(forms, graph.output_types)), outgoing
+
+
+class _Barrier(Op):
+    """Gives its first `waiting` operands, once all are ready, and hides from the compiler that they are the same."""
+
+    multiple_results = True
+
+    def infer(self, promotion: Promotion, *operands: TensorType, waiting: int) -> Typing:
+        return Typing(operands[:waiting])
+
+    def jvp(self, tangents: Sequence[Tensor | None], out: Any, *primals: Tensor, waiting: int) -> Any:
+        return tangents[:waiting]
+
+    def vjp(self, cotangents: Sequence[Tensor | None], *_: Any, waiting: int) -> Any:
+        return cotangents
+
+    def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
+        return self.bind(values, **call.params), batched[: len(call.results)]
+
+
+checkpoint_op = _Checkpoint(control.checkpoint_op)
+barrier_op = _Barrier(control.barrier_op)
+
+
+@overload
+def checkpoint(
+    fun: Callable[P, R], *, prevent_cse: bool = True, policy: Policy = None, static_argnums: Any = ()
+) -> Callable[P, R]: ...
+
+
+@overload
+def checkpoint(
+    *, prevent_cse: bool = True, policy: Policy = None, static_argnums: Any = ()
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+
+
+def checkpoint(
+    fun: Callable[..., Any] | None = None, *, prevent_cse: bool = True, policy: Policy = None, static_argnums: Any = ()
+) -> Callable[..., Any]:
+    """Makes reverse mode keep only the arguments of `fun`, and compute it again in the backward pass.
+
+    `policy` keeps some results too: "dots_saveable" those of products and convolutions, or
+    "dots_with_no_batch_dims_saveable", "everything_saveable", "nothing_saveable", or a function that is true of the
+    name of an op. `prevent_cse` is accepted for JAX's sake, and changes nothing.
+
+    >>> xt.grad(xt.checkpoint(xt.square))(3.0).item()
+    6.0
+    """
+    if not (policy is None or callable(policy) or (isinstance(policy, str) and policy in _POLICIES)):
+        raise ArgumentError(
+            f"[checkpoint] policy is a function of an op's name, or one of {list(_POLICIES)}, not {policy!r}."
+        )
+    if fun is None:
+        return functools.partial(checkpoint, policy=policy, static_argnums=static_argnums)
+    require_callable("checkpoint", fun)
+
+    @functools.wraps(fun, updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        static = positions("checkpoint", "static_argnums", static_argnums, len(args))
+        free = [n for n in range(len(args)) if n not in static]
+        values, in_tree = flatten_values("checkpoint", "Argument ", ([args[n] for n in free], kwargs))
+        flat = FlatFunction(
+            "checkpoint", lambda given, named: with_others_fixed(fun, args, free, named)(*given), in_tree
+        )
+        graph, captured = trace(f"checkpoint({name_of(fun)})", flat, types_of(values))
+        return to_tree(flat.out_tree, checkpoint_op.bind(captured + values, graphs=(graph,), policy=policy))
+
+    return checkpointed

@@ -1,0 +1,84 @@
+"""`custom_root`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lowering.ir.graph import Graph
+from xtensor._core.context import as_library
+from xtensor._core.stage import replay, trace
+from xtensor._core.tensor import wrap
+from xtensor._core.values import Value
+from xtensor._transforms.autodiff import jvp, materialized, stop_gradient
+from xtensor._transforms.flat import FlatFunction, flatten_values, require_callable, settle, to_tree, types_of
+from xtensor._transforms.forward import Tangents, push
+from xtensor._transforms.graphs import cast_to, divide, runner
+from xtensor._transforms.rules import Rule, apply_rule
+from xtensor.errors import ArgumentError
+
+
+class _Root(Rule):
+    """It gives its last operands, the root. Before them stand what the equation captures, and what its solver does."""
+
+    name, closed, is_reverse = "custom_root", 0, False
+
+    def __init__(self, equation: Graph, linear_solve: Graph, count: int) -> None:
+        self.equation, self.linear_solve, self.count = equation, linear_solve, count
+        self.function = runner(equation)
+
+    def primal(self, *values: Value) -> Sequence[Value]:
+        return values[len(values) - self.count :]
+
+    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
+        first = len(self.equation.inputs) - self.count
+        parameters, others, _ = divide(primals, first, len(self.linear_solve.inputs) - 2 * self.count)
+        root = list(apply_rule(self, primals))  # so that this tangent has derivatives too
+        residuals, moved = push(self.function, parameters + root, [*tangents[:first], *[None] * self.count])
+        with as_library():
+            steps = replay(self.linear_solve, others + root + materialized(moved, residuals))
+            return root, [(-wrap(step))._value for step in cast_to(steps, types_of(root))]
+
+
+def custom_root(
+    f: Callable[[Any], Any],
+    initial_guess: Any,
+    solve: Callable[[Callable[[Any], Any], Any], Any],
+    tangent_solve: Callable[[Callable[[Any], Any], Any], Any],
+    has_aux: bool = False,
+) -> Any:
+    """`solve(f, initial_guess)`, a root of `f`, with the derivatives that keep `f` at zero as what it captures changes.
+
+    `solve` is never differentiated. `tangent_solve(g, y)` gives the `x` with `g(x) == y`, for a linear `g`. With
+    `has_aux`, `solve` and this return `(root, aux)`.
+
+    >>> def root(a):
+    ...     newton = lambda f, x: xt.fori_loop(0, 9, lambda _, x: x - f(x) / (2 * x), x)
+    ...     return xt.custom_root(lambda x: x * x - a, 1.0, newton, lambda g, y: y / g(1.0))
+    >>> xt.grad(root)(4.0).item()
+    0.25
+    """
+    name = "custom_root"
+    for function in (f, solve, tangent_solve):
+        require_callable(name, function)
+    guess, arguments = flatten_values(name, "initial_guess", (initial_guess,))
+    guess, (structure,) = settle(guess), arguments.children()
+    solver = FlatFunction(name, lambda x: solve(f, x), arguments, has_aux)
+    search, captured = trace(name, lambda *values: settle(solver(*values)), types_of(guess))
+    found = replay(search, [x._value for x in stop_gradient(list(map(wrap, captured + guess)))])
+    root = found[: len(guess)]
+
+    def like_the_guess(label: str, flat: FlatFunction, results: Sequence[Any]) -> None:
+        if flat.out_tree != structure or [x.type.shape for x in results] != [x.type.shape for x in guess]:
+            raise ArgumentError(f"[{name}] {label} must return the structure and shapes of initial_guess.")
+
+    like_the_guess("solve", solver, root)
+    flat = FlatFunction(name, f, arguments)
+    equation, parameters = trace(name, flat, types_of(root))
+    like_the_guess("f", flat, equation.outputs)
+    pair = flatten_values(name, "initial_guess", (initial_guess, initial_guess))[1]
+    flat = FlatFunction(name, lambda x, y: tangent_solve(lambda t: jvp(f, (x,), (t,))[1], y), pair)
+    linear_solve, others = trace(name, flat, types_of(root) + equation.output_types)
+    like_the_guess("tangent_solve", flat, linear_solve.outputs)
+    result = to_tree(structure, apply_rule(_Root(equation, linear_solve, len(root)), parameters + others + root))
+    return (result, solver.aux(found)) if has_aux else result
