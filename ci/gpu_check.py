@@ -67,13 +67,22 @@ def steps(device: str, small: bool, part: str) -> dict[str, Step]:
                 },
             },
         ),
-        "tests": Step(60, {"tests": f"{pytest} tests/gpu tests/numerics/test_cases.py {sized('', '-k nan')}"}),
+        "tests": Step(
+            60,
+            {
+                "tests": f"{pytest} tests/gpu tests/numerics/test_cases.py {sized('', '-k nan')}",
+                "digest": "python tests/reproducible/training.py",
+            },
+        ),
         "bench": Step(
             170,
             {
                 "bench": f"python -m benchmarks --device {device} --only {work} --peers {peers} --rounds 1 "
                 '--out "$OUT/benchmark.json" --chart "$SCRATCH/benchmark.svg" $BENCH_ARGS'
             },
+        ),
+        "reproducible": Step(
+            300, {"reproducible": f"python -m benchmarks.reproducible {sized('mlp transformer lstm cnn', 'mlp')}"}
         ),
         "examples": Step(
             50,
@@ -152,7 +161,9 @@ def part_of_suite(text: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("steps", nargs="*", default=DEFAULT, help=f"some of {', '.join(DEFAULT)}; or suite")
+    parser.add_argument(
+        "steps", nargs="*", default=DEFAULT, help=f"some of {', '.join(DEFAULT)}; reproducible; or suite"
+    )
     parser.add_argument("--out", type=Path, default=os.environ.get("OUT"), help="default: $OUT, or ci/records/CARD")
     parser.add_argument("--part", type=part_of_suite, default="1/1", help="of the suite, as in 2/3")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu rehearses this script")

@@ -37,17 +37,19 @@ job_newest() {
   local pins="PINS=jaxlib==0.12.1 jax==0.12.1 jax-cuda13-plugin==0.12.1"
   local of_xla="tests/pjrt tests/passes tests/simulator tests/numerics/test_cases.py tests/numerics/test_right_values.py"
   REQUIRE_MARKS=jax,cuda_compile in_version 0.12.1 test "$pins" EXTRAS=,cuda-compile \
-    PYTEST_ARGS="-m '' -k 'not gpt2 and not saves_memory' $of_xla tests/sharding/test_exactness.py"
+    PYTEST_ARGS="-m '' -k 'not gpt2 and not saves_memory' $of_xla tests/sharding/test_exactness.py tests/export"
   in_version 0.12.1 test PYTEST_ARGS="--part 1/6"
   .venv-0.12.1/bin/xtensor conformance --dtypes float32,bfloat16 --out build/records/newest.xtr
+  .venv-0.12.1/bin/python tests/reproducible/training.py
 }
 
 # The other versions that the package allows: what depends on jaxlib, and the promise.
 job_others() {
   for version in 0.11.2 0.12.2; do
     in_version $version test PINS=jaxlib==$version \
-      PYTEST_ARGS="tests/pjrt tests/numerics/test_cases.py tests/core/test_dispatch.py tests/debug/test_checks.py"
+      PYTEST_ARGS="tests/pjrt tests/numerics/test_cases.py tests/core/test_dispatch.py tests/debug/test_checks.py tests/export"
     .venv-$version/bin/xtensor doctor
+    .venv-$version/bin/python tests/reproducible/training.py
   done
 }
 

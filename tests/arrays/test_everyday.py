@@ -25,7 +25,11 @@ CALLS = {
         m.interp(x * 3, x[2] + 0.1, x[3], period=2.5),
     ],
     "convolve": lambda m, x: [m.convolve(x[0, :4], x[1] * z, k) for k, z in (("full", 1), ("same", 1), ("valid", 1j))],
-    "trapezoid": lambda m, x: [m.trapezoid(x, dx=0.3), m.trapezoid(x, x[:, 0], axis=0), m.trapezoid(x, x * x, axis=0)],
+    "trapezoid": lambda m, x: [
+        m.trapezoid(x[:2], dx=x[2], axis=0),
+        m.trapezoid(x, x[:, 0], axis=0),
+        m.trapezoid(x, x * x, axis=0),
+    ],
     "products": lambda m, x: [m.cross(x[:3], x[:3, ::-1].T, axisa=0), m.vdot(x * 1j, x), m.kron(x[0, :2], x[:2])],
     "curves": lambda m, x: [m.angle(x + 1j * x[::-1], deg=True), m.sinc(x), m.exp2(x), m.rint(x), m.round(x * 99, -1)],
 }

@@ -5,7 +5,7 @@ import signal
 
 import numpy as np
 import pytest
-from support import run_python
+from support import assert_bits, run_python
 
 import xtensor as xt
 from examples.gpt2 import pretrained
@@ -162,3 +162,27 @@ def test_mistakes_are_explained_and_overwrite_nothing(folder, tuned, tmp_path):
         with pytest.raises(SystemExit, match=words):
             main(argv)
     assert before == {path: path.read_bytes() for path in before}
+
+
+def test_reproducible_logits_are_the_same_from_a_cache_and_in_any_batch(folder):
+    model, _ = pretrained.load(str(folder))
+
+    @xt.jit(reproducible=True)
+    def token_by_token(ids):
+        def step(caches, position):
+            states, caches = model.states(ids[:, position, None], caches, position)
+            return caches, model.logits(states[:, 0])
+
+        return xt.scan(step, model.empty_caches(1, 20), xt.arange(5))[1][:, 0]
+
+    assert_bits(token_by_token(IDS[1:]), xt.jit(GPT2.__call__, reproducible=True)(model, IDS)[1])
+
+
+def test_a_reproducible_run_that_resumes_on_a_mesh_ends_in_the_same_weights(folder, tmp_path):
+    main(tuning(folder, tmp_path / "whole", "--reproducible", "--steps", 4))
+    main(tuning(folder, tmp_path / "moved", "--reproducible", "--steps", 2))
+    with pytest.raises(SystemExit, match="has reproducible=True"):
+        main(tuning(folder, tmp_path / "moved", "--steps", 4))
+    main(tuning(folder, tmp_path / "moved", "--reproducible", "--steps", 4, "--mesh", "data=2,model=2"))
+    whole, moved = (xt.load(tmp_path / name / "model.safetensors") for name in ("whole", "moved"))
+    assert xt.testing.digest(whole) == xt.testing.digest(moved)

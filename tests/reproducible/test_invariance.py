@@ -17,8 +17,12 @@ from xtensor.testing import digest
 
 
 def test_the_pinned_digest():
+    assert digest(training.trained()) == training.DIGEST
+
+
+@pytest.mark.long
+def test_the_default_policy_trains_alike_but_for_its_last_digits():
     weights = training.trained()
-    assert digest(weights) == training.DIGEST
     with xt.config.override(reproducible=False):
         start = training.initial()
         usual = functools.reduce(lambda state, n: xt.jit(training.step)(state, *training.batch(n), n), range(3), start)
@@ -92,6 +96,7 @@ def test_other_rows_vmap_and_masked_padding(rng):
             assert_bits(ours[7:8], expected)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("causal", "mask", "dtype"), [("last", None, xt.float32), (False, (19, 22), xt.bfloat16)])
 def test_long_attention_has_the_bits_of_short_attention(causal, mask, dtype, monkeypatch, rng):
     shapes = (1, 4, 19, 6), (1, 2, 22, 6), (1, 2, 22, 3), (4, 19, 22), (1, 4, 19, 3)

@@ -1,4 +1,4 @@
-"""A small transformer and a CNN, trained from random draws. As a script, it prints the digest of their weights."""
+"""A small transformer and a CNN, trained from random draws. As a script, it checks the digest of their weights."""
 
 import numpy as np
 
@@ -50,4 +50,5 @@ def trained(jit=xt.jit, place=lambda state: state, feed=lambda x: x):
 
 
 if __name__ == "__main__":
-    print(xt.testing.digest(trained()))
+    print(found := xt.testing.digest(trained()))
+    raise SystemExit(found != DIGEST)

@@ -8,8 +8,10 @@ from typing import Any
 import xtensor as xt
 from lowering.expand.convolution import Geometry
 from xtensor._core.context import as_library
+from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import complex_op
+from xtensor._ops.base import to_axis
 from xtensor._ops.convolution import conv_op
 from xtensor._ops.primitives import cast
 from xtensor._ops.promote import promoted
@@ -35,7 +37,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         raise ArgumentError("[interp] period must not be zero. Leave it out if the curve does not repeat.")
     element = promoted("interp", x, xp, fp, lift="f")[0]._value.type.element
     x, xp = promoted("interp", *[exactly_as_floats("interp", each)[0] for each in (x, xp)], accepts="f")
-    return _interpolated(x, xp, cast(fp, element), left, right, period)
+    options = [None if each is None else as_tensor(each, "interp") for each in (left, right, period)]
+    return _interpolated(x, xp, cast(fp, element), *options)
 
 
 @fused()
@@ -101,8 +104,10 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
     """The integral of samples by the trapezoidal rule. They are at the places `x`, or else `dx` apart."""
     y, steps = promoted("trapezoid", operand(y, "trapezoid"), dx if x is None else operand(x, "trapezoid"), lift="f")
     with as_library():
-        heights = xt.moveaxis(cast(y, y.dtype.accumulator.strong), axis, -1)
-        steps = cast(steps, y.dtype.accumulator.strong)
-        steps = xt.moveaxis(steps, axis, -1) if steps.ndim > 1 else steps
-        areas = (steps if x is None else xt.diff(steps)) * (heights[..., 1:] / 2 + heights[..., :-1] / 2)
-        return cast(areas.sum(-1), y._value.type.element)
+        heights, steps = (cast(each, y.dtype.accumulator.strong) for each in (y, steps))
+        axis = to_axis("trapezoid", axis, y.ndim) - y.ndim
+        if x is not None:
+            steps = xt.diff(steps.reshape(-1, *[1] * (-axis - 1)) if steps.ndim == 1 else steps, axis=axis)
+        heights = xt.moveaxis(heights, axis, 0)
+        areas = steps * xt.moveaxis(heights[1:] / 2 + heights[:-1] / 2, 0, axis)
+        return cast(areas.sum(axis), y._value.type.element)
