@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,7 +26,14 @@ from typing import Any, NamedTuple
 ROOT = Path(__file__).parents[1]
 DEFAULT = ("build", "doctor", "demo", "conformance", "tests", "bench", "examples")
 
-OTHER_DTYPES = "bool,uint8,int32,float16,float64,complex64,complex128"
+# A record is written when its grid ends, so several small grids leave more than one large one if they are cut off.
+GRIDS = {
+    "float32": "--dtypes float32",
+    "bfloat16": "--dtypes bfloat16",
+    "integers": "--dtypes bool,uint8,int32 --largest 10000",
+    "floats": "--dtypes float16,float64 --largest 10000",
+    "complex": "--dtypes complex64,complex128 --largest 10000",
+}
 
 
 class Step(NamedTuple):
@@ -40,10 +47,12 @@ def steps(device: str, small: bool, part: str) -> dict[str, Step]:
     def sized(full: str, rehearsal: str) -> str:
         return rehearsal if small else full
 
-    def grid(name: str, options: str) -> str:
-        run = f"python -m xtensor conformance {options} {sized('', '--only add --only sum')}"
-        cpu, record = f'"$SCRATCH/{name}.xtr"', f'"$OUT/{name}.xtr"'
-        both = f"{run} --device cpu --out {cpu} 2>/dev/null & {run} --out {record}; wait"
+    def grid(options: str, record: str) -> str:
+        return f"python -m xtensor conformance {options} {sized('', '--only add --only sum')} --out {record}"
+
+    def grid_against_cpu(name: str) -> str:
+        cpu, record = f'"$SCRATCH/{name}.xtr"', f'"$OUT/conformance-{name}.xtr"'
+        both = f"{grid(GRIDS[name], cpu)} --device cpu 2>/dev/null & {grid(GRIDS[name], record)}; wait"
         return f"{both}; python -m xtensor diff {cpu} {record}"
 
     pytest = f"python -m pytest -q -p no:cacheprovider -n {sized('auto', '0')} --maxprocesses 16 --dist worksteal"
@@ -52,15 +61,15 @@ def steps(device: str, small: bool, part: str) -> dict[str, Step]:
     work = sized("mlp transformer lstm cnn embedding op call gpt2", "op")
     peers = sized("xtensor xtensor-fast jax-highest torch", "xtensor")
     other = "reference" if device == "cpu" else device
-    return {
+    known = {
         "build": Step(40, {"build": "python setup.py --quiet build_ext --inplace --parallel 2"}),
         "doctor": Step(20, {"doctor": f"python -m xtensor doctor --require {device}"}),
         "demo": Step(20, {"demo": "python examples/digits.py"}),
         "conformance": Step(
             120,
             {
-                "grid": grid("conformance", "--dtypes float32,bfloat16"),
-                "grid-rest": grid("conformance-rest", f"--dtypes {OTHER_DTYPES} --largest 10000"),
+                **{f"grid-{name}": grid_against_cpu(name) for name in GRIDS},
+                "grid-reproducible": grid("--reproducible --dtypes float32 --largest 300", '"$OUT/reproducible.xtr"'),
                 **{
                     f"{model}-step": f'python -m examples.compare_steps {model} {other} --json "$OUT/{model}-step.json"'
                     for model in sized("digits gpt2", "digits").split()
@@ -102,6 +111,11 @@ def steps(device: str, small: bool, part: str) -> dict[str, Step]:
             },
         ),
     }
+    untimed = ("doctor", "demo", "conformance", "tests", "examples")
+    at_once = {name: command for step in untimed for name, command in known[step].jobs.items()}
+    # CI holds the records against the CPU later, so here the cores go to the GPU's compiler.
+    at_once |= {f"grid-{name}": grid(options, f'"$OUT/conformance-{name}.xtr"') for name, options in GRIDS.items()}
+    return known | {"quick": Step(180, at_once)}
 
 
 def run_job(command: str, seconds: float, log: Path, environment: dict[str, str]) -> dict[str, Any]:
@@ -138,9 +152,9 @@ def run_steps(chosen: list[Step], out: Path, about: dict[str, Any], environment:
             running = {}
             for name, command in step.jobs.items():
                 note(name, {"status": "cut off"})
-                running[name] = pool.submit(run_job, command, step.seconds, out / f"{name}.log", environment)
-            for name, future in running.items():
-                note(name, result := future.result())
+                running[pool.submit(run_job, command, step.seconds, out / f"{name}.log", environment)] = name
+            for future in as_completed(running):
+                note(name := running[future], result := future.result())
                 print(f"{name}: {result['status']} in {result['seconds']} s. {result['last_line']}", flush=True)
     return all(jobs[name]["status"] == "passed" for step in chosen for name in step.jobs)
 
@@ -162,7 +176,7 @@ def part_of_suite(text: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "steps", nargs="*", default=DEFAULT, help=f"some of {', '.join(DEFAULT)}; reproducible; or suite"
+        "steps", nargs="*", default=DEFAULT, help=f"some of {', '.join(DEFAULT)}; quick; reproducible; or suite"
     )
     parser.add_argument("--out", type=Path, default=os.environ.get("OUT"), help="default: $OUT, or ci/records/CARD")
     parser.add_argument("--part", type=part_of_suite, default="1/1", help="of the suite, as in 2/3")
