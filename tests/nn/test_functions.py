@@ -199,7 +199,7 @@ ONES, IMAGE, HEADS, CLASSES = np.ones((2, 3)), np.ones((1, 4, 4, 2)), np.ones((1
         (lambda: nn.dropout(ONES, 1.5), xt.errors.ArgumentError, "from 0 to 1"),
         (lambda: nn.layer_norm(ONES, np.ones(2)), xt.errors.ShapeError, "scale"),
         (lambda: nn.layer_norm(ONES, eps=-1), xt.errors.ArgumentError, "eps"),
-        (lambda: nn.cross_entropy(ONES, ONES), xt.errors.DTypeError, "Labels"),
+        (lambda: nn.cross_entropy(ONES, ONES[:, 0]), xt.errors.DTypeError, "Labels"),
         (lambda: nn.cross_entropy(ONES, CLASSES[:, None]), xt.errors.ShapeError, "last axis"),
         (lambda: nn.cross_entropy(ONES, CLASSES, reduction="avg"), xt.errors.ArgumentError, "mean"),
         (lambda: nn.mean_squared_error(ONES[:, :1], ONES[:, 0]), xt.errors.ShapeError, "every pair"),

@@ -167,7 +167,7 @@ def test_a_long_loop_transposes_once_and_writes_all_of_its_stacks(rng):
             rows += row
         return carry, rows
 
-    arguments = rng.normal(size=(32, 32)) / 6, rng.normal(size=(6, 24, 32))
+    arguments = rng.normal(size=(768, 768)) / 30, rng.normal(size=(6, 4, 768))
     compiled = xt.jit(xt.value_and_grad(loss(xt.scan)), device="cpu")
     assert {"xtensor_allocate", "transpose"} <= set(re.findall(r"\w+", compiled.lower(*arguments).as_text()))
     assert_trees_close(compiled(*arguments), xt.value_and_grad(loss(in_python))(*arguments), 1e-11)

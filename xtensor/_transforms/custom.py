@@ -62,7 +62,9 @@ class _WithRule:
         if local.state.context is None:
             return self._fun(*args, **kwargs)
         bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
+        # Our own functions gain options over time, which must not change the arguments of a user's rule.
+        if kwargs or not str(getattr(self._fun, "__module__", "")).startswith("xtensor."):
+            bound.apply_defaults()
         if any(name in kwargs for name in bound.kwargs):
             raise ArgumentError(
                 f"[{self._name}] Rules take positional arguments, so {list(bound.kwargs)} cannot be keyword-only."

@@ -24,7 +24,7 @@ def _erf(x: decimal.Decimal) -> decimal.Decimal:
 
 
 # The long double serves the others.
-_IN_DECIMAL = {"erf": _erf, "logistic": lambda x: 1 / (1 + (-x).exp())}
+_IN_DECIMAL = {"erf": _erf, "logistic": lambda x: 1 / (1 + (-x).exp()), "log1p": lambda x: (1 + x).ln()}
 
 
 def _to_odd(x: decimal.Decimal) -> float:
