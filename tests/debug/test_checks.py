@@ -101,6 +101,7 @@ CASES = {
     "product": (lambda n: xt.prod(xt.clip(xt.arange(20), 1, n)), 2, 19, OverflowError, "does not fit int32"),
     "range": (lambda n: xt.random.randint(KEY, (2,), 5, n), 6, 2, ValueError, "minval=5"),
     "bound": (lambda n: xt.random.randint(KEY, (2,), 0, n, xt.int8), 128, 129, OverflowError, "bound 129 "),
+    "interval": (lambda n: xt.random.uniform(KEY, (2,), minval=5.0, maxval=n), 6, 2, ValueError, "minval=5"),
     "chance": (lambda n: xt.random.bernoulli(KEY, n / 2), 2, 3, ValueError, "not 1.5"),
     "weights": (lambda n: xt.random.choice(KEY, 2, p=xt.stack([n, 1]) / 2), 0, -1, ValueError, "unlike -0.5"),
 }

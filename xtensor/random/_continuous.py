@@ -8,9 +8,11 @@ from typing import Any
 import xtensor as xt
 from lowering import dtypes
 from lowering.dtypes import DType, Shape
+from lowering.ir.checks import Rule
 from xtensor._core.context import as_library
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
+from xtensor._ops.checks import checked
 from xtensor._ops.dtype_functions import bitcast_op
 from xtensor._ops.primitives import cast
 from xtensor._ops.special import erf_inv_op, erfc_op
@@ -37,9 +39,16 @@ def is_fine(name: str, mode: Any) -> bool:
 
 
 def _bounds(name: str, labels: tuple[str, str], low: Any, high: Any) -> tuple[Tensor, Tensor]:
-    if isinstance(low, int | float) and isinstance(high, int | float) and not low <= high:
+    known = isinstance(low, int | float) and isinstance(high, int | float)
+    if known and not low <= high:
         raise ArgumentError(f"[{name}] {labels[0]} must not exceed {labels[1]}, but they are {low} and {high}.")
-    return to_real(name, labels[0], low), to_real(name, labels[1], high)
+    low, high = to_real(name, labels[0], low), to_real(name, labels[1], high)
+    if known:
+        return low, high
+    sample_shape(name, None, low.shape, high.shape)
+    with as_library():
+        empty = Rule(name, "ArgumentError", f"{labels[0]}={{}} exceeds {labels[1]}", "Swap the bounds.")
+        return checked(low, empty, ~(low > high)), high
 
 
 @fused("shape", "dtype")
