@@ -22,10 +22,11 @@ from xtensor._ops.primitives import batch_all, broadcast
 class _Checked(Op):
     """Gives its first operand, which must keep the `rule`. An `effectful` one runs though nothing reads it."""
 
-    differentiable = False
-
     def infer(self, promotion: Promotion, x: TensorType, *right: TensorType, **params: Any) -> Typing:
         return Typing([x])
+
+    def jvp(self, tangents: Sequence[Tensor | None], out: Tensor, *primals: Tensor, **params: Any) -> Tensor | None:
+        return tangents[0]
 
     def batch(self, batched: Sequence[bool], *operands: Tensor, **params: Any) -> Tensor:
         return self(*batch_all(batched, operands), **params)
