@@ -15,6 +15,7 @@ import pytest
 import xtensor as xt
 from lowering import dtypes
 from lowering.fast_math import REPRODUCIBLE_POLICY, parse_policy
+from lowering.pipeline import inspecting
 from xtensor._compare.choice import side_for
 from xtensor._compare.conformance import inputs
 from xtensor._compare.subject import Subject
@@ -133,7 +134,8 @@ def assert_derivatives(function, args, order=2, tolerance=2e-5, seed=0):
 
         return [(either_side(f, d), pushed(*xs), pulled(*xs)) for f, d, pushed, _, pulled in plans]
 
-    results = xt.tree.map(np.asarray, xt.jit(everything)(*args))
+    with inspecting(optimized=False):  # this tests rules, and the program is large
+        results = xt.tree.map(np.asarray, xt.jit(everything)(*args))
     for (_, directions, _, weights, _), (sides, tangents, cotangents) in zip(plans, results):
         slopes = [(above - below) / (2 * step) for above, below in sides]
         assert_trees_close(tangents, slopes, tolerance)

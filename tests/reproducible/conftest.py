@@ -14,7 +14,10 @@ def reproducible():
         yield
 
 
-@pytest.fixture(params=[*_pjrt.matmul_kernels(), "plain", "stablehlo", "reference", *CUDA_SIDES])
+SLOW_TO_COMPILE = pytest.param("stablehlo", marks=pytest.mark.long)
+
+
+@pytest.fixture(params=[*_pjrt.matmul_kernels(), "plain", SLOW_TO_COMPILE, "reference", *CUDA_SIDES])
 def jit(request):
     """Each implementation of the sums: the CPU's kernels, the StableHLO on the CPU and on CUDA, and the reference."""
     form = request.param

@@ -133,6 +133,7 @@ def test_a_convolution_its_gradients_and_window_sums(jit, rng):
     assert_bits(pooled[0, :, 0], [total(xt.float32, x[0, n : n + 4, 0]) / 4 for n in range(4)])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtype", [xt.float32, xt.float16], ids=str)
 def test_the_kernels_and_the_stablehlo_agree_at_a_model_s_sizes(dtype, rng):
     x, y = np.maximum(rng.normal(size=(400, 768)), 0).astype(dtype), rng.normal(size=(768, 390)).astype(dtype)
