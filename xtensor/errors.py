@@ -27,7 +27,7 @@ class XtensorError(Exception):
         self._where = source.quoted()
 
     def __str__(self) -> str:
-        return f"{self.args[0]}\n  at {self._where}"
+        return f"{self.args[0]}\n  at {self._where}" if self._where else str(self.args[0])
 
 
 class ArgumentError(XtensorError, TypeError, ValueError):

@@ -4,7 +4,7 @@ import argparse
 
 import xtensor as xt
 
-from ..language.commands import check, in_mode, make_parser, write
+from ..language.commands import check, execute, make_parser, write
 from ..language.finetune import train
 from . import pretrained
 from .parallel import mesh_shape, spread
@@ -29,12 +29,7 @@ def main(argv: list[str] | None = None) -> None:
     parser, commands = make_parser("gpt2", __doc__, "distilbert/distilgpt2")
     for command in commands.values():
         command.add_argument("--mesh", type=mesh_shape, help="devices to spread over, as in data=2,model=2")
-    args = parser.parse_args(argv)
-    try:
-        with in_mode(args):
-            run(args)
-    except (OSError, ValueError, xt.XtensorError) as error:
-        raise SystemExit(f"error: {error}") from None
+    execute(run, parser.parse_args(argv))
 
 
 if __name__ == "__main__":

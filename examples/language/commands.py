@@ -63,8 +63,12 @@ def check(args: argparse.Namespace, model: Any, tokenizer: Tokenizer, save: Call
         raise SystemExit("The check failed.")
 
 
-def in_mode(args: argparse.Namespace) -> Any:
-    return xt.config.override(reproducible=args.reproducible or xt.config.reproducible)
+def execute(run: Callable[[argparse.Namespace], None], args: argparse.Namespace) -> None:
+    try:
+        with xt.config.override(reproducible=args.reproducible or xt.config.reproducible):
+            run(args)
+    except (OSError, ValueError, xt.XtensorError) as error:
+        raise SystemExit(f"error: {error}") from None
 
 
 def at_least(least: float, kind: type = int) -> Callable[[str], Any]:

@@ -4,7 +4,7 @@ import argparse
 
 import xtensor as xt
 
-from ..language.commands import at_least, check, in_mode, make_parser, write
+from ..language.commands import at_least, check, execute, make_parser, write
 from ..language.finetune import train
 from . import pretrained
 from .model import LoRA
@@ -33,12 +33,7 @@ def main(argv: list[str] | None = None) -> None:
     commands["generate"].set_defaults(top_p=0.9)
     commands["finetune"].add_argument("--rank", type=at_least(1), default=8, help="of the changes to each matrix")
     commands["finetune"].set_defaults(learning_rate=1e-3)
-    args = parser.parse_args(argv)
-    try:
-        with in_mode(args):
-            run(args)
-    except (OSError, ValueError, xt.XtensorError) as error:
-        raise SystemExit(f"error: {error}") from None
+    execute(run, parser.parse_args(argv))
 
 
 if __name__ == "__main__":

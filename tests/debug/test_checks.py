@@ -16,6 +16,17 @@ def test_indices(mode):
         assert caught.value.lineno == test_indices.__code__.co_firstlineno + 1
 
 
+def test_an_error_quotes_the_failing_line_once_and_the_line_that_read_the_result():
+    def read(x, i):
+        return x[i]
+
+    for function, quotes_reader in ((read, False), (xt.jit(read), True)):
+        with pytest.raises(IndexError) as caught:
+            function(xt.asarray(X), np.int32([3])).tolist()
+        assert str(caught.value).count("return x[i]") == 1
+        assert (".tolist()" in str(caught.value)) == quotes_reader
+
+
 def test_writes_and_the_ways_to_opt_out():
     def f(x, i):
         with xt.config.override(checks=False):

@@ -60,6 +60,8 @@ class Origin(NamedTuple):
         """An error whose `op`, `filename`, `lineno` and `iteration` are this origin's."""
         error = kind(f"{opening}{self}")
         site = self.site
+        if (error.filename, error.lineno) == (site.filename, site.lineno):
+            error._where = ""  # the story has quoted this line
         vars(error).update(op=site.op, filename=site.filename, lineno=site.lineno, iteration=iteration_of(self.turns))
         return error
 
