@@ -9,8 +9,16 @@ from collections.abc import Sequence
 
 from lowering import dtypes
 from lowering.dtypes import Shape, tensor_type
+from lowering.expand.arithmetic import multiply_op
 from lowering.expand.digits import exact_sum
-from lowering.expand.repeatable_scatter import ends_of_runs, flat_keys, running_sums, sorted_with_order
+from lowering.expand.repeatable_scatter import (
+    ends_of_runs,
+    flat_keys,
+    products_of_runs,
+    running_sums,
+    sorted_with_order,
+    starts_of_runs,
+)
 from lowering.ir import type_rules
 from lowering.ir.ops import traced_op
 from lowering.stablehlo import ops as hlo
@@ -167,6 +175,8 @@ def scatter_op(
     positions, inside = _positions(x, indices, axes, clip=mode == "clip")
     if exact:
         return _exact_scatter(x, updates, positions, inside, axes, batch)
+    if b.reproducible and combine == "multiply" and x.dtype.kind in "fc":
+        return _ordered_product(x, updates, positions, axes, batch) if x.var.type.size else x
     unique = math.prod(positions.shape[batch:-1]) == 1
     if combine == "set":
         if b.backend == "cuda" and not unique:  # a GPU writes equal positions in any order
@@ -193,6 +203,15 @@ def _exact_scatter(x: Term, updates: Term, positions: Term, inside: Term, axes: 
     rows = [z.reshape((count, *shape)) for z in (gather(x, positions, axes, batch), updates)]
     totals = _exact_scatter(rows[0], rows[1], slots, inside, (0,), 0).reshape(updates.shape)
     return scatter(x.plus_zero(), totals, _only(last.eq(order), positions), axes, batch, None, unique=True)
+
+
+def _ordered_product(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> Term:
+    wide = x.dtype.accumulator
+    keys, rows, positions = _sorted_updates(x, updates.to(wide), positions, axes, batch)
+    axes = (*range(batch), *axes)
+    old = gather(x, positions, axes, 0).to(wide)
+    new = multiply_op.expand(x.builder, old, products_of_runs(keys, rows).reshape(old.shape)).to(x.dtype)
+    return scatter(x, new, _only(starts_of_runs(keys), positions), axes, 0, None, unique=True)
 
 
 @traced_op(type_rules.keeps_shape)
@@ -249,6 +268,13 @@ def _only(kept: Term, positions: Term) -> Term:
 
 def _totals_by_sorting(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> tuple[Term, Term]:
     """Updates with no batch axes, and their distinct positions: each position's total, and the rest out of range."""
+    window = updates.shape[len(positions.shape) - 1 :]
+    keys, rows, positions = _sorted_updates(x, updates, positions, axes, batch)
+    return running_sums(keys, rows).reshape((*keys.shape, *window)), _only(ends_of_runs(keys), positions)
+
+
+def _sorted_updates(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> tuple[Term, Term, Term]:
+    """A key, a flat row and a position that includes the batch axes for each update, in stable order of position."""
     b, shape = x.builder, positions.shape[:-1]
     count, window, axes = math.prod(shape), updates.shape[len(shape) :], (*range(batch), *axes)
     lengths = tuple([x.shape[axis] for axis in axes])
@@ -257,8 +283,7 @@ def _totals_by_sorting(x: Term, updates: Term, positions: Term, axes: Shape, bat
     positions = b.concat([*lanes, positions.to(dtype)], len(shape)).reshape((count, len(axes)))
     keys, order = sorted_with_order(flat_keys(positions, lengths, dtype), math.prod(lengths))
     order = order.reshape((count, 1))
-    sums = running_sums(keys, gather(updates.reshape((count, math.prod(window))), order, (0,), 0))
-    return sums.reshape((count, *window)), _only(ends_of_runs(keys), gather(positions, order, (0,), 0))
+    return keys, gather(updates.reshape((count, math.prod(window))), order, (0,), 0), gather(positions, order, (0,), 0)
 
 
 def _last_writes(x: Term, positions: Term, axes: Shape, batch: int) -> tuple[Term, Term]:

@@ -1,4 +1,4 @@
-"""Scatter-add for a GPU without atomics: updates are sorted by position, and each run of equal positions is summed.
+"""Scatters without atomics: updates are sorted by position, and each run of equal positions is combined.
 
 XLA's own rewrite sorts every element of the updates, where this sorts one key for each row of them.
 """
@@ -9,6 +9,7 @@ import math
 
 from lowering import dtypes
 from lowering.dtypes import Shape
+from lowering.expand.arithmetic import multiply_op
 from lowering.expand.reduction import FUSED_TERMS
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
@@ -58,6 +59,22 @@ def running_sums(keys: Term, rows: Term) -> Term:
         continues = b.concat([b.constant(-2, keys.dtype, (1,)), last_keys], 0).broadcast(keys.shape, (0,)).eq(keys)
         sums = sums + b.select(continues.broadcast(sums.shape, (0, 1)), carried.broadcast(sums.shape, (0, 2)), nothing)
     return sums.reshape((count * block, width)).slice((0, 0), (length, width))
+
+
+def products_of_runs(keys: Term, rows: Term) -> Term:
+    """The first row of each run of equal keys becomes the run's product, taken in pairs as reproducible `prod` does."""
+    b, (length, width) = keys.builder, rows.shape
+    for step in (2**level for level in range((length - 1).bit_length())):
+        near, far = (rows.slice((start, 0), (length - step + start, width)) for start in (0, step))
+        same = keys.slice((0,), (length - step,)).eq(keys.slice((step,), (length,)))
+        paired = b.select(same.broadcast(near.shape, (0,)), multiply_op.expand(b, near, far), near)
+        rows = b.concat([paired, rows.slice((length - step, 0), rows.shape)], 0)
+    return rows
+
+
+def starts_of_runs(keys: Term) -> Term:
+    b = keys.builder
+    return b.concat([b.constant(-1, keys.dtype, (1,)), keys.slice((0,), (keys.shape[0] - 1,))], 0).ne(keys)
 
 
 def ends_of_runs(keys: Term) -> Term:

@@ -26,9 +26,8 @@ def expand(graph: Graph, plan: Plan) -> HloGraph:
 
 
 def _cannot_reproduce(instruction: Instruction) -> str:
-    name = "at[].multiply" if instruction.params.get("combine") == "multiply" else instruction.op.name
     return (
-        f"[{name}] This op has no reproducible form yet: its last digits depend on the device. "
+        f"[{instruction.op.name}] This op has no reproducible form yet: its last digits depend on the device. "
         "To accept that, call it inside `with xt.config.override(reproducible=False):`."
     )
 

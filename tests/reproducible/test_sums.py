@@ -144,12 +144,34 @@ def test_the_kernels_and_the_stablehlo_agree_at_a_model_s_sizes(dtype, rng):
             assert_bits(ours, theirs)
 
 
+@pytest.mark.parametrize("dtype", [xt.float32, xt.bfloat16, xt.complex64], ids=str)
+def test_a_scattered_product_multiplies_in_pairs(jit, dtype, rng):
+    def in_pairs(values):
+        while len(values) > 1:
+            values = [*map(times, values[::2], values[1::2]), *values[len(values) // 2 * 2 :]]
+        return values[0]
+
+    def times(a, b):
+        if dtype.kind == "f":
+            return a * b
+        return a.real * b.real - a.imag * b.imag + np.complex64(1j) * (a.real * b.imag + a.imag * b.real)
+
+    x, values = (np.exp(rng.normal(size=(2, n, 3)) * (0.3 + 1j * (dtype.kind == "c"))) for n in (6, 45))
+    x, values = ((z if dtype.kind == "c" else z.real).astype(dtype) for z in (x, values))
+    ids = rng.choice([0, 1, 1, 1, 3, -1, 9], (2, 45))
+    expected = x.astype(dtype.accumulator)
+    for lane, (row, name) in itertools.product(range(2), [(0, 0), (1, 1), (3, 3), (5, -1)]):
+        factors = list(values[lane, ids[lane] == name].astype(dtype.accumulator))
+        expected[lane, row] = times(expected[lane, row], in_pairs(factors))
+    found = jit(xt.vmap(lambda x, ids, values: x.at[ids].multiply(values, mode="drop")))(x, ids, values)
+    assert_bits(found, expected.astype(dtype))
+
+
 def test_what_cannot_keep_the_promise_says_so():
     x = xt.eye(3)
     for name, call in {
         "cholesky": xt.linalg.cholesky,
         "fft": xt.fft.fft,
-        r"at\[\].multiply": lambda x: x.at[xt.asarray([0, 0])].multiply(2),
     }.items():
         with pytest.raises(xt.DeviceError, match=rf"\[{name}\] This op has no reproducible form.*reproducible=False"):
             call(x)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from lowering import dtypes
-from lowering.dtypes import TensorType, tensor_type
+from lowering.dtypes import DType, TensorType, tensor_type
 from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
 from lowering.pipeline import formula_of
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.ops import HloGraph, HloOp
 from lowering.target import Unsupported
-from xtensor._compare.reference import exact, sums
+from xtensor._compare.reference import exact, movement, sums
 from xtensor._compare.reference.casts import cast, complex_from
 from xtensor._compare.reference.exact_sums import EXACT_SUMS
 from xtensor.errors import DeviceError
@@ -107,3 +107,30 @@ def by_formula(node: Node, *operands: np.ndarray, **params: Any) -> list[np.ndar
         return _run(formula_of(Graph(inputs, [alone], outputs)), operands)
     except Unsupported as error:
         raise DeviceError(str(error)) from None
+
+
+def _times(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if x.dtype.kind != "c":
+        return np.asarray(x * y)
+    return complex_from(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
+
+
+def scatter_product(
+    dtype: DType, x: np.ndarray, updates: np.ndarray, *indices: np.ndarray, combine: str, **place: Any
+) -> np.ndarray:
+    """Each element times the product of its values, whose neighbours are multiplied in pairs, level by level."""
+
+    def multiply(view: np.ndarray, index: tuple[np.ndarray, ...], rows: np.ndarray) -> None:
+        lengths = view.shape[: len(index)]
+        keys = np.ravel_multi_index(index, lengths)
+        order = np.argsort(keys, kind="stable")
+        keys, rows = keys[order], rows[order]
+        while (repeats := keys[:-1] == keys[1:]).any():
+            leads = (np.arange(len(keys)) - np.searchsorted(keys, keys)) % 2 == 0
+            pairs = np.flatnonzero(leads[:-1] & repeats)
+            rows[pairs] = _times(rows[pairs], rows[pairs + 1])
+            keys, rows = keys[leads], rows[leads]
+        touched = np.unravel_index(keys, lengths)
+        view[touched] = _times(view[touched], rows)
+
+    return movement.combined(multiply, cast(x, dtype.accumulator), cast(updates, dtype.accumulator), indices, place)

@@ -28,7 +28,7 @@ from xtensor._compare.reference import (
 )
 from xtensor._compare.reference.casts import cast
 from xtensor._compare.reference.exact_sums import EXACT_SUMS
-from xtensor._compare.reference.formulas import by_formula
+from xtensor._compare.reference.formulas import by_formula, scatter_product
 from xtensor._compare.reference.rounded import FUNCTIONS, correctly_rounded
 from xtensor._compare.reference.table import Reference, widened
 from xtensor._compare.reference.walk import Path, Walker
@@ -75,7 +75,9 @@ def _reproducible(node: Node, usual: Reference) -> Reference:
     op, dtype, combine = node.instruction.op.name, node.outputs[0].type.dtype, node.instruction.params.get("combine")
     if combine in ("set", "min", "max"):
         return Reference(usual.evaluate)
-    if op in EXACT_SUMS and combine != "multiply":
+    if combine == "multiply":
+        return Reference(functools.partial(scatter_product, dtype))
+    if op in EXACT_SUMS:
         return Reference(functools.partial(EXACT_SUMS[op], dtype))
     if op in FUNCTIONS and dtype.kind == "f" and dtype.bits < 64:
         return Reference(functools.partial(correctly_rounded, op, usual.evaluate))
