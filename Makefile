@@ -14,6 +14,7 @@ BIN := $(VENV)/bin
 # One worker more than there are cores, since some tests mostly wait.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 8))')
 PYTEST = $(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal
+SLOW = long or cuda_compile or jax or torch
 # The extra that suits the NVIDIA driver and the oldest card, if there is one. CUDA 13 needs 580 and 7.5.
 CUDA := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | \
   awk -F, '$$1 + 0 >= 525 { found = 1; old += $$1 + 0 < 580 || $$2 + 0 < 7.5 } END { if (found) print ",cuda" (old ? 12 : 13) }')
@@ -25,10 +26,10 @@ demo: $(VENV)/installed-demo
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/installed-test
-	$(PYTEST) -m "not (long or cuda_compile)" $(PYTEST_ARGS)
+	$(PYTEST) -m "not ($(SLOW))" $(PYTEST_ARGS)
 
 test-long: $(VENV)/installed-test
-	$(PYTEST) -m "long or cuda_compile" $(PYTEST_ARGS)
+	$(PYTEST) -m "$(SLOW)" $(PYTEST_ARGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

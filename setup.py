@@ -1,11 +1,15 @@
 """Builds the native extension. The rest of the packaging is in pyproject.toml."""
 
 import importlib.util
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError
+from setuptools.modified import newer_group
 
 
 def xla_include_dirs() -> list[str]:
@@ -14,7 +18,20 @@ def xla_include_dirs() -> list[str]:
 
 
 class BuildOrExplain(build_ext):
+    def run(self) -> None:
+        # An editable install builds in a new folder, so each virtual environment would compile the same sources again.
+        inputs = [__file__, *self.extensions[0].sources, *self.extensions[0].depends]
+        if not self.editable_mode or newer_group(inputs, "xtensor/_pjrt/_native.abi3.so"):
+            super().run()
+
     def build_extension(self, extension: Extension) -> None:
+        compile_serially = self.compiler.compile
+
+        def compile_in_parallel(sources: list[str], **options: Any) -> list[str]:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                return list(pool.map(lambda source: compile_serially([source], **options)[0], sources))
+
+        self.compiler.compile = compile_in_parallel
         try:
             super().build_extension(extension)
         except (CCompilerError, ExecError) as error:

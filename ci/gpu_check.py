@@ -62,7 +62,7 @@ def steps(device: str, small: bool, part: str) -> dict[str, Step]:
     peers = sized("xtensor xtensor-fast jax-highest torch", "xtensor")
     other = "reference" if device == "cpu" else device
     known = {
-        "build": Step(40, {"build": "python setup.py --quiet build_ext --inplace --parallel 2"}),
+        "build": Step(40, {"build": "python setup.py --quiet build_ext --inplace"}),
         "doctor": Step(20, {"doctor": f"python -m xtensor doctor --require {device}"}),
         "demo": Step(20, {"demo": "python examples/digits.py"}),
         "conformance": Step(

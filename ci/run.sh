@@ -3,6 +3,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+# Most of what is installed is never imported, so bytecode is written on first use.
+export PIP_COMPILE=0
+unset PYTHONDONTWRITEBYTECODE
+
 OLDEST=.venv-oldest
 OLDEST_PEERS="jax==0.10.2 torch==2.13.0 jax-cuda13-plugin==0.10.2"
 

@@ -36,6 +36,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.long
 def test_values_batching_and_derivatives(name, rng):
     x, ours = rng.normal(size=(2, 4, 6)), lambda x: CALLS[name](xt, x)
     expected = [CALLS[name](np, each) for each in x]

@@ -58,6 +58,7 @@ def test_tf32_is_caught(op, function, shapes, monkeypatch, rng):
         ("prod", xt.prod, lambda rng: np.exp(normal(rng, 2000) / 4)),
     ],
 )
+@pytest.mark.long
 def test_a_tenth_is_caught_at_any_size(op, function, make, plant, rng):
     x = make(rng)
     assert against_reference(function, x).ok

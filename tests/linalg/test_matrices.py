@@ -54,6 +54,7 @@ def outcome(name, dtype):
 
 @DTYPES
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.long
 def test_results_are_within_the_tolerance_of_the_reference_and_that_is_tight(name, dtype):
     a, found = outcome(name, dtype)
     graph = xt.jit(CALLS[name]).lower(a).graph

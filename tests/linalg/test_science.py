@@ -14,6 +14,7 @@ def draw(rng, kind, *shape):
 
 
 @pytest.mark.parametrize("kind", "fc")
+@pytest.mark.long
 def test_factors_and_their_solvers(kind, rng):
     a, b = draw(rng, kind, 2, 40, 40), draw(rng, kind, 40, 3)
     positive = a[0] @ a[0].conj().T + np.eye(40)

@@ -51,7 +51,7 @@ def assert_relatively_close(found, wanted, tolerance):
 
 @pytest.mark.torch
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-6), (np.float64, 1e-14)])
-@pytest.mark.parametrize("rank", [1, 2, pytest.param(3, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rank", [1, 2, 3])
 def test_conv_and_its_gradients_match_pytorch(rank, dtype, tolerance, rng):
     import torch.nn.functional as F
 

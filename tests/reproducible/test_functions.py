@@ -38,6 +38,7 @@ def test_the_hardest_float32_inputs_round_correctly(side):
 
 
 @pytest.mark.parametrize("dtype", [xt.bfloat16, xt.float16], ids=str)
+@pytest.mark.long
 def test_every_16_bit_input_rounds_correctly(dtype):
     x = np.arange(2**16, dtype=np.uint16).view(dtype)
     for name, function in FUNCTIONS.items():

@@ -43,6 +43,7 @@ def test_a_call_adds_to_the_running_cotangent(wrapper, dtype, rng):
 
 @pytest.mark.parametrize(("dtype", "reverse"), [(xt.float32, False), (xt.float32, True), (xt.bfloat16, False)], ids=str)
 @pytest.mark.parametrize("stacks_the_carry", [False, True])
+@pytest.mark.long
 def test_a_scan_rounds_as_the_unrolled_loop_does(dtype, reverse, stacks_the_carry, rng):
     def loss(scan):
         def of(w, start, xs):

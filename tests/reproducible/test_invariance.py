@@ -81,6 +81,7 @@ def test_in_two_processes():
         assert status == 0 and training.DIGEST in output, output
 
 
+@pytest.mark.long
 def test_other_rows_vmap_and_masked_padding(rng):
     w = rng.normal(size=(48, 48)).astype(np.float32)
 

@@ -46,6 +46,7 @@ def split(request, grid):
 
 
 @pytest.mark.parametrize("dtype", [xt.float32, xt.bfloat16, xt.complex64], ids=str)
+@pytest.mark.long
 def test_moves(dtype, split):
     @xt.jit
     def everything(x, rows):

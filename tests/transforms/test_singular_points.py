@@ -21,6 +21,7 @@ norm = xt.linalg.norm
         (lambda x: xt.std(x) ** 2 + xt.mean(x) ** 2, 1, 1),
     ],
 )
+@pytest.mark.long
 def test_the_hessian_of_a_squared_norm(function, at, expected, mode):
     np.testing.assert_allclose(mode(xt.hessian(function))(xt.full(2, at, xt.float32)), expected * np.eye(2), atol=1e-6)
     xt.testing.check_grads(function, (np.float64([0.3, -0.4]),), order=2)
