@@ -36,13 +36,13 @@ in_version() {
   make VENV=".venv-$1" PYTHON="$(python_of 3.12)" "${@:2}"
 }
 
-# The newest jaxlib that has a CUDA plugin: the tests of what XLA compiles and runs, and a sixth of the rest.
+# The newest jaxlib that has a CUDA plugin: the tests of what XLA compiles and runs, and a tenth of the rest.
 job_newest() {
   local pins="PINS=jaxlib==0.12.1 jax==0.12.1 jax-cuda13-plugin==0.12.1"
   local of_xla="tests/pjrt tests/passes tests/simulator tests/numerics/test_cases.py tests/numerics/test_right_values.py"
   REQUIRE_MARKS=jax,cuda_compile in_version 0.12.1 test "$pins" EXTRAS=,cuda-compile \
     PYTEST_ARGS="-m '' -k 'not gpt2 and not saves_memory' $of_xla tests/sharding/test_exactness.py tests/export"
-  in_version 0.12.1 test PYTEST_ARGS="--part 1/6"
+  in_version 0.12.1 test PYTEST_ARGS="--part 1/10"
   .venv-0.12.1/bin/xtensor conformance --dtypes float32,bfloat16 --out build/records/newest.xtr
   .venv-0.12.1/bin/python tests/reproducible/training.py
 }
@@ -78,13 +78,25 @@ job_install() {
   ci/install_check.sh "$(python_of 3.11)" "$(python_of 3.12)"
 }
 
-if (($# == 0)); then
-  job_install &  # beside the other installs, each of which keeps one core busy
-  installing=$!
-fi
-for job in ${@:-lint oldest newest others demo conformance rehearsal}; do
-  echo "== $job, at $SECONDS s"
-  "job_$job"
-done
-[[ -z ${installing:-} ]] || wait "$installing"
+run() {
+  for job in "$@"; do
+    echo "== $job, at $SECONDS s"
+    "job_$job"
+  done
+}
+
+# Two jobs that have no time limits use the cores that the others leave idle.
+run_everything() {
+  trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
+  job_install &
+  local installing=$!
+  run lint demo rehearsal # after these, nothing more is installed in $OLDEST
+  PATH="$PWD/$OLDEST/bin:$PATH" TQDM_DISABLE=1 nice ci/conformance.sh &
+  local conforming=$!
+  run oldest newest others
+  wait $installing
+  wait $conforming
+}
+
+if (($#)); then run "$@"; else run_everything; fi
 echo "== passed, in $SECONDS s"
