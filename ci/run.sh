@@ -78,25 +78,13 @@ job_install() {
   ci/install_check.sh "$(python_of 3.11)" "$(python_of 3.12)"
 }
 
-run() {
-  for job in "$@"; do
-    echo "== $job, at $SECONDS s"
-    "job_$job"
-  done
-}
-
-# Two jobs that have no time limits use the cores that the others leave idle.
-run_everything() {
-  trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
-  job_install &
-  local installing=$!
-  run lint demo rehearsal # after these, nothing more is installed in $OLDEST
-  PATH="$PWD/$OLDEST/bin:$PATH" TQDM_DISABLE=1 nice ci/conformance.sh &
-  local conforming=$!
-  run oldest newest others
-  wait $installing
-  wait $conforming
-}
-
-if (($#)); then run "$@"; else run_everything; fi
+if (($# == 0)); then
+  job_install &  # beside the other installs, each of which keeps one core busy
+  installing=$!
+fi
+for job in ${@:-lint oldest newest others demo conformance rehearsal}; do
+  echo "== $job, at $SECONDS s"
+  "job_$job"
+done
+[[ -z ${installing:-} ]] || wait "$installing"
 echo "== passed, in $SECONDS s"
