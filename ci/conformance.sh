@@ -4,13 +4,11 @@ set -euo pipefail
 shopt -s nullglob
 cd "$(dirname "$0")/.."
 
-# Each of these judges its cells against the reference. None keeps two cores busy, so they run at once.
-xtensor conformance --device cpu --out build/records/cpu.xtr &
-on_cpu=$!
+# Each of these judges its cells against the reference. The simulator keeps to one core, so two of it run at once.
+xtensor conformance --device cpu --out build/records/cpu.xtr
 xtensor conformance --device cuda-sim --dtypes float32 --out build/records/cuda-sim-float32.xtr &
 xtensor conformance --device cuda-sim --largest 300 --out build/records/cuda-sim-small.xtr
 wait $!
-wait $on_cpu
 for recorded in build/records/cuda-sim-*.xtr ci/records/*/conformance*.xtr; do
   xtensor diff build/records/cpu.xtr "$recorded" --common
 done

@@ -26,6 +26,7 @@ CALLS = {
     ],
     "convolve": lambda m, x: [m.convolve(x[0, :4], x[1] * z, k) for k, z in (("full", 1), ("same", 1), ("valid", 1j))],
     "trapezoid": lambda m, x: [
+        m.trapezoid(x, dx=0.3),
         m.trapezoid(x[:2], dx=x[2], axis=0),
         m.trapezoid(x, x[:, 0], axis=0),
         m.trapezoid(x, x * x, axis=0),

@@ -14,7 +14,6 @@ from examples.gpt2.model import GPT2, Config
 from examples.language import finetune
 from examples.language.generate import generate
 from examples.language.tokenizer import byte_tokenizer
-from lowering.pipeline import inspecting
 
 pytestmark = pytest.mark.long
 
@@ -179,7 +178,6 @@ def test_reproducible_logits_are_the_same_from_a_cache_and_in_any_batch(folder):
     assert_bits(token_by_token(IDS[1:]), xt.jit(GPT2.__call__, reproducible=True)(model, IDS)[1])
 
 
-@inspecting(optimized=False)  # its three programs would take minutes to optimize
 def test_a_reproducible_run_that_resumes_on_a_mesh_ends_in_the_same_weights(folder, tmp_path):
     main(tuning(folder, tmp_path / "whole", "--reproducible", "--steps", 4))
     main(tuning(folder, tmp_path / "moved", "--reproducible", "--steps", 2))
