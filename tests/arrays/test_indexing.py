@@ -174,3 +174,35 @@ def test_the_gradient_of_a_crowded_gather_repeats(rng, mode):
     np.testing.assert_allclose(first, np.bincount(np.asarray(indices), np.asarray(weights)), atol=0.01)
     for other in others:
         assert_bits(other, first)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.complex64, np.complex128])
+def test_repeated_divisions_equal_numpy_s_where_the_divisors_product_leaves_the_range(dtype):
+    info = np.finfo(dtype)
+    large, small = float(info.max) ** 0.6, float(info.smallest_subnormal) ** 0.49
+    turn = 0.6 + 0.8j if np.dtype(dtype).kind == "c" else -1
+    cases = [
+        (info.max / 2, [large, large * turn]),
+        (info.smallest_normal, [1 / large, turn / large]),
+        (info.smallest_normal, [small, small, large]),  # only a partial product is subnormal
+        (info.smallest_normal, [info.smallest_subnormal * 3]),
+        (3, [2, 0.25, 2] * 40),
+        (np.inf, []),
+    ]
+    x = np.array([start for start, _ in cases], dtype)
+    index = np.array([n for n, (_, divisors) in enumerate(cases) for _ in divisors])
+    divisors = np.array([each for _, divisors in cases for each in divisors], dtype)
+    expected = x.astype(np.promote_types(dtype, np.longdouble))
+    np.divide.at(expected, index, divisors)
+    found = np.asarray(xt.jit(lambda x, v: x.at[index].divide(v))(x, divisors))
+    np.testing.assert_allclose(found[:4], expected[:4].astype(dtype), rtol=4 * info.eps)
+    assert_bits(found[4:], x[4:])
+
+
+def test_repeated_divisions_keep_special_values_and_have_derivatives():
+    index = np.array([0, 0, 1, 2, 3, 4, 5, 5])
+    divided = lambda x, v: x.at[index].divide(v)
+    x, v = np.float32([1e30, 1, 0, -1, 1, 6]), np.float32([1e20, 1e20, -0.0, 0, np.inf, np.nan, 2, 3])
+    found, by_divisors = xt.jit(lambda x, v: (divided(x, v), xt.grad(lambda v: divided(x, v)[::5].sum())(v)))(x, v)
+    assert_bits(found[1:], [-np.inf, np.nan, -0.0, np.nan, 1])
+    np.testing.assert_allclose(np.asarray(by_divisors)[[0, 1, 6, 7]], [-1e-30, -1e-30, -1 / 2, -1 / 3], rtol=1e-6)

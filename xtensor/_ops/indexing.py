@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from types import NoneType
@@ -16,7 +17,7 @@ from xtensor._core.context import as_library
 from xtensor._core.operands import as_tensor
 from xtensor._core.state import local
 from xtensor._core.tensor import ROW, Tensor, float0_error, wrap
-from xtensor._ops.arithmetic import maximum_op, minimum_op, multiply_op
+from xtensor._ops.arithmetic import divide_op, maximum_op, minimum_op, multiply_op
 from xtensor._ops.base import to_axis
 from xtensor._ops.checks import unchecked
 from xtensor._ops.creation import asarray
@@ -34,6 +35,7 @@ from xtensor._ops.primitives import (
     where_op,
 )
 from xtensor._ops.promote import joined, settled
+from xtensor._ops.quotients import scatter_quotient
 from xtensor._ops.ranges import iota
 from xtensor._ops.shapes import flip_op, ravel
 from xtensor._ops.windows import dynamic_slice_op, slice_op, spread, update_op, window_shape
@@ -45,6 +47,7 @@ _DENSE = {(int, int, NoneType), (int, NoneType, NoneType), (NoneType, int, NoneT
 _COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "add": add_op,
     "multiply": multiply_op,
+    "divide": divide_op,
     "min": minimum_op,
     "max": maximum_op,
 }
@@ -166,9 +169,10 @@ def updated(x: Tensor, index: Any, value: Any, combine: str = "set", mode: str |
             gathered, order = plan.gathered, plan.order
             value = _filling(name, value, tuple([gathered[axis] for axis in order]))
             value = transposed(value, inverse_permutation(order))
-            place = {"axes": tuple(plan.array_axes), "batch": 0, "mode": mode or "fill", "combine": combine}
+            place = {"axes": tuple(plan.array_axes), "batch": 0, "mode": mode or "fill"}
+            scatter = scatter_quotient if combine == "divide" else functools.partial(scatter_op, combine=combine)
             with _checked_unless(mode):
-                view = scatter_op(_view(x, plan), value, *_indices(plan), **place)
+                view = scatter(_view(x, plan), value, *_indices(plan), **place)
             if not plan.axes and not plan.flipped and view.shape == x.shape:
                 return view
         else:
@@ -245,9 +249,9 @@ class Selection:
         return updated(x, self._index, -_new_values("at[].subtract", x, values, "add"), "add", _mode(mode))
 
     def divide(self, values: Any, *, mode: str | None = None) -> Tensor:
-        """Divides once, by the product of the values for a position. Integers give the default float."""
+        """Integers give the default float."""
         x = cast(self._x, joined("at[].divide", settled(self._x), lift="f"))
-        return x / updated(filled(x._value.type, 1, like=x), self._index, values, "multiply", _mode(mode))
+        return updated(x, self._index, values, "divide", _mode(mode))
 
     def multiply(self, values: Any, *, mode: str | None = None) -> Tensor:
         return updated(self._x, self._index, values, "multiply", _mode(mode))
