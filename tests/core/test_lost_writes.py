@@ -145,6 +145,38 @@ def test_a_change_to_what_jit_captured_is_seen():
         assert f(0.0) == 8
 
 
+def test_slots_pytrees_classes_and_python_modules_are_watched():
+    @dataclasses.dataclass(slots=True)
+    class Slotted:
+        k: int = 0
+
+    class Defaults:
+        of_class = of_instance = 0
+
+        @staticmethod
+        def extra():
+            return settings.extra
+
+    @dataclasses.dataclass
+    class Pair:
+        first: int = 0
+
+    xt.tree.register_dataclass(Pair)
+    slotted, defaults, pair, settings = Slotted(), Defaults(), Pair(), types.ModuleType("settings")
+    exec("rate = extra = hidden = 0\ndef read(): return hidden", vars(settings))
+
+    @xt.jit
+    def f(x):
+        x += slotted.k + Defaults.of_class + defaults.of_instance + Defaults.extra() + sum(xt.tree.leaves(pair))
+        return x + settings.rate + settings.read()
+
+    changes = [(slotted, "k"), (Defaults, "of_class"), (defaults, "of_instance"), (pair, "first")]
+    assert f(0.0) == 0
+    for count, (owner, name) in enumerate(changes + [(settings, name) for name in ("rate", "extra", "hidden")], 1):
+        setattr(owner, name, 1)
+        assert f(0.0) == count, name
+
+
 def test_a_global_is_watched_and_a_count_of_traces_is_not():
     scope = {"xt": xt, "w": xt.ones(()), "traces": 0, "__name__": "script"}
     exec("@xt.jit\ndef f(x):\n    global traces\n    traces += 1\n    return x * w", scope)

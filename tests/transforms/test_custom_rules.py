@@ -1,4 +1,6 @@
+import dataclasses
 import functools
+import types
 
 import numpy as np
 import pytest
@@ -53,6 +55,23 @@ def test_a_rule_may_close_over_traced_and_concrete_tensors(make, wrap):
     traced = wrap(lambda x: make(xt.floor(x) + 3)(x))
     concrete = wrap(make(xt.asarray(np.float64(3))))
     assert_trees_close([xt.grad(traced)(X), xt.grad(concrete)(X)], [3 * np.cos(X)] * 2)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    p: object
+
+
+@pytest.mark.parametrize("holder", [types.SimpleNamespace, Slotted, lambda p: type("Box", (), {"p": p})])
+@pytest.mark.parametrize("wrap", [xt.jit, WRAPPERS["vmap"]])
+def test_a_rule_may_reach_a_traced_tensor_through_objects_and_containers(holder, wrap):
+    def outer(x):
+        box = holder(p={"w": [types.SimpleNamespace(scale=xt.floor(x) + 3)]})
+        f = xt.custom_vjp(lambda x: xt.sin(x))
+        f.defvjp(lambda x: (f(x), xt.cos(x)), lambda cos, g: (box.p["w"][0].scale * cos * g,))
+        return f(x)
+
+    assert_trees_close(xt.grad(wrap(outer))(X), 3 * np.cos(X))
 
 
 @rules

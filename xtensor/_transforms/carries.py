@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from lowering.dtypes import TensorType
 from xtensor._core.stage import Closure, trace
 from xtensor._core.values import Value
 from xtensor._pjrt import PyTreeDef
 from xtensor._transforms.branches import with_outputs_cast, yields_to
-from xtensor._transforms.flat import leaf_path, settled_type, types_of
+from xtensor._transforms.flat import flatten_values, leaf_path, settled_type, types_of
 from xtensor._transforms.graphs import cast_to
 from xtensor.errors import ArgumentError, DTypeError, ShapeError, _held_warnings
 
 
-def check_structure(name: str, entering: PyTreeDef, leaving: PyTreeDef) -> None:
+def next_carry(name: str, entering: PyTreeDef, returned: Any) -> list[Value]:
+    values, leaving = flatten_values(name, "The carry", returned)
     if entering != leaving:
         raise ArgumentError(
             f"[{name}] The carry enters the body as {entering}, but leaves as {leaving}. Return the same structure."
         )
+    return values
 
 
 def trace_body(

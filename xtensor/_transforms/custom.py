@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
+import threading
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from xtensor import tree
@@ -16,11 +18,12 @@ from xtensor._core.values import Value
 from xtensor._ops.primitives import sum_of
 from xtensor._pjrt import PyTreeDef
 from xtensor._transforms.autodiff import materialized
-from xtensor._transforms.closures import rebound, traced_handles
+from xtensor._transforms.captures import Reach, is_traced
 from xtensor._transforms.flat import (
     as_tuple,
     call_user,
     flatten_values,
+    is_ours,
     name_of,
     positions,
     require_callable,
@@ -36,6 +39,8 @@ from xtensor._transforms.rules import Backward, Rule, apply_rule
 from xtensor.errors import ArgumentError
 
 __all__ = ["custom_jvp", "custom_vjp"]
+
+_rebinding = threading.RLock()
 
 
 class _WithRule:
@@ -63,7 +68,7 @@ class _WithRule:
             return self._fun(*args, **kwargs)
         bound = self._signature.bind(*args, **kwargs)
         # Our own functions gain options over time, which must not change the arguments of a user's rule.
-        if kwargs or not str(getattr(self._fun, "__module__", "")).startswith("xtensor."):
+        if kwargs or not is_ours(self._fun):
             bound.apply_defaults()
         if any(name in kwargs for name in bound.kwargs):
             raise ArgumentError(
@@ -125,7 +130,11 @@ class custom_vjp(_WithRule):
 
 
 class _UserRule(Rule):
-    """One call of a function with a custom rule."""
+    """One call of a function with a custom rule.
+
+    A rule may run long after the transform that made the tensors it closes over has returned, as in `grad(jit(f))`. So
+    those become operands, and their `handles` point at the operands' new values while the rule runs.
+    """
 
     out_tree: PyTreeDef
 
@@ -137,7 +146,7 @@ class _UserRule(Rule):
         self.nondiff = [args[n] for n in fixed]
         self.args = [x if n in fixed else None for n, x in enumerate(args)]
         self.arguments, self.in_tree = flatten_values(self.name, "Argument ", tuple([args[n] for n in self.free]))
-        self.handles = traced_handles([owner, *self.nondiff])
+        self.handles = list(filter(is_traced, Reach(owner, *self.nondiff).tensors))
         self.closed = len(self.handles)
 
     def take_operands(self) -> list[Value]:
@@ -150,8 +159,20 @@ class _UserRule(Rule):
             raise ArgumentError(f"[{self.name}] It has no rule yet. Call {'defvjp' if self.is_reverse else 'defjvp'}.")
         return self.rules[index]
 
+    @contextlib.contextmanager
+    def _rebound(self, values: Sequence[Value]) -> Iterator[None]:
+        with _rebinding if self.handles else contextlib.nullcontext():
+            before = [handle._value for handle in self.handles]
+            for handle, value in zip(self.handles, values):
+                handle._value = value
+            try:
+                yield
+            finally:
+                for handle, value in zip(self.handles, before):
+                    handle._value = value
+
     def _call(self, function: Callable[..., Any], values: Sequence[Value]) -> Any:
-        with rebound(self.handles, values):
+        with self._rebound(values):
             arguments = to_arguments(self.in_tree, values[self.closed :])
             return _snapshot(with_others_fixed(function, self.args, self.free, {})(*arguments))
 
@@ -173,7 +194,7 @@ class _UserRule(Rule):
     def jvp(self, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
         arguments = primals[self.closed :]
         given = [to_arguments(self.in_tree, x) for x in (arguments, materialized(tangents[self.closed :], arguments))]
-        with rebound(self.handles, primals):
+        with self._rebound(primals):
             result, tangent = self._pair(_snapshot(call_user(self._rule(0), *self.nondiff, *given)), "tangent")
         results = self._results(result)
         return results, read_tangents(self.name, "rule's tangent", tangent, self.out_tree, types_of(results))
@@ -191,7 +212,7 @@ class _UserRule(Rule):
             rest = iter(residuals[self.closed :])
             saved = saved_tree.unflatten([wrap_argument(next(rest)) if x is Tensor else x for x in others])
             cotangent = to_arguments(self.out_tree, map(or_zeros, cotangents, out_types))
-            with rebound(self.handles, residuals):
+            with self._rebound(residuals):
                 found = _snapshot(call_user(self._rule(1), *self.nondiff, saved, cotangent))
             return [*[None] * self.closed, *self._read_cotangents(found, in_types)]
 

@@ -128,9 +128,13 @@ class FlatFunction:
         return self._aux_tree.unflatten([wrap(next(rest)) if type(x) is Tensor else x for x in self._aux_leaves])
 
 
+def is_ours(function: Callable[..., Any]) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("xtensor.")
+
+
 def call_user(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Library code that hands its own function to a transform stays library code."""
-    if local.state.settings.internal and not (getattr(function, "__module__", None) or "").startswith("xtensor."):
+    if local.state.settings.internal and not is_ours(function):
         with as_user():
             return function(*args, **kwargs)
     return function(*args, **kwargs)

@@ -25,7 +25,7 @@ from xtensor._ops.promote import promoted
 from xtensor._transforms.batch import batch_size, stack_if
 from xtensor._transforms.branches import as_index, sharing_captured, switch_op
 from xtensor._transforms.calls import GraphOp
-from xtensor._transforms.carries import check_structure, trace_body
+from xtensor._transforms.carries import next_carry, trace_body
 from xtensor._transforms.flat import (
     call_user,
     flatten_values,
@@ -163,9 +163,7 @@ def while_loop(
     counter = [] if max_steps is None else [Constant(_COUNTER, 0)]
 
     def body(*values: Value) -> list[Value]:
-        result = call_user(body_fun, to_arguments(carry_tree, values[:count]))
-        following, following_tree = flatten_values(name, "The carry", result)
-        check_structure(name, carry_tree, following_tree)
+        following = next_carry(name, carry_tree, call_user(body_fun, to_arguments(carry_tree, values[:count])))
         with as_library():
             return following + [(wrap(steps) + 1)._value for steps in values[count:]]
 
@@ -216,8 +214,7 @@ def fori_loop(
 
     def body(*values: Value) -> list[Value]:
         result = call_user(body_fun, wrap_argument(values[-1]), to_arguments(carry_tree, values[:-1]))
-        following, following_tree = flatten_values("fori_loop", "The carry", result)
-        check_structure("fori_loop", carry_tree, following_tree)
+        following = next_carry("fori_loop", carry_tree, result)
         with as_library():
             return [*following, (wrap(values[-1]) + 1)._value]
 

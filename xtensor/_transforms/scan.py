@@ -18,7 +18,7 @@ from xtensor._ops.primitives import with_axis_moved
 from xtensor._ops.shapes import concat
 from xtensor._transforms.batch import batch_size, stack_if, stacked_type
 from xtensor._transforms.calls import GraphOp
-from xtensor._transforms.carries import check_structure, trace_body
+from xtensor._transforms.carries import next_carry, trace_body
 from xtensor._transforms.flat import (
     call_user,
     flatten_values,
@@ -204,8 +204,7 @@ def scan(
         result = call_user(f, to_arguments(carry_tree, current), to_arguments(xs_tree, row))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise ArgumentError(f"[{name}] The function must return (carry, y). Use None for a y that is not needed.")
-        following, following_tree = flatten_values(name, "The carry", result[0])
-        check_structure(name, carry_tree, following_tree)
+        following = next_carry(name, carry_tree, result[0])
         ys, y_tree = flatten_values(name, "y", result[1])
         y_trees.append(y_tree)
         return following + ys

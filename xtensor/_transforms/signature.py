@@ -8,8 +8,8 @@ from typing import Any
 
 from xtensor import tree
 from xtensor._pjrt import PyTreeDef
-from xtensor._transforms.captures import static_key
 from xtensor._transforms.flat import as_tuple, name_of
+from xtensor._transforms.statics import static_key
 from xtensor.errors import ArgumentError
 
 _Parameter = inspect.Parameter

@@ -16,8 +16,9 @@ from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.primitives import cast
 from xtensor._transforms.autodiff import stop_gradient
-from xtensor._transforms.captures import Captures, may_change, static_key
+from xtensor._transforms.captures import holds_state
 from xtensor._transforms.flat import ShapeDtypeStruct
+from xtensor._transforms.statics import may_change, static_key
 from xtensor.errors import ArgumentError, ShapeError
 
 
@@ -217,7 +218,7 @@ def _check_static(where: str, item: Any) -> None:
             f"[nn.Module] {where} holds a {type(item).__name__}, which is neither a tensor nor hashable. Use a tuple "
             "or a frozen dataclass, or make its class an nn.Module."
         )
-    if type(item) not in (int, float, bool, str, type(None)) and Captures(item, follow_globals=False).has_state:
+    if type(item) not in (int, float, bool, str, type(None)) and holds_state(item):
         what = "a function that has captured" if callable(item) else f"a {type(item).__name__} with"
         raise ArgumentError(
             f"[nn.Module] {where} holds {what} a module or a tensor, which would be neither "

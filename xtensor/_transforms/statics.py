@@ -1,0 +1,75 @@
+"""Cache keys for static values: the Python objects that a trace depends on."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import sys
+import types
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from lowering.ir import scalars
+from xtensor._core.tensor import Tensor
+
+_SIMPLE = frozenset({int, bool, str, bytes, type(None)})
+_LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "torch", "jax", "pytest", "_pytest", "xtensor", "lowering"}
+
+
+def is_library(module_name: object) -> bool:
+    return str(module_name).partition(".")[0] in _LIBRARIES
+
+
+def is_plain_object(value: Any) -> bool:
+    """An instance of a user's class, whose attributes can change while it stays equal to itself."""
+    kind = type(value)
+    if kind is types.SimpleNamespace or kind.__name__ == "Namespace":
+        return True
+    has_attributes = hasattr(value, "__dict__") or hasattr(kind, "__slots__")
+    return has_attributes and not is_library(kind.__module__) and not isinstance(value, type | enum.Enum)
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Like `vars`, with slots too."""
+    state: Any = object.__getstate__(value)
+    in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
+    return (in_dict or {}) | (in_slots or {})
+
+
+def static_key(value: Any, within: tuple[int, ...] = ()) -> Hashable:
+    """Tells apart what Python calls equal but traces differently: 1, 1.0 and True, 0.0 and -0.0, or one object before
+    and after a change."""
+    kind: Any = type(value)
+    if kind in _SIMPLE:
+        return kind, value
+    if isinstance(value, float | complex | np.inexact):
+        return kind, scalars.identity(complex(value))
+    if id(value) in within:
+        return None
+    within = (*within, id(value))
+    if isinstance(value, tuple | list):
+        return kind, tuple([static_key(item, within) for item in value])
+    if isinstance(value, set | frozenset):
+        return kind, frozenset([static_key(item, within) for item in value])
+    if isinstance(value, dict):
+        return kind, static_key(tuple(value.items()), within)
+    if kind is Tensor:
+        return value._value
+    if hasattr(kind, "__dataclass_params__") and kind.__dataclass_params__.eq:
+        compared = [getattr(value, field.name) for field in dataclasses.fields(kind) if field.compare]
+        return kind, static_key(compared, within)
+    if not isinstance(value, Hashable):
+        return id(value)
+    by_identity = kind.__eq__ is object.__eq__ and is_plain_object(value)
+    return kind, value, static_key(attributes_of(value), within) if by_identity else None
+
+
+def may_change(value: Any) -> bool:
+    """Whether its `static_key` can."""
+    if isinstance(value, tuple | frozenset):
+        return any(map(may_change, value))
+    if getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False):
+        return any(may_change(getattr(value, field.name)) for field in dataclasses.fields(value))
+    return isinstance(value, list | dict | set) or is_plain_object(value)
