@@ -24,6 +24,27 @@ class Linear(Op):
         return self(tangents[0], *rest, **params)
 
 
+class Stackable(Op):
+    """An op of one operand that treats all leading axes alike, so a batch axis is just one more."""
+
+    def batch(self, batched: Sequence[bool], x: Tensor, **params: Any) -> Any:
+        return self(x, **params)
+
+
+class AlongAxis(Op):
+    """An op of one operand that works along its parameter `axis`."""
+
+    def batch(self, batched: Sequence[bool], x: Tensor, axis: int, **params: Any) -> Any:
+        return self(x, axis=axis + 1, **params)
+
+
+class AlongAxes(Op):
+    """An op of one operand that works along its parameter `axes`."""
+
+    def batch(self, batched: Sequence[bool], x: Tensor, axes: Shape, **params: Any) -> Any:
+        return self(x, axes=shifted(axes), **params)
+
+
 def moved(promotion: Promotion, x: TensorType, shape: Shape, others: int = 0) -> Typing:
     """The typing of an op that only moves the elements of its first operand, and has `others` after it."""
     element = promotion.settled(x.element)

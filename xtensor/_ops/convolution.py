@@ -14,15 +14,15 @@ from lowering.expand import convolution
 from lowering.expand.convolution import Geometry
 from lowering.ir.ops import TracedOp
 from lowering.ir.promotion import Promotion
-from xtensor._core.op import Op, Typing
+from xtensor._core.op import Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import promoted_element
-from xtensor._ops.primitives import batch_all, reshaped, sum_of, with_axis_moved
+from xtensor._ops.primitives import Bilinear, batch_all, reshaped, with_axis_moved
 
 _INPUT, _KERNEL, _OUTPUT = range(3)
 
 
-class _Convolution(Op):
+class _Convolution(Bilinear):
     """Gives the tensor in `role`, from the other two in their order."""
 
     def __init__(self, traced: TracedOp, role: int) -> None:
@@ -41,10 +41,6 @@ class _Convolution(Op):
         element = promotion.settled(promoted_element("conv", promotion, [first, second], "f"))
         shape = self._shape(first.shape, second.shape, geometry)
         return Typing([tensor_type(shape, element)], element.dtype, (True, True))
-
-    def jvp(self, tangents: Sequence[Tensor | None], out: Tensor, x: Tensor, y: Tensor, **params: Any) -> Tensor | None:
-        dx, dy = tangents
-        return sum_of([None if dx is None else self(dx, y, **params), None if dy is None else self(x, dy, **params)])
 
     def vjp(self, cotangent: Tensor, wanted: Sequence[bool], out: Tensor, *operands: Tensor, **params: Any) -> Any:
         by_role = [*operands[: self.role], cotangent, *operands[self.role :]]

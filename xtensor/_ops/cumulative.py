@@ -12,7 +12,7 @@ from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
-from xtensor._ops.base import Linear, promoted_element
+from xtensor._ops.base import AlongAxis, Linear, promoted_element
 from xtensor._ops.checks import unchecked
 from xtensor._ops.dtype_functions import cast_as_asked
 from xtensor._ops.primitives import cast, filled, summed_element, where_op, with_axis_moved
@@ -22,14 +22,11 @@ from xtensor.errors import ArgumentError
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
 
 
-class _Cumulative(Op):
+class _Cumulative(AlongAxis):
     def infer(self, promotion: Promotion, x: TensorType, axis: int) -> Typing:
         promoted_element(self.name, promotion, [x])
         element = summed_element(promotion, x)
         return Typing([x.with_element(element)], element.dtype, (True,))
-
-    def batch(self, batched: Sequence[bool], x: Tensor, axis: int) -> Tensor:
-        return self(x, axis=axis + 1)
 
 
 class _CumulativeSum(_Cumulative, Linear):

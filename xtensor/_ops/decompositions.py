@@ -14,9 +14,10 @@ from lowering.dtypes import DType, TensorType, tensor_type
 from lowering.expand import decompositions, linear_systems
 from lowering.expand.decompositions import ANCHOR_SHARE
 from lowering.ir.promotion import Promotion
-from xtensor._core.op import Op, Typing
+from xtensor._core.op import Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import imag, real
+from xtensor._ops.base import Stackable
 from xtensor._ops.linear_systems import solve_op, triangular_solve_op
 from xtensor._ops.matrices import (
     adjoint,
@@ -35,13 +36,10 @@ from xtensor._ops.shapes import concat
 from xtensor._ops.windows import spread
 
 
-class MatrixOp(Op):
+class MatrixOp(Stackable):
     """An op on each matrix of one operand."""
 
     multiple_results = True
-
-    def batch(self, batched: Sequence[bool], a: Tensor, **params: Any) -> Any:
-        return self(a, **params)
 
 
 def for_each(a: TensorType, *shape: int, dtype: DType | None = None) -> TensorType:

@@ -17,14 +17,14 @@ from xtensor._core.op import Typing
 from xtensor._core.operands import ForeignArray, as_tensor, from_numpy, host_array
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
-from xtensor._ops.base import Linear
+from xtensor._ops.base import Linear, Stackable
 from xtensor._ops.primitives import Identity, committed_device
 from xtensor._ops.promote import settled
 
 __all__ = ["block_until_ready", "device_put", "devices"]
 
 
-class _Transfer(Linear):
+class _Transfer(Linear, Stackable):
     """Commits its operand to `device`. Under `jit` that decides where the whole program runs."""
 
     aliases_operand = True
@@ -34,9 +34,6 @@ class _Transfer(Linear):
 
     def vjp(self, cotangent: Tensor, wanted: Sequence[bool], out: Tensor, x: Tensor, device: _pjrt.Device) -> Any:
         return [to_device(cotangent, committed_device(x))]
-
-    def batch(self, batched: Sequence[bool], x: Tensor, device: _pjrt.Device) -> Tensor:
-        return self(x, device=device)
 
 
 class _Shard(Linear):
@@ -57,14 +54,11 @@ class _Shard(Linear):
         return self(x, device=_pjrt.Sharding(device.mesh, None, *device.axes), mapped=mapped + 1)
 
 
-class _Copy(Identity):
+class _Copy(Identity, Stackable):
     """Its result has memory of its own, which matters only to donation."""
 
     def infer(self, promotion: Promotion, x: TensorType) -> Typing:
         return Typing([x])
-
-    def batch(self, batched: Sequence[bool], x: Tensor) -> Tensor:
-        return self(x)
 
 
 transfer_op = _Transfer(control.transfer_op)

@@ -35,17 +35,11 @@ from lowering.dtypes import (
 from lowering.expand import conversion
 from lowering.ir.promotion import Promotion, RefusedPair, holds_every_value
 from xtensor import tree
-from xtensor._core.op import Op, Typing, join
-from xtensor._core.operands import (
-    PYTHON_KINDS,
-    as_tensor,
-    numpy_dtype,
-    parse_dtype,
-    requested_dtype,
-    to_value,
-)
+from xtensor._core.op import Typing, join
+from xtensor._core.operands import PYTHON_KINDS, as_tensor, numpy_dtype, parse_dtype, requested_dtype, to_value
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
+from xtensor._ops.base import Stackable
 from xtensor._ops.devices import to_device
 from xtensor._ops.primitives import cast
 from xtensor.errors import ArgumentError, DTypeError
@@ -79,7 +73,7 @@ _CATEGORIES: dict[Any, str] = {
 }
 
 
-class _Bitcast(Op):
+class _Bitcast(Stackable):
     """Reads the bits of each element as another dtype of the same width."""
 
     differentiable = False
@@ -88,9 +82,6 @@ class _Bitcast(Op):
         if x.dtype.bits != dtype.bits or not {x.dtype.kind, dtype.kind} <= set("iuf"):
             raise DTypeError(f"[bitcast] {x.dtype} and {dtype} must be real dtypes of one width.")
         return Typing([x.with_element(dtype.strong)])
-
-    def batch(self, batched: Any, x: Tensor, dtype: DType) -> Tensor:
-        return self(x, dtype=dtype)
 
 
 bitcast_op = _Bitcast(conversion.bitcast_op)

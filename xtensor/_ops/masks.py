@@ -7,25 +7,23 @@ from lowering.dtypes import Shape, TensorType, tensor_type
 from lowering.expand import cumulative
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import eagerly, library
-from xtensor._core.op import Op, Typing
+from xtensor._core.op import Typing
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Tracer, innermost
+from xtensor._ops.base import Stackable
 from xtensor._ops.primitives import cast, reshaped, sum_op
 from xtensor._ops.ranges import index_dtype
 from xtensor._ops.windows import slice_along
 from xtensor.errors import ConcretizationError
 
 
-class _TruePositions(Op):
+class _TruePositions(Stackable):
     """The positions of the true elements along the last axis, in order, followed by -1 for each false one."""
 
     differentiable = False
 
     def infer(self, promotion: Promotion, mask: TensorType) -> Typing:
         return Typing([tensor_type(mask.shape, index_dtype(promotion, mask.shape[-1]).strong)])
-
-    def batch(self, batched: object, mask: Tensor) -> Tensor:
-        return self(mask)
 
 
 true_positions_op = _TruePositions(cumulative.true_positions_op)

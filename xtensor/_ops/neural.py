@@ -18,7 +18,7 @@ from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import clip
-from xtensor._ops.base import moved, shifted
+from xtensor._ops.base import AlongAxes, AlongAxis, moved
 from xtensor._ops.elementary import expm1_op
 from xtensor._ops.primitives import (
     Elementwise,
@@ -39,15 +39,12 @@ def _total(x: Tensor, axes: Shape) -> Tensor:
     return with_unit_axes(sum_op(x, axes=axes), x.shape, axes)
 
 
-class _AlongAxis(Op):
+class _KeepsShape(AlongAxis):
     def infer(self, promotion: Promotion, x: TensorType, **params: Any) -> Typing:
         return moved(promotion, x, x.shape)
 
-    def batch(self, batched: Sequence[bool], x: Tensor, axis: int, **params: Any) -> Tensor:
-        return self(x, axis=axis + 1, **params)
 
-
-class _Softmax(_AlongAxis):
+class _Softmax(_KeepsShape):
     """A row that is all minus infinity gives zeros if `masked`, and NaN otherwise."""
 
     def jvp(self, tangents: Sequence[Any], out: Tensor, x: Tensor, axis: int, masked: bool) -> Tensor:
@@ -57,7 +54,7 @@ class _Softmax(_AlongAxis):
         return [self.jvp([cotangent], out, x, **params)]  # the Jacobian is symmetric
 
 
-class _LogSoftmax(_AlongAxis):
+class _LogSoftmax(_KeepsShape):
     def jvp(self, tangents: Sequence[Any], out: Tensor, x: Tensor, axis: int) -> Tensor:
         weighted = softmax_op(x, axis=axis, masked=False) * tangents[0]
         return (weighted - _total(weighted, (axis,))) - tangents[0] * expm1_op(out)
@@ -93,7 +90,7 @@ class _CrossEntropy(Op):
         return self(*batch_all(batched, operands))
 
 
-class _Standardize(Op):
+class _Standardize(AlongAxes):
     """Gives `d * gain` and `gain = 1 / sqrt(mean(d * d) + eps)`, where `d` is `x`, less its mean if `center`."""
 
     multiple_results = True
@@ -119,9 +116,6 @@ class _Standardize(Op):
         assert total is not None
         along = total / _count(x, axes)
         return [gain * (-y * along if t is None else self._projected(t, y, along, axes, center))]
-
-    def batch(self, batched: Sequence[bool], x: Tensor, axes: Shape, **params: Any) -> Any:
-        return self(x, axes=shifted(axes), **params)
 
 
 class _FirstMax(Reduction):

@@ -16,7 +16,7 @@ from xtensor._core.context import as_library
 from xtensor._core.op import Call, Cotangent, Op, Typing
 from xtensor._core.tensor import Tensor, check_fits, float0_error, wrap
 from xtensor._core.values import Buffer, Constant, Value, innermost
-from xtensor._ops.base import Linear, broadcast_shapes_of, moved, promoted_element, shifted
+from xtensor._ops.base import AlongAxes, Linear, broadcast_shapes_of, moved, promoted_element, shifted
 from xtensor.errors import DTypeError, ShapeError
 
 # Takes a tangent or a cotangent, the result, and the operands.
@@ -96,7 +96,7 @@ class _Transpose(Rearrangement):
         return transposed(x, (0, *shifted(axes)))
 
 
-class Reduction(Op):
+class Reduction(AlongAxes):
     """Folds the sorted `axes` away."""
 
     def element(self, promotion: Promotion, x: TensorType) -> Element:
@@ -106,9 +106,6 @@ class Reduction(Op):
         element = self.element(promotion, x)
         shape = tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
         return Typing([tensor_type(shape, element)], element.dtype, (True,))
-
-    def batch(self, batched: Sequence[bool], x: Tensor, axes: Shape) -> Tensor:
-        return self(x, axes=shifted(axes))
 
 
 def summed_element(promotion: Promotion, x: TensorType) -> Element:
@@ -147,6 +144,14 @@ class Extremum(Reduction):
     def vjp(self, cotangent: Tensor, wanted: Sequence[bool], out: Tensor, x: Tensor, axes: Shape) -> Any:
         winners, count = self._winners(out, x, axes)
         return [where_op(winners, with_unit_axes(cotangent / count, x.shape, axes), 0)]
+
+
+class Bilinear(Op):
+    """An op that is linear in each of its two operands."""
+
+    def jvp(self, tangents: Sequence[Tensor | None], out: Tensor, x: Tensor, y: Tensor, **params: Any) -> Tensor | None:
+        dx, dy = tangents
+        return sum_of([None if dx is None else self(dx, y, **params), None if dy is None else self(x, dy, **params)])
 
 
 class Elementwise(Op):

@@ -8,18 +8,11 @@ from typing import Any
 from lowering.dtypes import DType, Shape, TensorType, tensor_type
 from lowering.expand import contraction
 from lowering.ir.promotion import Promotion
-from xtensor._core.op import Op, Typing
+from xtensor._core.op import Typing
 from xtensor._core.operands import as_tensor, requested_dtype
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import broadcast_shapes_of, promoted_element, shifted
-from xtensor._ops.primitives import (
-    broadcast,
-    cast,
-    inverse_permutation,
-    sum_of,
-    transposed,
-    with_axis_moved,
-)
+from xtensor._ops.primitives import Bilinear, broadcast, cast, inverse_permutation, transposed, with_axis_moved
 from xtensor._ops.promote import joined
 from xtensor.errors import DTypeError, ShapeError
 
@@ -30,7 +23,7 @@ def _free_axes(ndim: int, contract: Shape, batch: Shape) -> Shape:
     return tuple([axis for axis in range(ndim) if axis not in contract and axis not in batch])
 
 
-class _Dot(Op):
+class _Dot(Bilinear):
     """Sums products over the `contract` axes. The result has the `batch` axes, then each operand's others.
     `preferred` is its dtype, if not the operands'."""
 
@@ -55,10 +48,6 @@ class _Dot(Op):
             element.dtype,
             (True, True),
         )
-
-    def jvp(self, tangents: Sequence[Tensor | None], out: Tensor, x: Tensor, y: Tensor, **params: Any) -> Tensor | None:
-        dx, dy = tangents
-        return sum_of([None if dx is None else self(dx, y, **params), None if dy is None else self(x, dy, **params)])
 
     def vjp(
         self,

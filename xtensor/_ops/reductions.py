@@ -19,7 +19,7 @@ from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import imag, real
 from xtensor._ops.averages import mean_op, mean_square_op
-from xtensor._ops.base import broadcast_shapes_of, promoted_element, to_axes, to_axis
+from xtensor._ops.base import AlongAxis, broadcast_shapes_of, promoted_element, to_axes, to_axis
 from xtensor._ops.checks import unchecked
 from xtensor._ops.comparison import isnan, truth
 from xtensor._ops.cones import as_cone
@@ -71,7 +71,7 @@ class _Prod(Reduction):
         return t[0]
 
 
-class _Position(Op):
+class _Position(AlongAxis):
     """`argmax` and `argmin`."""
 
     differentiable = False
@@ -82,9 +82,6 @@ class _Position(Op):
             raise ShapeError(f"[{self.name}] Axis {axis} of shape {x.shape} is empty, so it has no {self.name}.")
         index = index_dtype(promotion, x.shape[axis])
         return Typing([tensor_type(x.shape[:axis] + x.shape[axis + 1 :], index.strong)], element.dtype, (True,))
-
-    def batch(self, batched: Sequence[bool], x: Tensor, axis: int) -> Tensor:
-        return self(x, axis=axis + 1)
 
 
 prod_op = _Prod(reduction.prod_op)

@@ -17,25 +17,17 @@ from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._ops.base import (
+    AlongAxes,
     broadcast_shapes_of,
     moved,
     promoted_element,
-    shifted,
     to_axes,
     to_axis,
     to_integers,
     to_shape,
 )
 from xtensor._ops.devices import copy_op
-from xtensor._ops.primitives import (
-    Rearrangement,
-    batch_all,
-    broadcast,
-    reshape_op,
-    reshaped,
-    transposed,
-    zeros_for,
-)
+from xtensor._ops.primitives import Rearrangement, batch_all, broadcast, reshape_op, reshaped, transposed, zeros_for
 from xtensor._ops.promote import promoted, settled
 from xtensor._ops.windows import slice_along
 from xtensor.errors import ArgumentError, ShapeError
@@ -47,15 +39,12 @@ __all__ = [
 ]  # fmt: skip
 
 
-class _Flip(Rearrangement):
+class _Flip(Rearrangement, AlongAxes):
     def infer(self, promotion: Promotion, x: TensorType, axes: Shape) -> Typing:
         return moved(promotion, x, x.shape)
 
     def vjp(self, cotangent: Tensor, wanted: Sequence[bool], out: Tensor, x: Tensor, axes: Shape) -> Any:
         return [self(cotangent, axes=axes)]
-
-    def batch(self, batched: Sequence[bool], x: Tensor, axes: Shape) -> Tensor:
-        return self(x, axes=shifted(axes))
 
 
 class _Concat(Op):

@@ -15,7 +15,7 @@ from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import imag, real
-from xtensor._ops.base import promoted_element, to_axis, to_integer
+from xtensor._ops.base import AlongAxis, promoted_element, to_axis, to_integer
 from xtensor._ops.comparison import isnan
 from xtensor._ops.indexing import take, take_along_axis
 from xtensor._ops.primitives import batch_all, cast, reshaped, where_op
@@ -28,16 +28,13 @@ from xtensor.errors import ArgumentError, ShapeError
 __all__ = ["argsort", "searchsorted", "sort", "top_k"]
 
 
-class _Sort(Op):
+class _Sort(AlongAxis):
     def infer(self, promotion: Promotion, x: TensorType, axis: int, descending: bool) -> Typing:
         promoted_element(self.name, promotion, [x], "biuf")
         return Typing([x])
 
     def jvp(self, tangents: Sequence[Tensor | None], out: Tensor, x: Tensor, axis: int, descending: bool) -> Tensor:
         return take_along_axis(tangents[0], argsort_op(x, axis=axis, descending=descending), axis, mode="clip")
-
-    def batch(self, batched: Sequence[bool], x: Tensor, axis: int, descending: bool) -> Tensor:
-        return self(x, axis=axis + 1, descending=descending)
 
 
 class _Argsort(_Sort):
