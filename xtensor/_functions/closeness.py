@@ -10,6 +10,7 @@ from xtensor._core.tensor import Tensor
 from xtensor._ops.base import broadcast_shapes_of
 from xtensor._ops.comparison import isfinite, isnan
 from xtensor._ops.creation import asarray
+from xtensor._ops.matrices import widened
 from xtensor._ops.primitives import cast, where_op
 from xtensor._ops.promote import comparable, joined
 from xtensor._transforms.jit import fused
@@ -39,7 +40,7 @@ def _integers_close(a: Tensor, b: Tensor, rtol: Tensor, atol: Tensor) -> Tensor:
 
 @fused("equal_nan")
 def _floats_close(a: Tensor, b: Tensor, rtol: Tensor, atol: Tensor, equal_nan: bool) -> Tensor:
-    a, b = (cast(x, x.dtype.accumulator.strong) for x in (a, b))
+    a, b = widened(a), widened(b)
     close = (a == b) | (isfinite(a) & isfinite(b) & (abs(a - b) <= atol + rtol * abs(b)))
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 

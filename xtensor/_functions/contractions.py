@@ -10,8 +10,8 @@ from lowering.dtypes import DType, Shape
 from lowering.expand.contraction import summing_dtype
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
-from xtensor._ops.arithmetic import conj
-from xtensor._ops.base import broadcast_shapes_of, to_axes, to_axis, to_integer
+from xtensor._ops.base import broadcast_shapes_of, reduced_shape, to_axes, to_axis, to_integer
+from xtensor._ops.matrices import conjugated
 from xtensor._ops.primitives import broadcast, cast, reshaped, sum_op, transposed, with_axis_moved
 from xtensor._ops.products import dot_op, preferred_dtype
 from xtensor._ops.promote import promoted
@@ -58,7 +58,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1, preferred_element_type: Any =
     axes = to_axis("vecdot", axis, x.ndim), to_axis("vecdot", axis, y.ndim)
     if x.shape[axes[0]] != y.shape[axes[1]]:
         raise ShapeError(f"[vecdot] Axis {axis} of shapes {x.shape} and {y.shape} must have one length.")
-    leading = broadcast_shapes_of("vecdot", [z.shape[:a] + z.shape[a + 1 :] for z, a in zip((x, y), axes)])
+    leading = broadcast_shapes_of("vecdot", [reduced_shape(z.shape, [a]) for z, a in zip((x, y), axes)])
     return _vecdot(x, y, axes, leading, preferred_dtype("vecdot", preferred_element_type, x, y))
 
 
@@ -66,7 +66,7 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1, preferred_element_type: Any =
 def _vecdot(x: Tensor, y: Tensor, axes: Shape, leading: Shape, preferred: DType | None) -> Tensor:
     x, y = (
         broadcast(with_axis_moved(z, axis, z.ndim - 1), (*leading, z.shape[axis]))
-        for z, axis in zip((conj(x) if x.dtype.kind == "c" else x, y), axes)
+        for z, axis in zip((conjugated(x), y), axes)
     )
     shared, last = tuple(range(len(leading))), (len(leading),)
     return dot_op(x, y, contract=(last, last), batch=(shared, shared), preferred=preferred)

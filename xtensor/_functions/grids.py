@@ -8,10 +8,10 @@ import numpy as np
 
 from lowering import dtypes
 from xtensor._core.tensor import Tensor
-from xtensor._ops.base import to_axes, to_integer, to_shape
+from xtensor._ops.base import other_axes, to_axes, to_integer, to_shape
 from xtensor._ops.creation import asarray, eye
+from xtensor._ops.matrices import diagonal_of, offsets
 from xtensor._ops.primitives import broadcast, filled, reshaped, transposed, where_op
-from xtensor._ops.ranges import diagonal_offsets
 from xtensor._ops.shapes import operand
 from xtensor._ops.windows import spread
 from xtensor._transforms.jit import fused
@@ -31,8 +31,7 @@ def _triangle(name: str, x: Any, k: int) -> Tensor:
 
 @fused("k", "lower")
 def _masked(x: Tensor, k: int, lower: bool) -> Tensor:
-    offsets = diagonal_offsets(x.shape[-2:])
-    return where_op(offsets <= k if lower else offsets >= k, x, filled(x._value.type.with_shape(()), 0))
+    return where_op(offsets(x) <= k if lower else offsets(x) >= k, x, filled(x._value.type.with_shape(()), 0))
 
 
 def tril(x: Any, /, k: int = 0) -> Tensor:
@@ -71,11 +70,7 @@ def diagonal(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
     as in NumPy; `xt.linalg.diagonal` uses the last two."""
     x, offset = operand(x, "diagonal"), to_integer("diagonal", "offset", offset)
     axes = to_axes("diagonal", (axis1, axis2), x.ndim)
-    x = transposed(x, [*(axis for axis in range(x.ndim) if axis not in axes), *axes])
-    rows, columns = x.shape[-2:]
-    count = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
-    first = offset if offset >= 0 else -offset * columns
-    return reshaped(x, (*x.shape[:-2], rows * columns))[..., first : first + count * (columns + 1) : columns + 1]
+    return diagonal_of(transposed(x, [*other_axes(x.ndim, axes), *axes]), offset)
 
 
 def trace(x: Any, /, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:

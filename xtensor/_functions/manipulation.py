@@ -11,7 +11,7 @@ from lowering import dtypes
 from lowering.dtypes import Shape
 from xtensor._core.context import as_library
 from xtensor._core.tensor import Tensor
-from xtensor._ops.base import to_axis, to_integer, to_integers, to_shape
+from xtensor._ops.base import to_axis, to_integer, to_integers, to_length, to_shape, with_length
 from xtensor._ops.creation import asarray, filled_with
 from xtensor._ops.cumulative import cumulative_sum_op
 from xtensor._ops.indexing import take
@@ -19,7 +19,7 @@ from xtensor._ops.masks import known_count
 from xtensor._ops.primitives import broadcast, cast, reshaped, where_op
 from xtensor._ops.promote import promoted
 from xtensor._ops.ranges import iota
-from xtensor._ops.shapes import along_axis, concat, concat_op, operand
+from xtensor._ops.shapes import along_axis, concat, concat_op, index_along, operand
 from xtensor._ops.sorting import searchsorted
 from xtensor._ops.windows import pad_op, slice_along
 from xtensor._transforms.jit import fused
@@ -47,7 +47,7 @@ def _split(name: str, x: Any, sections: Any, axis: int, evenly: bool) -> list[Te
             raise ShapeError(f"[{name}] An axis of length {length} does not split into {count} equal parts. {fix}.")
         size, longer = divmod(length, count)
         bounds = [n * size + min(n, longer) for n in range(count + 1)]
-    return [x[(slice(None),) * axis + (slice(*bound),)] for bound in itertools.pairwise(bounds)]
+    return [index_along(x, axis, slice(*bound)) for bound in itertools.pairwise(bounds)]
 
 
 def split(x: Any, /, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
@@ -79,7 +79,7 @@ def _copies(x: Tensor, axis: int, position: int, count: int) -> Tensor:
     """Broadcasts along a new axis at `position`, just before or after `axis`, and merges the two."""
     before, after = x.shape[:position], x.shape[position:]
     copies = broadcast(reshaped(x, (*before, 1, *after)), (*before, count, *after))
-    return reshaped(copies, (*x.shape[:axis], x.shape[axis] * count, *x.shape[axis + 1 :]))
+    return reshaped(copies, with_length(x.shape, axis, x.shape[axis] * count))
 
 
 def repeat(x: Any, repeats: Any, /, axis: int | None = None, *, total_repeat_length: int | None = None) -> Tensor:
@@ -99,9 +99,9 @@ def repeat(x: Any, repeats: Any, /, axis: int | None = None, *, total_repeat_len
         if total_repeat_length is None:
             total_repeat_length = _total(counts, length)
             if counts.size == 1 and length:
-                to_shape("repeat", (*x.shape[:axis], total_repeat_length, *x.shape[axis + 1 :]))
+                to_shape("repeat", with_length(x.shape, axis, total_repeat_length))
                 return _copies(x, axis, axis + 1, total_repeat_length // length)
-        (total,) = to_shape("repeat", to_integer("repeat", "total_repeat_length", total_repeat_length))
+        total = to_length("repeat", "total_repeat_length", total_repeat_length)
         if total and not length:
             raise ShapeError(f"[repeat] An empty axis has no element to fill a length of {total} with.")
         return _repeated(x, asarray(counts, dtypes.int64), axis=axis, total=total)
@@ -192,7 +192,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
 @fused("widths")
 def _padded_with_constants(x: Tensor, fills: list[list[Tensor]], widths: tuple[Shape, ...]) -> Tensor:
     for axis, sides in enumerate(zip(fills, widths)):
-        before, after = (broadcast(fill, (*x.shape[:axis], n, *x.shape[axis + 1 :])) for fill, n in zip(*sides))
+        before, after = (broadcast(fill, with_length(x.shape, axis, n)) for fill, n in zip(*sides))
         x = concat_op(before, x, after, axis=axis)
     return x
 
@@ -228,7 +228,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         raise ArgumentError(f"[diff] n must be zero or more, not {n}.")
     if n and (prepend is not None or append is not None):
         parts = promoted("diff", *[part for part in (prepend, x, append) if part is not None])
-        edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        edge = with_length(x.shape, axis, 1)
         x = concat([part if part.ndim else broadcast(part, edge) for part in parts], axis)
     return _differences(x, n=min(n, x.shape[axis]), axis=axis)
 

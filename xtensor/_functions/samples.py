@@ -13,8 +13,9 @@ from lowering.ir.checks import Rule
 from xtensor._core.context import as_library
 from xtensor._core.tensor import Tensor
 from xtensor._functions.statistics import sorted_rows
-from xtensor._ops.base import to_integer
+from xtensor._ops.base import reduced_shape, to_integer
 from xtensor._ops.checks import checked
+from xtensor._ops.matrices import widened
 from xtensor._ops.primitives import cast
 from xtensor._ops.promote import promoted
 from xtensor._ops.reductions import exactly_as_floats, reduced_axes
@@ -50,7 +51,7 @@ def _quantiles(name: str, x: Any, q: Any, whole: int, axis: Any, method: str, ke
     with as_library():
         share = xt.where(checked(q, rule) == q, q, math.nan) / whole
         found = cast(_quantile(x, share, axes=axes, method=method), element)
-    return found.reshape(*q.shape, *[1 if a in axes else n for a, n in enumerate(x.shape)]) if keepdims else found
+    return found.reshape(*q.shape, *reduced_shape(x.shape, axes, keepdims=True)) if keepdims else found
 
 
 @fused("axes", "method")
@@ -93,7 +94,7 @@ def _variables(name: str, m: Any, y: Any, rowvar: bool) -> Tensor:
 
 @fused()
 def _covariance(x: Tensor, ddof: Any, counts: Tensor | None, weights: Tensor | None) -> Tensor:
-    deviations, real = cast(x, x.dtype.accumulator.strong), x.dtype.accumulator.component
+    deviations, real = widened(x), x.dtype.accumulator.component
     counts, weights = (
         xt.ones(x.shape[1], real) if each is None else cast(each, real.strong) for each in (counts, weights)
     )
@@ -130,7 +131,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Tensor:
 
 @fused()
 def _correlation(x: Tensor) -> Tensor:
-    wide = cast(x, x.dtype.accumulator.strong)
+    wide = widened(x)
     # A power of two for each row keeps the squares in range, and rounds nothing.
     size = xt.stop_gradient(abs(wide).max(1, keepdims=True, initial=0))
     covariance = _covariance(wide / xt.exp2(xt.floor(xt.log2(size))), 0, None, None)

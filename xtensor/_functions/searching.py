@@ -9,7 +9,7 @@ from lowering.dtypes import tensor_type
 from xtensor._core.context import as_library
 from xtensor._core.operands import as_tensor, default_dtype
 from xtensor._core.tensor import Tensor
-from xtensor._ops.base import to_integer, to_shape
+from xtensor._ops.base import to_integer, to_length
 from xtensor._ops.comparison import truth
 from xtensor._ops.masks import coordinates, flat_positions, known_count, true_positions_op
 from xtensor._ops.primitives import cast, filled, where_op
@@ -27,7 +27,7 @@ def _nonzero(name: str, x: Any, size: int | None, fill_value: int) -> tuple[Tens
     if size is None:
         fix = "Pass size= to fix the length of the result, or use xt.where(x, a, b), which keeps the shape"
         return coordinates(flat_positions(name, mask, fix), mask.shape)
-    (size,) = to_shape(name, to_integer(name, "size", size))
+    size = to_length(name, "size", size)
     return _first_nonzero(mask, to_integer(name, "fill_value", fill_value), size=size)
 
 
@@ -107,8 +107,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0, *, length: int 
         if low < 0:
             raise ArgumentError(f"[bincount] {low} is negative, so it has no bin. Subtract the minimum first.")
         length = max(high + 1, to_integer("bincount", "minlength", minlength))
-    (length,) = to_shape("bincount", to_integer("bincount", "length", length))
-    return _bincount(x, weights, length=length)
+    return _bincount(x, weights, length=to_length("bincount", "length", length))
 
 
 @fused("length")

@@ -16,7 +16,7 @@ from xtensor._ops.base import to_axis, to_shape
 from xtensor._ops.checks import checked
 from xtensor._ops.masks import known_count
 from xtensor._ops.primitives import cast
-from xtensor._ops.shapes import operand
+from xtensor._ops.shapes import index_along, operand
 from xtensor._transforms.flat import require_callable
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
@@ -69,7 +69,7 @@ def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = 
         )
 
     def part(xs: list[Tensor], *bounds: int | None) -> list[Tensor]:
-        return [x[(slice(None),) * n + (slice(*bounds),)] for x, n in zip(xs, axes)]
+        return [index_along(x, n, slice(*bounds)) for x, n in zip(xs, axes)]
 
     def combined(first: list[Tensor], second: list[Tensor]) -> list[Tensor]:
         found, given = tree.flatten(fn(structure.unflatten(first), structure.unflatten(second)))

@@ -13,6 +13,7 @@ from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import complex_op
 from xtensor._ops.base import to_axis
 from xtensor._ops.convolution import conv_op
+from xtensor._ops.matrices import widened
 from xtensor._ops.primitives import cast
 from xtensor._ops.promote import promoted
 from xtensor._ops.reductions import exactly_as_floats
@@ -44,7 +45,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
 @fused()
 def _interpolated(x: Tensor, xp: Tensor, fp: Tensor, left: Any, right: Any, period: Any) -> Tensor:
     element = fp._value.type.element
-    x, xp, fp = (cast(each, each.dtype.accumulator.strong) for each in (x, xp, fp))
+    x, xp, fp = map(widened, (x, xp, fp))
     if period is not None:
         x, xp, period = x % abs(period), xp % abs(period), abs(period)
         order = xt.argsort(xp)

@@ -10,9 +10,11 @@ from xtensor._core.context import as_library
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import real
 from xtensor._ops.averages import mean_square_op
+from xtensor._ops.base import as_firm_as, other_axes, reduced_shape, size_along
 from xtensor._ops.comparison import isfinite, isnan
 from xtensor._ops.elementary import exp, log1p
-from xtensor._ops.primitives import as_firm_as, cast, max_op, reshaped, sum_op, transposed, where_op, with_unit_axes
+from xtensor._ops.matrices import widened
+from xtensor._ops.primitives import cast, max_op, reshaped, sum_op, transposed, where_op, with_unit_axes
 from xtensor._ops.promote import promoted
 from xtensor._ops.reductions import (
     deviations_of,
@@ -45,7 +47,7 @@ def logsumexp(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any
 
 @fused("axes", "keepdims")
 def _logsumexp(x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
-    wide = cast(x, x.dtype.accumulator.strong)
+    wide = widened(x)
     largest = stop_gradient(max_op(real(wide), axes=axes) if x.size else sum_op(real(wide), axes=axes))
     shift = where_op(isfinite(largest), largest, 0)
     shifted = wide - with_unit_axes(shift, x.shape, axes)
@@ -74,7 +76,7 @@ def _nan_extremum(name: str, x: Any, axis: Any, keepdims: bool, initial: Any, wh
             return reduce(axes, keepdims=keepdims, initial=initial, where=numbers_in(name, x, where))
     if where is not None:
         raise ArgumentError(f"[{name}] where= may leave no element, so it needs initial= too.")
-    if any(x.shape[a] == 0 for a in axes):
+    if size_along(x.shape, axes) == 0:
         raise ShapeError(f"[{name}] An empty axis of shape {x.shape} has no {name}.")
     return keeping_axes(_extremum_of_numbers(x, axes=axes, largest=name == "nanmax"), x, axes, keepdims)
 
@@ -134,10 +136,9 @@ def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 
 
 def sorted_rows(x: Tensor, axes: Shape) -> Tensor:
-    """With `axes` as one last axis."""
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    count = math.prod(x.shape[axis] for axis in axes)
-    return sort(reshaped(transposed(x, [*kept, *axes]), (*[x.shape[axis] for axis in kept], count)))
+    """Merges `axes` into one last axis, and sorts along it."""
+    rows = transposed(x, [*other_axes(x.ndim, axes), *axes])
+    return sort(reshaped(rows, (*reduced_shape(x.shape, axes), size_along(x.shape, axes))))
 
 
 @fused("axes")

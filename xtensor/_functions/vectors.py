@@ -8,7 +8,7 @@ from typing import Any
 import xtensor as xt
 from lowering.dtypes import Shape
 from xtensor._core.tensor import Tensor
-from xtensor._ops.base import broadcast_shapes_of, to_axis
+from xtensor._ops.base import broadcast_shapes_of, reduced_shape, to_axis
 from xtensor._ops.matrices import widened
 from xtensor._ops.primitives import cast, with_axis_moved
 from xtensor._ops.promote import promoted
@@ -41,7 +41,7 @@ def cross(a: Any, b: Any, /, axisa: int = -1, axisb: int = -1, axisc: int = -1, 
     axes = to_axis("cross", first, x.ndim), to_axis("cross", second, y.ndim)
     if (x.shape[axes[0]], y.shape[axes[1]]) != (3, 3):
         raise ShapeError(f"[cross] Axes {first} and {second} of shapes {x.shape} and {y.shape} must have length 3.")
-    leading = broadcast_shapes_of("cross", [z.shape[:n] + z.shape[n + 1 :] for z, n in zip((x, y), axes)])
+    leading = broadcast_shapes_of("cross", [reduced_shape(z.shape, [n]) for z, n in zip((x, y), axes)])
     return _cross(x, y, (*axes, to_axis("cross", last, len(leading) + 1)))
 
 

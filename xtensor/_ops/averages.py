@@ -11,22 +11,13 @@ from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import conj, real
-from xtensor._ops.base import Linear, shifted
-from xtensor._ops.primitives import (
-    align_batch,
-    as_firm_as,
-    batch_all,
-    broadcast,
-    cast,
-    sum_op,
-    where_op,
-    with_unit_axes,
-)
+from xtensor._ops.base import Linear, as_firm_as, reduced_shape, shifted
+from xtensor._ops.primitives import align_batch, batch_all, broadcast, cast, sum_op, where_op, with_unit_axes
 
 
 class _Average(Op):
     def infer(self, promotion: Promotion, x: TensorType, count: TensorType, axes: Shape, **_: Any) -> Typing:
-        return Typing([x.with_shape(tuple([n for axis, n in enumerate(x.shape) if axis not in axes]))])
+        return Typing([x.with_shape(reduced_shape(x.shape, axes))])
 
     def batch(self, batched: Sequence[bool], x: Tensor, count: Tensor, axes: Shape, **params: Any) -> Tensor:
         x = batch_all(batched, [x, count])[0] if not batched[0] else x
@@ -49,8 +40,7 @@ class _MeanSquare(_Average):
     """The mean of `abs(x) ** 2`, or its square `root`, for 32-bit and 64-bit parts."""
 
     def infer(self, promotion: Promotion, x: TensorType, count: TensorType, axes: Shape, **_: Any) -> Typing:
-        (result,) = super().infer(promotion, x, count, axes).results
-        return Typing([tensor_type(result.shape, as_firm_as(x.element, x.dtype.component))])
+        return Typing([tensor_type(reduced_shape(x.shape, axes), as_firm_as(x.element, x.dtype.component))])
 
     def jvp(self, tangents: Sequence[Any], out: Tensor, x: Tensor, count: Tensor, axes: Shape, root: bool) -> Tensor:
         count = _against(x, count, out, axes)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lowering import dtypes
-from lowering.dtypes import Element, Shape, TensorType, tensor_type
+from lowering.dtypes import DType, Element, Shape, TensorType, tensor_type
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing, join
 from xtensor._core.tensor import Tensor, float0_error
@@ -63,6 +64,13 @@ def written(promotion: Promotion, x: TensorType, update: TensorType, others: int
     return Typing([x.with_element(element)], element.dtype, (True, True) + (False,) * others)
 
 
+def as_firm_as(model: Element, dtype: DType) -> Element:
+    """`dtype`, as weak or as scalar as `model`."""
+    if model.scalar:
+        return dtypes.SCALARS[dtype.kind]
+    return dtype.weak if model.weak else dtype.strong
+
+
 def promoted_element(
     name: str, promotion: Promotion, operands: Sequence[TensorType], accepts: str = "biufc", lift: str = ""
 ) -> Element:
@@ -74,8 +82,7 @@ def promoted_element(
         raise float0_error(name)
     element = join(name, promotion, [x.element for x in operands])
     if lift and element.dtype.kind in ("b" if lift == "i" else "biu"):
-        default = promotion.default(lift)
-        element = dtypes.SCALARS[lift] if element.scalar else default.weak if element.weak else default.strong
+        element = as_firm_as(element, promotion.default(lift))
     if element.dtype.kind not in accepts:
         kinds = " or ".join(label for kind, label in _KIND_NAMES.items() if kind in accepts)
         given = " and ".join(str(promotion.settled(x.element).dtype) for x in operands)
@@ -125,6 +132,10 @@ def to_shape(name: str, shape: Any) -> Shape:
     return lengths
 
 
+def to_length(name: str, what: str, value: Any) -> int:
+    return to_shape(name, to_integer(name, what, value))[0]
+
+
 def to_axis(name: str, axis: Any, ndim: int) -> int:
     axis = axis if type(axis) is int else to_integer(name, "axis", axis)
     if not -ndim <= axis < ndim:
@@ -146,3 +157,21 @@ def to_axes(name: str, axes: Any, ndim: int) -> tuple[int, ...]:
 def shifted(axes: Iterable[int]) -> Shape:
     """`axes`, once a batch axis stands before them."""
     return tuple([axis + 1 for axis in axes])
+
+
+def other_axes(ndim: int, axes: Sequence[int]) -> Shape:
+    return tuple([axis for axis in range(ndim) if axis not in axes])
+
+
+def size_along(shape: Shape, axes: Sequence[int]) -> int:
+    return math.prod([shape[axis] for axis in axes])
+
+
+def reduced_shape(shape: Shape, axes: Sequence[int], keepdims: bool = False) -> Shape:
+    if keepdims:
+        return tuple([1 if axis in axes else n for axis, n in enumerate(shape)])
+    return tuple([n for axis, n in enumerate(shape) if axis not in axes])
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])

@@ -17,8 +17,8 @@ from xtensor._core.op import Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._ops.arithmetic import and_op, complex_op, imag_op, invert_op, or_op, real_op, xor_op
-from xtensor._ops.base import broadcast_shapes_of, promoted_element
-from xtensor._ops.primitives import Elementwise, as_firm_as, cast, filled, where_op
+from xtensor._ops.base import as_firm_as, broadcast_shapes_of, promoted_element
+from xtensor._ops.primitives import Elementwise, cast, filled, where_op
 from xtensor._ops.promote import binary, joined, settled
 
 __all__ = [

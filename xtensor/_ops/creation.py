@@ -26,7 +26,7 @@ from xtensor._core.operands import (
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, check_fits, wrap
 from xtensor._core.values import Constant
-from xtensor._ops.base import to_integer, to_shape
+from xtensor._ops.base import to_integer, to_length, to_shape
 from xtensor._ops.devices import copy_op, device_put, to_device
 from xtensor._ops.dtype_functions import cast_as_asked
 from xtensor._ops.primitives import broadcast, cast, filled, full_op, where_op
@@ -254,7 +254,7 @@ def linspace(
     start: Any, stop: Any, /, num: int = 50, *, dtype: Any = None, device: Any = None, endpoint: bool = True
 ) -> Tensor:
     """`num` evenly spaced numbers, computed in float64. With `endpoint`, the last is exactly `stop`."""
-    shape = to_shape("linspace", to_integer("linspace", "num", num))
+    num = to_length("linspace", "num", num)
     ends = [as_tensor(float(x) if type(x) is int else x, "linspace") for x in (start, stop)]
     if any(x.ndim for x in ends):
         raise ShapeError(f"[linspace] start and stop must be scalars, but have shapes {[x.shape for x in ends]}.")
@@ -262,12 +262,12 @@ def linspace(
     dtype = _or_default(dtype, "linspace", kind)
     with as_library():
         first, last = (cast(x, dtypes.sized(kind, 64).strong) for x in ends)
-        position = iota(shape, dtypes.float64, 0, device)
-        intervals = max(shape[0] - bool(endpoint), 1)
+        position = iota((num,), dtypes.float64, 0, device)
+        intervals = max(num - bool(endpoint), 1)
         step = (last - first) / intervals
         step = where_op(abs(step) < math.inf, step, last / intervals - first / intervals)
         values = where_op(position == 0, first, position * step + first)
-        if endpoint and shape[0] > 1:
+        if endpoint and num > 1:
             values = where_op(position == intervals, last, values)
         return cast(values // 1 if dtype.kind in "iu" else values, dtype.strong)
 

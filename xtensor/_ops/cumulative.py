@@ -12,9 +12,10 @@ from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
-from xtensor._ops.base import AlongAxis, Linear, promoted_element
+from xtensor._ops.base import AlongAxis, Linear, promoted_element, with_length
 from xtensor._ops.checks import unchecked
 from xtensor._ops.dtype_functions import cast_as_asked
+from xtensor._ops.matrices import widened
 from xtensor._ops.primitives import cast, filled, summed_element, where_op, with_axis_moved
 from xtensor._ops.shapes import along_axis, concat_op, flip_op
 from xtensor.errors import ArgumentError
@@ -39,7 +40,7 @@ def _doublings(length: int) -> Iterator[int]:
 
 
 def _leading_and_wide(axis: int, *tensors: Any) -> list[Tensor]:
-    return [with_axis_moved(cast(x, x.dtype.accumulator.strong), axis, 0) for x in tensors]
+    return [with_axis_moved(widened(x), axis, 0) for x in tensors]
 
 
 class _CumulativeProd(_Cumulative):
@@ -91,7 +92,7 @@ def _standard(op: Op, x: Any, axis: int | None, dtype: Any, initial: int | None)
     result = _accumulate(op, x, axis, dtype)
     if initial is None:
         return result
-    first = tensor_type(x.shape[:axis] + (1,) + x.shape[axis + 1 :], result._value.type.element)
+    first = tensor_type(with_length(x.shape, axis, 1), result._value.type.element)
     with as_library():
         return concat_op(filled(first, initial), result, axis=axis)
 

@@ -14,7 +14,7 @@ from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.primitives import batch_all, broadcast, reshaped, sum_op
-from xtensor._ops.shapes import concat
+from xtensor._ops.shapes import concat, index_along
 from xtensor.errors import ArgumentError
 
 # Before cuDNN 9.25, a repeatable backward call on Hopper takes 2 bytes of workspace for each of its scores.
@@ -62,7 +62,7 @@ class _Backward(_Kernel):
 
         def part(x: Tensor, start: int, stop: int) -> Tensor:
             each = x.shape[axis] // groups  # 0 for a bias that they share
-            return x[(slice(None),) * axis + (slice(start * each, stop * each),)] if each else x
+            return index_along(x, axis, slice(start * each, stop * each)) if each else x
 
         bounds = (0, groups // 2), (groups // 2, groups)
         halves = [self(*[part(x, *ends) for x in operands], **params) for ends in bounds]

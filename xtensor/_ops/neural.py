@@ -6,7 +6,6 @@ lowering merges that with the forward pass.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import clip
-from xtensor._ops.base import AlongAxes, AlongAxis, moved
+from xtensor._ops.base import AlongAxes, AlongAxis, moved, reduced_shape, size_along
 from xtensor._ops.elementary import expm1_op
 from xtensor._ops.primitives import (
     Elementwise,
@@ -98,15 +97,15 @@ class _Standardize(AlongAxes):
     def infer(self, promotion: Promotion, x: TensorType, axes: Shape, eps: float, center: bool) -> Typing:
         typing = moved(promotion, x, x.shape)
         (result,) = typing.results
-        gain = result.with_shape(tuple(1 if axis in axes else n for axis, n in enumerate(x.shape)))
+        gain = result.with_shape(reduced_shape(x.shape, axes, keepdims=True))
         return typing._replace(results=[result, gain])
 
     def _projected(self, t: Tensor, y: Tensor, along: Tensor, axes: Shape, center: bool) -> Tensor:
-        return t - y * along - _total(t, axes) / _count(y, axes) if center else t - y * along
+        return t - y * along - _total(t, axes) / size_along(y.shape, axes) if center else t - y * along
 
     def jvp(self, tangents: Sequence[Any], out: Any, x: Tensor, axes: Shape, eps: float, center: bool) -> Any:
         (t,), (y, gain) = tangents, out
-        along = _total(t * y, axes) / _count(x, axes)
+        along = _total(t * y, axes) / size_along(x.shape, axes)
         return [gain * self._projected(t, y, along, axes, center), -gain * (gain * along)]
 
     def vjp(self, cotangents: Any, wanted: Any, out: Any, x: Tensor, axes: Shape, eps: float, center: bool) -> Any:
@@ -114,7 +113,7 @@ class _Standardize(AlongAxes):
         terms = [None if t is None else _total(t * y, axes), None if of_gain is None else of_gain * gain]
         total = sum_of(terms)
         assert total is not None
-        along = total / _count(x, axes)
+        along = total / size_along(x.shape, axes)
         return [gain * (-y * along if t is None else self._projected(t, y, along, axes, center))]
 
 
@@ -122,7 +121,7 @@ class _FirstMax(Reduction):
     """`max`, whose derivative goes whole to the first of ties."""
 
     def _is_first(self, out: Tensor, x: Tensor, axes: Shape) -> Tensor:
-        count = _count(x, axes)
+        count = size_along(x.shape, axes)
         window = tuple(n if axis in axes else 1 for axis, n in enumerate(x.shape))
         order = reshaped(iota((count,), dtypes.int32), window)
         candidates = where_op((x == with_unit_axes(out, x.shape, axes)) | (x != x), order, count)
@@ -140,10 +139,6 @@ class _FinitePart(Elementwise):
 
     def pull_back(self, call: Any, cotangent: Any, *_: Any) -> list[Any]:
         return [cotangent]
-
-
-def _count(x: Tensor, axes: Shape) -> int:
-    return math.prod([x.shape[axis] for axis in axes])
 
 
 def _gate_curvature(t: Tensor, out: Tensor, x: Tensor, linear: float, cubic: float) -> Tensor:

@@ -16,7 +16,16 @@ from xtensor._core.context import as_library
 from xtensor._core.op import Call, Cotangent, Op, Typing
 from xtensor._core.tensor import Tensor, check_fits, float0_error, wrap
 from xtensor._core.values import Buffer, Constant, Value, innermost
-from xtensor._ops.base import AlongAxes, Linear, broadcast_shapes_of, moved, promoted_element, shifted
+from xtensor._ops.base import (
+    AlongAxes,
+    Linear,
+    as_firm_as,
+    broadcast_shapes_of,
+    moved,
+    promoted_element,
+    reduced_shape,
+    shifted,
+)
 from xtensor.errors import DTypeError, ShapeError
 
 # Takes a tangent or a cotangent, the result, and the operands.
@@ -104,8 +113,7 @@ class Reduction(AlongAxes):
 
     def infer(self, promotion: Promotion, x: TensorType, axes: Shape) -> Typing:
         element = self.element(promotion, x)
-        shape = tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
-        return Typing([tensor_type(shape, element)], element.dtype, (True,))
+        return Typing([tensor_type(reduced_shape(x.shape, axes), element)], element.dtype, (True,))
 
 
 def summed_element(promotion: Promotion, x: TensorType) -> Element:
@@ -114,7 +122,7 @@ def summed_element(promotion: Promotion, x: TensorType) -> Element:
     dtype = element.dtype
     if dtype.kind in "biu" and dtype.bits < promotion.default_bits:
         dtype = promotion.default("u" if dtype.kind == "u" else "i")
-    return dtype.weak if element.weak else dtype.strong
+    return as_firm_as(element, dtype)
 
 
 class _Sum(Reduction, Linear):
@@ -265,13 +273,6 @@ add_op = Additive(arithmetic.add_op, unchanged, unchanged)
 where_op = _Where(arithmetic.where_op, None, unchanged, unchanged)
 
 
-def as_firm_as(model: Element, dtype: DType) -> Element:
-    """`dtype`, as weak or as scalar as `model`."""
-    if model.scalar:
-        return dtypes.SCALARS[dtype.kind]
-    return dtype.weak if model.weak else dtype.strong
-
-
 def cast(x: Tensor, element: Element) -> Tensor:
     value = x._value
     if value.type.element is element:
@@ -338,7 +339,7 @@ def with_unit_axes(reduced: Tensor, shape: Shape, axes: Sequence[int]) -> Tensor
     """The result of a reduction over `axes` of `shape`, made to broadcast against its operand."""
     if tuple(axes) == tuple(range(len(axes))):
         return reduced
-    return reshaped(reduced, tuple(1 if axis in axes else n for axis, n in enumerate(shape)))
+    return reshaped(reduced, reduced_shape(shape, axes, keepdims=True))
 
 
 def align_batch(x: Tensor, rank: int) -> Tensor:

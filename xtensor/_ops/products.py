@@ -11,16 +11,12 @@ from lowering.ir.promotion import Promotion
 from xtensor._core.op import Typing
 from xtensor._core.operands import as_tensor, requested_dtype
 from xtensor._core.tensor import Tensor
-from xtensor._ops.base import broadcast_shapes_of, promoted_element, shifted
+from xtensor._ops.base import broadcast_shapes_of, other_axes, promoted_element, reduced_shape, shifted
 from xtensor._ops.primitives import Bilinear, broadcast, cast, inverse_permutation, transposed, with_axis_moved
 from xtensor._ops.promote import joined
 from xtensor.errors import DTypeError, ShapeError
 
 AxisPairs = tuple[Shape, Shape]
-
-
-def _free_axes(ndim: int, contract: Shape, batch: Shape) -> Shape:
-    return tuple([axis for axis in range(ndim) if axis not in contract and axis not in batch])
 
 
 class _Dot(Bilinear):
@@ -42,7 +38,7 @@ class _Dot(Bilinear):
         element = promotion.settled(promoted_element("matmul", promotion, [x, y]))
         shape = [x.shape[axis] for axis in batch[0]]
         for side, operand in enumerate((x, y)):
-            shape += [operand.shape[axis] for axis in _free_axes(operand.ndim, contract[side], batch[side])]
+            shape += reduced_shape(operand.shape, contract[side] + batch[side])
         return Typing(
             [tensor_type(tuple(shape), preferred.strong if preferred else element)],
             element.dtype,
@@ -59,7 +55,7 @@ class _Dot(Bilinear):
         batch: AxisPairs,
         preferred: Any,
     ) -> Any:
-        free = [_free_axes(x.ndim, contract[side], batch[side]) for side, x in enumerate(operands)]
+        free = [other_axes(x.ndim, contract[side] + batch[side]) for side, x in enumerate(operands)]
         shared = tuple(range(len(batch[0])))
         operands = tuple(cast(x, out.dtype.strong) if x.dtype.storage_only else x for x in operands)
         split = len(shared) + len(free[0])

@@ -19,7 +19,17 @@ from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import imag, real
 from xtensor._ops.averages import mean_op, mean_square_op
-from xtensor._ops.base import AlongAxis, broadcast_shapes_of, promoted_element, to_axes, to_axis
+from xtensor._ops.base import (
+    AlongAxis,
+    as_firm_as,
+    broadcast_shapes_of,
+    other_axes,
+    promoted_element,
+    reduced_shape,
+    size_along,
+    to_axes,
+    to_axis,
+)
 from xtensor._ops.checks import unchecked
 from xtensor._ops.comparison import isnan, truth
 from xtensor._ops.cones import as_cone
@@ -29,7 +39,6 @@ from xtensor._ops.primitives import (
     Extremum,
     Reduction,
     adapted,
-    as_firm_as,
     broadcast,
     cast,
     filled,
@@ -56,10 +65,10 @@ class _Prod(Reduction):
 
     def jvp(self, tangents: Sequence[Any], out: Tensor, x: Tensor, axes: Shape) -> Tensor | None:
         """The product rule over halves, which needs no division and so is right at zeros."""
-        count = math.prod(x.shape[axis] for axis in axes)
+        count = size_along(x.shape, axes)
         if count == 0:
             return None
-        order = [*axes, *(axis for axis in range(x.ndim) if axis not in axes)]
+        order = [*axes, *other_axes(x.ndim, axes)]
         wide = x.dtype.accumulator.strong
         x, t = (reshaped(transposed(cast(y, wide), order), (count, *out.shape)) for y in (x, tangents[0]))
         while count > 1:
@@ -81,7 +90,7 @@ class _Position(AlongAxis):
         if x.shape[axis] == 0:
             raise ShapeError(f"[{self.name}] Axis {axis} of shape {x.shape} is empty, so it has no {self.name}.")
         index = index_dtype(promotion, x.shape[axis])
-        return Typing([tensor_type(x.shape[:axis] + x.shape[axis + 1 :], index.strong)], element.dtype, (True,))
+        return Typing([tensor_type(reduced_shape(x.shape, [axis]), index.strong)], element.dtype, (True,))
 
 
 prod_op = _Prod(reduction.prod_op)
@@ -95,7 +104,7 @@ def reduced_axes(name: str, x: Tensor, axis: Any) -> Shape:
 
 
 def keeping_axes(result: Tensor, x: Tensor, axes: Shape, keepdims: bool) -> Tensor:
-    return reshaped(result, tuple([1 if a in axes else n for a, n in enumerate(x.shape)])) if keepdims else result
+    return reshaped(result, reduced_shape(x.shape, axes, keepdims=True)) if keepdims else result
 
 
 def selected(name: str, x: Tensor, where: Any) -> Tensor:
@@ -135,8 +144,8 @@ def _as_terms(op: Reduction, x: Tensor, axes: Shape, initial: Any, where: Any) -
         if initial is None:
             raise ArgumentError(f"[{op.name}] where= may leave no element, so it needs initial= too.")
         neutral = adapted(initial, x._value.type.element)
-        if 0 in [x.shape[axis] for axis in axes]:
-            return broadcast(neutral, tuple([1 if a in axes else n for a, n in enumerate(x.shape)]))
+        if size_along(x.shape, axes) == 0:
+            return broadcast(neutral, reduced_shape(x.shape, axes, keepdims=True))
     with as_library():
         return x if where is None else where_op(selected(op.name, x, where), x, neutral)
 
@@ -178,7 +187,7 @@ def _quantify(name: str, op: Reduction, x: Any, axis: Any, keepdims: bool, where
     axes = reduced_axes(name, x, axis)
     if x.size:
         return keeping_axes(op(x, axes=axes), x, axes, keepdims)
-    shape = tuple(n for a, n in enumerate(x.shape) if a not in axes)
+    shape = reduced_shape(x.shape, axes)
     return keeping_axes(filled(tensor_type(shape, dtypes.bool_.strong), name == "all", like=x), x, axes, keepdims)
 
 
@@ -253,7 +262,7 @@ def mean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = Fal
     if x.dtype is dtypes.float0:
         return sum(x, axis, keepdims=keepdims)
     (x, element), axes = exactly_as_floats("mean", x, dtype), reduced_axes("mean", x, axis)
-    count = math.prod([x.shape[a] for a in axes])
+    count = size_along(x.shape, axes)
     result = mean_op(x, count, axes=axes) if where is None else _mean_of(x, selected("mean", x, where), axes)
     return keeping_axes(cast(result, element), x, axes, keepdims)
 
@@ -289,7 +298,7 @@ def deviations_of(x: Tensor, counted: Tensor | None, axes: Shape, correction: An
     def kept(y: Tensor) -> Tensor:
         return y if counted is None else where_op(counted, y, 0)
 
-    count: Any = math.prod(x.shape[a] for a in axes)
+    count: Any = size_along(x.shape, axes)
     count = count if counted is None else cast(sum_op(counted, axes=axes), x.dtype.component.strong)
     deviations = kept(x)
     for _ in range(2):  # the second pass removes the rounding of the first mean

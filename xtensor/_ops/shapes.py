@@ -21,10 +21,12 @@ from xtensor._ops.base import (
     broadcast_shapes_of,
     moved,
     promoted_element,
+    reduced_shape,
     to_axes,
     to_axis,
     to_integers,
     to_shape,
+    with_length,
 )
 from xtensor._ops.devices import copy_op
 from xtensor._ops.primitives import Rearrangement, batch_all, broadcast, reshape_op, reshaped, transposed, zeros_for
@@ -56,7 +58,7 @@ class _Concat(Op):
                     f"[concat] Shapes {first} and {part.shape} cannot be joined along axis {axis}. "
                     "Every other axis must have the same length."
                 )
-        shape = first[:axis] + (sum(part.shape[axis] for part in parts),) + first[axis + 1 :]
+        shape = with_length(first, axis, sum(part.shape[axis] for part in parts))
         if all(part.dtype is dtypes.float0 for part in parts):
             return Typing([parts[0].with_shape(shape)])
         element = promoted_element(self.name, promotion, parts)
@@ -180,7 +182,7 @@ def squeeze(x: Any, /, axis: Any = None) -> Tensor:
     axes = [n for n, length in enumerate(x.shape) if length == 1] if axis is None else to_axes("squeeze", axis, x.ndim)
     if any(x.shape[n] != 1 for n in axes):
         raise ShapeError(f"[squeeze] Axis {axis} of shape {x.shape} does not have length one.")
-    return reshaped(x, tuple([length for n, length in enumerate(x.shape) if n not in axes]))
+    return reshaped(x, reduced_shape(x.shape, axes))
 
 
 def broadcast_to(x: Any, /, shape: Any) -> Tensor:
@@ -245,4 +247,8 @@ def unstack(x: Any, /, axis: int = 0) -> tuple[Tensor, ...]:
     """The slices of `x` along an axis."""
     x = operand(x, "unstack")
     axis = to_axis("unstack", axis, x.ndim)
-    return tuple([x[(slice(None),) * axis + (n,)] for n in range(x.shape[axis])])
+    return tuple([index_along(x, axis, n) for n in range(x.shape[axis])])
+
+
+def index_along(x: Tensor, axis: int, index: int | slice) -> Tensor:
+    return x[(slice(None),) * axis + (index,)]

@@ -19,7 +19,7 @@ from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import maximum_op, minimum_op
-from xtensor._ops.base import Linear, moved, shifted, to_shape, written
+from xtensor._ops.base import Linear, moved, other_axes, shifted, to_shape, written
 from xtensor._ops.checks import checked
 from xtensor._ops.gather import gather_op, scatter_op
 from xtensor._ops.primitives import (
@@ -159,8 +159,8 @@ def _window_indices(shape: Shape, starts: Sequence[Tensor], axes: Shape, sizes: 
         index = broadcast(reshaped(start, grid[:1] + (1,) * (len(grid) - 1)), grid)
         position += size is not None
         indices.append(index if size is None else index + iota(grid, dtypes.int64, position))
-    dropped = {axis for axis, size in zip(axes, sizes) if size is None}
-    kept = [axis for axis in range(len(shape)) if axis not in dropped]
+    dropped = [axis for axis, size in zip(axes, sizes) if size is None]
+    kept = other_axes(len(shape), dropped)
     gathered = [axis for axis in axes if axis not in dropped] + [axis for axis in kept if axis not in axes]
     return indices, (0, *(kept.index(axis) + 1 for axis in gathered))
 
