@@ -86,15 +86,11 @@ def _cofactors(a: Tensor) -> Tensor:
     quick = determinant * flipped(inverse_of(a))
     usable = isfinite(quick) & (abs(determinant) >= float(dtypes.finfo(a.dtype).smallest_normal))
     usable = reductions.all(usable, axis=(-2, -1), keepdims=True)
-    return cond(reductions.all(usable), _keep, _mend, quick, usable, a)
-
-
-def _keep(quick: Tensor, usable: Tensor, a: Tensor) -> Tensor:
-    return quick
+    return cond(reductions.all(usable), lambda quick, *_: quick, _mend_by_svd, quick, usable, a)
 
 
 @library
-def _mend(quick: Tensor, usable: Tensor, a: Tensor) -> Tensor:
+def _mend_by_svd(quick: Tensor, usable: Tensor, a: Tensor) -> Tensor:
     s, u, vh = svd_op(a, vectors=True, full=False)
     others = reductions.prod(where_op(offsets(a) == 0, 1, as_row(s)), axis=-1)
     return where_op(usable, quick, _in_bases(u * as_row(others), u, vh))

@@ -9,12 +9,12 @@ import xtensor as xt
 from xtensor._core.context import library
 from xtensor._core.tensor import Tensor
 from xtensor._ops.decompositions import lu_op
-from xtensor._ops.matrices import adjoint, as_column, identity
+from xtensor._ops.matrices import adjoint, as_column, identity, widened
 from xtensor._ops.primitives import cast
 from xtensor.errors import ArgumentError, ShapeError
 from xtensor.linalg._arguments import in_working_precision, matrices
 from xtensor.linalg._decompositions import cholesky
-from xtensor.linalg._solving import solve_triangular, system, transposition
+from xtensor.linalg._solving import linear_system, solve_triangular, transposition
 
 
 def _places(pivots: Tensor) -> Tensor:
@@ -28,7 +28,7 @@ def _places(pivots: Tensor) -> Tensor:
     return xt.scan(swap, xt.broadcast_to(rows, pivots.shape), (rows, xt.moveaxis(pivots, -1, 0)))[0]
 
 
-def _rows(x: Tensor, order: Tensor) -> Tensor:
+def _permute_rows(x: Tensor, order: Tensor) -> Tensor:
     rank = max(x.ndim, order.ndim + 1)
     x, order = (y.reshape((1,) * (rank - y.ndim) + y.shape) for y in (x, as_column(order)))
     return xt.take_along_axis(x, order, axis=-2)
@@ -45,7 +45,7 @@ def _factors(a: Tensor) -> tuple[Tensor, Tensor]:
 @library
 def _factors_jvp(primals: Sequence[Tensor], tangents: Sequence[Tensor]) -> Any:
     lu, pivots = _factors(*primals)
-    left = solve_triangular(lu, _rows(tangents[0], xt.argsort(_places(pivots))), lower=True, unit_diagonal=True)
+    left = solve_triangular(lu, _permute_rows(tangents[0], xt.argsort(_places(pivots))), lower=True, unit_diagonal=True)
     middle = solve_triangular(lu, left.mT, "T").mT
     lower = xt.tril(lu, -1) + identity(lu, lu.shape[-1])
     return (lu, pivots), (lower @ xt.tril(middle, -1) + xt.triu(middle) @ xt.triu(lu), None)
@@ -70,7 +70,8 @@ def _pair(name: str, given: Any, source: str) -> Sequence[Any]:
 def lu_solve(lu_and_piv: Any, b: Any, /, trans: int | str = 0) -> Tensor:
     """`solve`, from what `lu_factor` gives. `trans` is that of `solve_triangular`."""
     lu, pivots = _pair("lu_solve", lu_and_piv, "lu_factor")
-    (lu, b, _), pivots = system("lu_solve", lu, b, square=True), xt.asarray(pivots)
+    lu, b = linear_system("lu_solve", lu, b)
+    pivots = xt.asarray(pivots)
     if pivots.dtype.kind not in "iu" or pivots.shape != lu.shape[:-1]:
         raise ShapeError(f"[lu_solve] The pivots must be integers of shape {lu.shape[:-1]}, not {pivots._value.type}.")
     return _lu_solve(lu, pivots, b, trans if transposition("lu_solve", trans) else 0)
@@ -78,11 +79,11 @@ def lu_solve(lu_and_piv: Any, b: Any, /, trans: int | str = 0) -> Tensor:
 
 @in_working_precision("trans")
 def _lu_solve(lu: Tensor, pivots: Tensor, b: Tensor, trans: Any) -> Tensor:
-    places, x = _places(pivots), cast(as_column(b) if b.ndim == 1 else b, lu.dtype.strong)
-    x = x if trans else _rows(x, xt.argsort(places))
+    places, x = _places(pivots), widened(as_column(b) if b.ndim == 1 else b)
+    x = x if trans else _permute_rows(x, xt.argsort(places))
     for lower in (not trans, bool(trans)):
         x = solve_triangular(lu, x, trans, lower=lower, unit_diagonal=lower)
-    x = _rows(x, places) if trans else x
+    x = _permute_rows(x, places) if trans else x
     return x[..., 0] if b.ndim == 1 else x
 
 
@@ -94,11 +95,12 @@ def cho_factor(a: Any, /, lower: bool = False) -> tuple[Tensor, bool]:
 def cho_solve(c_and_lower: Any, b: Any, /) -> Tensor:
     """`solve` for a positive definite matrix, from its Cholesky factor and whether that is the lower one."""
     factor, lower = _pair("cho_solve", c_and_lower, "cho_factor")
-    return _cho_solve(*system("cho_solve", factor, b, square=True)[:2], bool(lower))
+    return _cho_solve(*linear_system("cho_solve", factor, b), bool(lower))
 
 
 @in_working_precision("lower")
 def _cho_solve(factor: Tensor, b: Tensor, lower: bool) -> Tensor:
-    factor, x = factor if lower else adjoint(factor), cast(as_column(b) if b.ndim == 1 else b, factor.dtype.strong)
+    factor = factor if lower else adjoint(factor)
+    x = widened(as_column(b) if b.ndim == 1 else b)
     x = solve_triangular(factor, solve_triangular(factor, x, lower=True), "C", lower=True)
     return x[..., 0] if b.ndim == 1 else x

@@ -33,9 +33,8 @@ _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)` over these axes, all by default. `ord=0` counts nonzero elements."""
     (x,) = promoted("vector_norm", x, lift="f")
-    return _smooth_when_squared(
-        _vector_norm, x, to_axes("vector_norm", axis, x.ndim), bool(keepdims), _vector_order("vector_norm", ord)
-    )
+    axes = to_axes("vector_norm", axis, x.ndim)
+    return _smooth_when_squared(_vector_norm, x, axes, bool(keepdims), _vector_order("vector_norm", ord))
 
 
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tensor:
@@ -44,9 +43,8 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Tenso
     A negative order takes the smallest column sum, singular value or row sum in place of the largest.
     """
     x = matrices("matrix_norm", x)
-    return _smooth_when_squared(
-        _matrix_norm, x, (x.ndim - 2, x.ndim - 1), bool(keepdims), _matrix_order("matrix_norm", ord)
-    )
+    order = _matrix_order("matrix_norm", ord)
+    return _smooth_when_squared(_matrix_norm, x, (x.ndim - 2, x.ndim - 1), bool(keepdims), order)
 
 
 def norm(x: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
@@ -54,14 +52,12 @@ def norm(x: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     (x,) = promoted("norm", x, lift="f")
     axes = to_axes("norm", axis, x.ndim)
     if len(axes) == 1 or (ord is None and axis is None):
-        return _smooth_when_squared(
-            _vector_norm, x, axes, bool(keepdims), 2.0 if ord is None else _vector_order("norm", ord)
-        )
+        order = 2.0 if ord is None else _vector_order("norm", ord)
+        return _smooth_when_squared(_vector_norm, x, axes, bool(keepdims), order)
     if len(axes) != 2:
         raise ShapeError(f"[norm] This takes one axis or two, but got {len(axes)}. Use vector_norm for more.")
-    return _smooth_when_squared(
-        _matrix_norm, x, axes, bool(keepdims), "fro" if ord is None else _matrix_order("norm", ord)
-    )
+    order = "fro" if ord is None else _matrix_order("norm", ord)
+    return _smooth_when_squared(_matrix_norm, x, axes, bool(keepdims), order)
 
 
 def _vector_order(name: str, order: Any) -> float:
@@ -106,7 +102,7 @@ def _matrix_norm(x: Tensor, axes: Shape, keepdims: bool, order: Any) -> Tensor:
 
 
 def _norm(x: Tensor, axes: Shape, order: float) -> Tensor:
-    """With the axes kept."""
+    """The vector norm over `axes`, which are kept with length 1."""
     if order == 0:
         return cast(reductions.sum(x != 0, axes, keepdims=True), x.dtype.component.strong)
     if order == 1:
@@ -125,8 +121,7 @@ def _rescaled(x: Tensor, axes: Shape, order: float) -> tuple[Tensor, Tensor, Ten
         peak = _norm(fixed, axes, order * math.inf)
         scale = where_op((peak > 0) & (peak < math.inf), peak, 1)
         y = by_parts(lambda part: part / scale, x)
-        size = abs(y)
-        total = reductions.sum(_power(size, order), axes, keepdims=True)
+        total = reductions.sum(_power(abs(y), order), axes, keepdims=True)
         return scale, y, _power(total, 1 / order)
     # A power of two, so that scaling rounds nothing.
     size = maximum(abs(real(fixed)), abs(imag(fixed))) if x.dtype.kind == "c" else abs(fixed)
@@ -135,13 +130,12 @@ def _rescaled(x: Tensor, axes: Shape, order: float) -> tuple[Tensor, Tensor, Ten
     bits = bitcast_op(peak, dtype=dtypes.sized("i", size.dtype.bits))
     scale = bitcast_op(bits & -(1 << int(info.nmant)), dtype=size.dtype)
     y = by_parts(lambda part: part * (1 / scale), x)
-    squares = real(y) * real(y) + imag(y) * imag(y) if x.dtype.kind == "c" else y * y
-    total = reductions.sum(squares, axes, keepdims=True)
+    total = reductions.sum(reductions.squared_magnitude(y), axes, keepdims=True)
     return scale, y, where_op(total == 0, 0, sqrt(where_op(total == 0, 1, total)))
 
 
 def _power(x: Tensor, exponent: float) -> Tensor:
-    """With no slope at zero."""
+    """`x ** exponent`, with a slope of zero at zero."""
     return where_op(x == 0, 0 if exponent > 0 else math.inf, where_op(x == 0, 1, x) ** exponent)
 
 
@@ -157,7 +151,7 @@ def _power_norm(x: Tensor, axes: Shape, order: float) -> Tensor:
 def _power_norm_jvp(
     axes: Shape, order: float, primals: Sequence[Tensor], tangents: Sequence[Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """The slope does not depend on the scale, which so never meets a tangent."""
+    """The slope does not depend on the scale, so no tangent is multiplied by it."""
     _, y, size = _rescaled(primals[0], axes, order)
     slope = by_parts(lambda part: where_op(size == 0, 0, part / where_op(size == 0, 1, size)), conjugated(y))
     if order != 2:

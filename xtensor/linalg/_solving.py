@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from lowering import dtypes
-from lowering.dtypes import Shape
 from xtensor._core.context import library
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
@@ -19,9 +18,12 @@ from xtensor._ops.linear_systems import inverse_of, solve_op, triangular_solve_o
 from xtensor._ops.matrices import adjoint, as_column, as_row, by_parts, conjugated, flipped, identity, widened
 from xtensor._ops.primitives import broadcast, cast, where_op
 from xtensor._ops.promote import promoted
+from xtensor._ops.shapes import broadcast_shapes
 from xtensor._transforms.custom import custom_jvp
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 from xtensor.linalg._arguments import in_working_precision, matrices, require_matrices
+
+_TRANSPOSITIONS = {0: None, "N": None, 1: flipped, "T": flipped, 2: adjoint, "C": adjoint}
 
 
 class LstsqResult(NamedTuple):
@@ -33,7 +35,7 @@ class LstsqResult(NamedTuple):
 
 def solve(x1: Any, x2: Any, /) -> Tensor:
     """The `x` with `x1 @ x == x2`, or NaN if `x1` is singular. `x2` is a vector if it has exactly one axis."""
-    return _solve(*system("solve", x1, x2, square=True), None, False)
+    return _solve(*linear_system("solve", x1, x2), lower=None, unit=False)
 
 
 def solve_triangular(
@@ -43,15 +45,16 @@ def solve_triangular(
 
     `trans` solves with the transpose (1 or "T") or the conjugate transpose (2 or "C").
     """
-    (a, b, leading), turned = system("solve_triangular", x1, x2, square=True), transposition("solve_triangular", trans)
-    return _solve(a if turned is None else turned(a), b, leading, bool(lower) != bool(turned), bool(unit_diagonal))
+    a, b = linear_system("solve_triangular", x1, x2)
+    if transpose := transposition("solve_triangular", trans):
+        a, lower = transpose(a), not lower
+    return _solve(a, b, bool(lower), bool(unit_diagonal))
 
 
 def transposition(name: str, trans: Any) -> Callable[[Tensor], Tensor] | None:
-    forms = {0: None, "N": None, 1: flipped, "T": flipped, 2: adjoint, "C": adjoint}
-    if not isinstance(trans, int | str) or trans not in forms:
-        raise ArgumentError(f"[{name}] trans is one of {list(forms)}, not {trans!r}.")
-    return forms[trans]
+    if not isinstance(trans, int | str) or trans not in _TRANSPOSITIONS:
+        raise ArgumentError(f"[{name}] trans is one of {list(_TRANSPOSITIONS)}, not {trans!r}.")
+    return _TRANSPOSITIONS[trans]
 
 
 def inv(x: Any, /) -> Tensor:
@@ -86,11 +89,12 @@ def lstsq(x1: Any, x2: Any, /, rcond: Any = None) -> LstsqResult:
 
     Also gives each column's sum of squared residuals, whatever the rank; the rank; and the singular values.
     """
-    a, b, leading = system("lstsq", x1, x2, square=False)
-    return LstsqResult(*_lstsq(a, b, _cutoff("lstsq", a, rcond), leading))
+    a, b = linear_system("lstsq", x1, x2, square=False)
+    return LstsqResult(*_lstsq(a, b, _cutoff("lstsq", a, rcond)))
 
 
-def system(name: str, x1: Any, x2: Any, square: bool) -> tuple[Tensor, Tensor, Shape]:
+def linear_system(name: str, x1: Any, x2: Any, square: bool = True) -> tuple[Tensor, Tensor]:
+    """The matrices and the right side, in one dtype. Their leading axes must broadcast."""
     a, b = promoted(name, x1, x2, lift="f")
     rows = require_matrices(name, a, square).shape[-2]
     if not b.ndim or b.shape[max(b.ndim - 2, 0)] != rows:
@@ -98,21 +102,23 @@ def system(name: str, x1: Any, x2: Any, square: bool) -> tuple[Tensor, Tensor, S
             f"[{name}] For shape {a.shape}, the right side must have shape ({rows},) or (..., {rows}, K), "
             f"but has {b.shape}. For a stack of vectors, pass b[..., None]."
         )
-    return a, b, broadcast_shapes_of(name, [a.shape[:-2], b.shape[:-2]])
+    broadcast_shapes_of(name, [a.shape[:-2], b.shape[:-2]])
+    return a, b
 
 
-def _as_columns(b: Tensor, leading: Shape) -> Tensor:
+def _columns_for(a: Tensor, b: Tensor) -> Tensor:
+    """The right side as a matrix for each system."""
     columns = widened(as_column(b) if b.ndim == 1 else b)
-    return broadcast(columns, leading + columns.shape[-2:])
+    return broadcast(columns, broadcast_shapes(a.shape[:-2], b.shape[:-2]) + columns.shape[-2:])
 
 
-@in_working_precision("leading", "lower", "unit")
-def _solve(a: Tensor, b: Tensor, leading: Shape, lower: bool | None, unit: bool) -> Tensor:
+@in_working_precision("lower", "unit")
+def _solve(a: Tensor, b: Tensor, lower: bool | None, unit: bool) -> Tensor:
     """`lower` is None for a full matrix."""
     if lower is None:
-        x = solve_op.broadcasting(a, _as_columns(b, leading), transposed=False)
+        x = solve_op.broadcasting(a, _columns_for(a, b), transposed=False)
     else:
-        x = triangular_solve_op.broadcasting(a, _as_columns(b, leading), lower=lower, unit=unit)
+        x = triangular_solve_op.broadcasting(a, _columns_for(a, b), lower=lower, unit=unit)
     return x[..., 0] if b.ndim == 1 else x
 
 
@@ -181,9 +187,9 @@ def _pinv(a: Tensor, rtol: Tensor) -> Tensor:
     return _pseudo_inverse(a, rtol)
 
 
-@in_working_precision("leading")
-def _lstsq(a: Tensor, b: Tensor, rtol: Tensor, leading: Shape) -> tuple[Tensor, ...]:
-    columns = _as_columns(b, leading)
+@in_working_precision()
+def _lstsq(a: Tensor, b: Tensor, rtol: Tensor) -> tuple[Tensor, ...]:
+    columns = _columns_for(a, b)
     x = _pseudo_inverse(a, rtol) @ columns
     errors = a @ x - columns
     s = svd_op(a, vectors=True, full=False)[0]  # the very call that the pseudo-inverse makes, so it is shared
