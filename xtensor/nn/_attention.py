@@ -119,12 +119,13 @@ def _with_causal(mask: Tensor | None, shape: Shape, lead: int | None) -> Any:
 
 
 def _hiding(
-    attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, lead: int | None
+    attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, key: Any, lead: int | None
 ) -> Tensor:
-    """A weight of 0 times NaN is NaN. So `attend` gets only finite keys and values, and what the others would make of
-    the sum is added for the queries that see them."""
+    """`attend` of the other arguments. A weight of 0 times NaN is NaN, so it gets only finite keys and values, and what
+    the others would make of the sum is added for the queries that see them."""
+    rest = mask, bias, key, lead
     if (mask is None and lead is None) or not v.size:
-        return attend(q, k, v)
+        return attend(q, k, v, *rest)
     heads, keys = q.shape[1], k.shape[2]
     spoiled = ~xt.all(xt.isfinite(k), axis=3, keepdims=True)
     signs = _for_each_head(xt.concat([~(v < math.inf), ~(v > -math.inf)], axis=3) | spoiled, heads)  # NaN has both
@@ -141,7 +142,7 @@ def _hiding(
 
         q, met = (q, sees(signs)) if mask is None else (where_op(sees(mask.mT), q, 0), sees(signs & mask.mT))
     above, below = (slice_along(met, 3, start, start + v.shape[3]) for start in (0, v.shape[3]))
-    out = attend(q, finite_part_op(k), finite_part_op(v))
+    out = attend(q, finite_part_op(k), finite_part_op(v), *rest)
     return out + where_op(above, where_op(below, math.nan, math.inf), where_op(below, -math.inf, -0.0))
 
 
@@ -154,16 +155,11 @@ def _attend(
             weights = softmax_op(_scores(q, k, mask, bias, scale, lead), axis=3, masked=True)
             return _mixed(dropped(weights, key, rate=rate) if rate else weights, v)
 
-        def hiding(attend: Callable[..., Tensor]) -> Callable[..., Tensor]:
-            return lambda q, k, v, *rest: _hiding(lambda *qkv: attend(*qkv, *rest), q, k, v, rest[0], rest[-1])
-
         if not is_long(q, k):
-            chosen = hiding(plain)
-        elif mask is not None and mask.ndim > 1 and mask.shape[-2] > 1:  # hiding then takes a product with the mask
-            chosen = functools.partial(in_blocks, hiding(plain))
-        else:
-            chosen = hiding(functools.partial(in_blocks, plain))
-        return chosen(q, k, v, mask, bias, key, lead)
+            return _hiding(plain, q, k, v, mask, bias, key, lead)
+        if mask is not None and mask.ndim > 1 and mask.shape[-2] > 1:  # hiding then takes a product with the mask
+            return in_blocks(functools.partial(_hiding, plain), q, k, v, mask, bias, key, lead)
+        return _hiding(functools.partial(in_blocks, plain), q, k, v, mask, bias, key, lead)
 
     if is_long(q, k) and xt.config.reproducible and not rate:
         return rounding_once(attend, _scores, _mixed, lead)(q, k, v, mask, bias, scale)
@@ -199,7 +195,8 @@ def _check_for_cudnn(q: Tensor, v: Tensor, has_bias: bool, scale: Any, rate: flo
 
 @fused("scale", "lead")
 def _attend_by_cudnn(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: float, lead: int | None) -> Tensor:
-    return _hiding(lambda q, k, v: _call_cudnn(q, k, v, mask, bias, scale, lead is not None), q, k, v, mask, lead)
+    causal = lead is not None
+    return _hiding(lambda q, k, v, *_: _call_cudnn(q, k, v, mask, bias, scale, causal), q, k, v, mask, bias, None, lead)
 
 
 def _call_cudnn(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: float, causal: bool) -> Tensor:
@@ -210,7 +207,7 @@ def _call_cudnn(q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: fl
     bias = xt.zeros((), q.dtype) if bias is None else bias
     seen = bias != -math.inf if mask is None else mask & (bias != -math.inf)
     bias = like(where_op(seen & ~(bias < lowest), bias, lowest), q)
-    shape = (*(1, 1, 1, 1, *bias.shape)[-4:-2], *lengths)
+    shape = xt.broadcast_shapes(bias.shape, (1, 1, *lengths))
     out = forward_op(q, k, v, broadcast(bias, shape), scale=scale, causal=causal)[0]
     seen = broadcast(_with_causal(seen, lengths, 0) if causal else seen, shape)
     return where_op(xt.any(seen, axis=3, keepdims=True), out, 0)

@@ -28,7 +28,8 @@ def in_blocks(
     edges = sorted({queries, *[whole * n // stages * _QUERIES for n in range(stages + 1)]})
 
     def stage(start: int, stop: int) -> Tensor:
-        rows, keys = min(_QUERIES, stop - start), k.shape[2] if lead is None else min(max(stop + lead, 1), k.shape[2])
+        rows = min(_QUERIES, stop - start)
+        keys = k.shape[2] if lead is None else min(max(stop + lead, 1), k.shape[2])
 
         def blocks_of(x: Tensor) -> Tensor:
             x = slice_along(x, 2, start, stop)
@@ -37,10 +38,8 @@ def in_blocks(
         @xt.checkpoint
         def block(first: Tensor, sliced: dict[str, Tensor]) -> Tensor:
             given = shared | sliced
-            own_key, own_lead = (
-                None if key is None else xt.random.fold_in(key, first),
-                None if lead is None else lead + first,
-            )
+            own_key = None if key is None else xt.random.fold_in(key, first)
+            own_lead = None if lead is None else lead + first
             return attend(given["q"], given["k"], given["v"], given.get("mask"), given.get("bias"), own_key, own_lead)
 
         shared, sliced = {"k": slice_along(k, 2, 0, keys), "v": slice_along(v, 2, 0, keys)}, {"q": blocks_of(q)}
@@ -48,9 +47,12 @@ def in_blocks(
             if x is not None:
                 x = x.reshape((1,) * (4 - x.ndim) + x.shape)
                 x = slice_along(x, 3, 0, min(keys, x.shape[3]))
-                (shared if x.shape[2] == 1 else sliced)[name] = x if x.shape[2] == 1 else blocks_of(x)
+                if x.shape[2] == 1:
+                    shared[name] = x
+                else:
+                    sliced[name] = blocks_of(x)
         firsts = xt.arange(start, stop, rows, dtype=xt.int32)
         _, results = xt.scan(lambda _, each: (None, block(*each)), None, (firsts, sliced))
         return xt.moveaxis(results, 0, 2).reshape(*q.shape[:2], stop - start, results.shape[-1])
 
-    return xt.concat(list(itertools.starmap(stage, itertools.pairwise(edges))), axis=2)
+    return xt.concat([stage(start, stop) for start, stop in itertools.pairwise(edges)], axis=2)

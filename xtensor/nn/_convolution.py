@@ -43,6 +43,11 @@ def parse_padding(name: str, padding: Any, rank: int) -> str | Padding:
     )
 
 
+def split_padding(totals: list[int]) -> Padding:
+    """Divides each axis's padding between its ends. An odd one has more at the far end."""
+    return tuple([(total // 2, total - total // 2) for total in totals])
+
+
 def _geometry(name: str, x: Shape, window: Shape, stride: Any, padding: Any, dilation: Any, groups: int) -> Geometry:
     rank = len(window)
     steps, gaps = per_axis(name, "stride", stride, rank), per_axis(name, "dilation", dilation, rank)
@@ -50,8 +55,7 @@ def _geometry(name: str, x: Shape, window: Shape, stride: Any, padding: Any, dil
     padding = parse_padding(name, padding, rank)
     if padding == "same":
         sizes = zip(geometry.lengths, steps, geometry.reach)
-        totals = [max((n - 1) // step * step + reach - n, 0) for n, step, reach in sizes]
-        padding = tuple([(total // 2, total - total // 2) for total in totals])
+        padding = split_padding([max((n - 1) // step * step + reach - n, 0) for n, step, reach in sizes])
     if not isinstance(padding, str):
         geometry = geometry._replace(padding=padding)
     to_shape(name, (x[0], *[n + sum(pair) for n, pair in zip(geometry.lengths, geometry.padding)], x[-1]))
@@ -158,20 +162,21 @@ def avg_pool(x: Any, window: Any, stride: Any = None, padding: Any = "valid") ->
 @fused("geometry")
 def _max_pool(x: Tensor, geometry: Geometry) -> Tensor:
     for axis, (low, high) in enumerate(geometry.padding, 1):  # a copy of the edge wins nothing that the edge would not
-        ends = [slice_along(x, axis, n, n + 1) for n in (0, x.shape[axis] - 1)] if low or high else None
-        x = xt.concat([*ends[:1] * low, x, *ends[1:] * high], axis) if ends else x
+        if low or high:
+            first, last = (slice_along(x, axis, n, n + 1) for n in (0, x.shape[axis] - 1))
+            x = xt.concat([first] * low + [x] + [last] * high, axis)
     return _pooled(x, geometry, first_max_op, lambda a, b: where_op((a >= b) | (a != a), a, b))
 
 
 @fused("geometry")
 def _avg_pool(x: Tensor, geometry: Geometry) -> Tensor:
     if xt.config.reproducible:  # a convolution rounds each window's sum once
-        ones, each_channel = xt.ones((*geometry.window, 1, x.shape[-1]), x.dtype.accumulator), x.shape[-1] or 1
-        return like(
-            conv_op(wide(x), ones, geometry=geometry._replace(groups=each_channel)) / math.prod(geometry.window), x
-        )
-    padded = xt.pad(wide(x), ((0, 0), *geometry.padding, (0, 0))) if any(map(any, geometry.padding)) else wide(x)
-    return like(_pooled(padded, geometry, sum_op, operator.add) / math.prod(geometry.window), x)
+        ones = xt.ones((*geometry.window, 1, x.shape[-1]), x.dtype.accumulator)
+        totals = conv_op(wide(x), ones, geometry=geometry._replace(groups=x.shape[-1] or 1))
+    else:
+        padded = xt.pad(wide(x), ((0, 0), *geometry.padding, (0, 0))) if any(map(any, geometry.padding)) else wide(x)
+        totals = _pooled(padded, geometry, sum_op, operator.add)
+    return like(totals / math.prod(geometry.window), x)
 
 
 def _pooled(x: Tensor, g: Geometry, reduce: Callable[..., Tensor], combine: Callable[..., Tensor]) -> Tensor:

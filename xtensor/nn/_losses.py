@@ -47,13 +47,8 @@ def cross_entropy(
             f"[{name}] Logits of shape {logits.shape} do not go with labels of shape {labels.shape}. "
             "Put the classes on the last axis of the logits, and give one class number for each row."
         )
-    return _cross_entropy(
-        logits,
-        labels,
-        ignored=None if ignore_index is None else to_integer(name, "ignore_index", ignore_index),
-        reduction=reduction,
-        smoothing=smoothing,
-    )
+    ignored = None if ignore_index is None else to_integer(name, "ignore_index", ignore_index)
+    return _cross_entropy(logits, labels, ignored=ignored, reduction=reduction, smoothing=smoothing)
 
 
 @fused("reduction", "smoothing")
@@ -68,7 +63,7 @@ def _soft_cross_entropy(logits: Tensor, labels: Tensor, reduction: str, smoothin
 def _cross_entropy(logits: Tensor, labels: Tensor, ignored: int | None, reduction: str, smoothing: float) -> Tensor:
     logits = wide(logits)
     count = logits.shape[-1]
-    allowed = ((0, count - 1), *[(ignored, ignored)] * (ignored is not None))
+    allowed = ((0, count - 1),) if ignored is None else ((0, count - 1), (ignored, ignored))
     problem = f"The label {{}} is out of range for {count} classes"
     fix = "Correct it, or pass it as ignore_index= if it marks rows to leave out."
     labels = checked(labels, Rule("cross_entropy", "IndexingError", problem, fix, allowed))

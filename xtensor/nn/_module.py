@@ -50,7 +50,7 @@ _Named = collections.namedtuple("_Named", "field")
 # The registry's own class for a path entry such as `.weight`.
 _Attribute = type(tree.flatten_with_path(_Named(0))[0][0][0][0])
 tree.register_node(_Static, lambda item: ((), item), lambda item, _: item)
-_NOTHING = _Layout((), ())
+_EMPTY_LAYOUT = _Layout((), ())
 _set = object.__setattr__
 
 
@@ -68,13 +68,12 @@ class Buffer:
         old, new = as_tensor(self.value, "Buffer.update"), as_tensor(value, "Buffer.update")
         if new.shape != old.shape:
             raise ShapeError(f"[Buffer.update] The buffer has shape {old.shape}, but the new value has {new.shape}.")
-        if self._writable:
-            self.value = cast(stop_gradient(new), old._value.type.element)
-        else:
+        if not self._writable:
             raise ArgumentError(
                 "[Buffer.update] A layer's new state, such as BatchNorm's running statistics, would be lost. Keep it "
                 "by wrapping the function in nn.stateful, or evaluate with nn.inference(model)."
             )
+        self.value = cast(stop_gradient(new), old._value.type.element)
 
     def _watched_attributes(self) -> Iterable[str]:
         return ("value",)
@@ -115,7 +114,7 @@ class Module:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = object.__new__(cls)
-        _set(module, "_layout", _NOTHING)
+        _set(module, "_layout", _EMPTY_LAYOUT)
         _set(module, "_layout_is_current", False)
         return module
 

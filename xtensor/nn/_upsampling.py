@@ -17,7 +17,7 @@ from xtensor._ops.shapes import operand
 from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError, ShapeError
 from xtensor.nn._checks import floats, like, per_axis, positive, wide
-from xtensor.nn._convolution import Conv, parse_padding
+from xtensor.nn._convolution import Conv, parse_padding, split_padding
 from xtensor.nn._initial import uniform_parameters
 
 
@@ -32,13 +32,8 @@ def conv_transpose(
     name = "conv_transpose"
     (x, w), groups = floats(name, x, w), positive(name, "groups", groups)
     rank = x.ndim - 2
-    if (
-        x.ndim != w.ndim
-        or not 1 <= rank <= 3
-        or x.shape[-1] != w.shape[-1]
-        or w.shape[-1] % groups
-        or 0 in x.shape[1:-1] + w.shape[:-2]
-    ):
+    fits = x.ndim == w.ndim and 1 <= rank <= 3 and x.shape[-1] == w.shape[-1]
+    if not fits or w.shape[-1] % groups or 0 in x.shape[1:-1] + w.shape[:-2]:
         raise ShapeError(
             f"[{name}] An input of shape {x.shape} does not go with a kernel of shape {w.shape} and "
             f"groups={groups}. They are (batch, *spatial, in) and (*window, out // groups, in), with 1 to 3 spatial "
@@ -52,12 +47,11 @@ def conv_transpose(
         raise ArgumentError(
             f'[{name}] output_padding must be below the stride {steps}, and 0 with "same" padding, not {extra}.'
         )
-    if isinstance(padding, str):
-        same = padding == "same"
-        extra = tuple([max(step - reach, 0) for step, reach in zip(steps, g.reach)]) if same else extra
-        padding = tuple(
-            [(n // 2, n - n // 2) for n in [max(reach - step, 0) * same for step, reach in zip(steps, g.reach)]]
-        )
+    if padding == "same":
+        extra = tuple([max(step - reach, 0) for step, reach in zip(steps, g.reach)])
+        padding = split_padding([max(reach - step, 0) for step, reach in zip(steps, g.reach)])
+    elif isinstance(padding, str):
+        padding = ((0, 0),) * rank
     sizes = zip(x.shape[1:-1], steps, g.reach, padding, extra)
     lengths = tuple([(n - 1) * step + reach - sum(pair) + more for n, step, reach, pair, more in sizes])
     if min(lengths) < 1:
@@ -75,9 +69,8 @@ class ConvTranspose(Conv):
         super().__init__(out_channels, in_channels, *args, key=first, **options)
         self.output_padding = to_integers("ConvTranspose", "output_padding", output_padding)
         shape = None if self.bias is None else (out_channels,)
-        (self.bias,) = uniform_parameters(
-            "ConvTranspose", second, self.weight.dtype, math.prod(self.weight.shape[:-1]), shape
-        )
+        fan_in = math.prod(self.weight.shape[:-1])
+        (self.bias,) = uniform_parameters("ConvTranspose", second, self.weight.dtype, fan_in, shape)
 
     def __call__(self, x: Any) -> Tensor:
         y = conv_transpose(x, self.weight, self.stride, self.padding, self.dilation, self.groups, self.output_padding)
