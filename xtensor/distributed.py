@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import operator
 import os
 import threading
 from collections import defaultdict
@@ -19,8 +18,8 @@ from xtensor._core.placement import placement_on
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Buffer
-from xtensor._pjrt import Device, Mesh, Sharding, clients, shards
-from xtensor._pjrt import launchers as _launchers
+from xtensor._ops.base import to_integer
+from xtensor._pjrt import Device, Mesh, Sharding, clients, launchers, shards
 from xtensor._transforms.sharding import describe_leaf, shard
 from xtensor.errors import ArgumentError, ShapeError
 
@@ -30,7 +29,7 @@ __all__ = [
 
 _LONGEST_TIMEOUT = 7 * 24 * 3600
 _lock = threading.Lock()
-# For each group of processes, the kinds of batch that they have found that they agree on.
+# For each group of processes, the batch layouts that they are known to agree on.
 _agreed: defaultdict[tuple[int, ...], set[str]] = defaultdict(set)
 
 
@@ -49,9 +48,9 @@ def initialize(
     `local_device_ids` are the GPUs that this process takes. A process that does not join, stops answering, or
     ends before the others ends them all within `timeout` seconds; one that dies ends them at once.
     """
-    launch = _launchers.detect(os.environ)
-    count = launch.count if num_processes is None else _integer("num_processes", num_processes)
-    index = launch.index if process_id is None else _integer("process_id", process_id)
+    launch = launchers.detect(os.environ)
+    count = launch.count if num_processes is None else to_integer("initialize", "num_processes", num_processes)
+    index = launch.index if process_id is None else to_integer("initialize", "process_id", process_id)
     address = launch.address if coordinator_address is None else coordinator_address
     if count is None or index is None:
         raise ArgumentError(
@@ -64,7 +63,7 @@ def initialize(
         raise ArgumentError(f"[initialize] timeout must be from 1 to {_LONGEST_TIMEOUT} seconds, not {timeout!r}.")
     gpus = None if launch.gpu is None else [launch.gpu]
     if local_device_ids is not None:
-        gpus = [_integer("Each of local_device_ids", n) for n in np.atleast_1d(local_device_ids)]
+        gpus = [to_integer("initialize", "Each of local_device_ids", n) for n in np.atleast_1d(local_device_ids)]
     if count == 1:
         return
     host, port = _parse_address(address)
@@ -74,13 +73,6 @@ def initialize(
     meeting = Meeting(host, port, launch.one_machine, launch.has_store and coordinator_address is None)
     wants_cuda = not str(local.state.settings.values["device"]).startswith("cpu")
     clients.join(lambda: Cluster(meeting, index, count, math.ceil(timeout), gpus), wants_cuda)
-
-
-def _integer(what: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise ArgumentError(f"[initialize] {what} must be an integer, not {value!r}.") from None
 
 
 def _parse_address(address: Any) -> tuple[str, int]:
@@ -166,7 +158,7 @@ def _host_array(leaf: Any) -> np.ndarray:
 
 
 def _require_agreement(mesh: Mesh, batch: str) -> None:
-    """Unequal parts would run different programs against each other. Each process asks the next, once a kind."""
+    """Unequal parts would make the processes run different programs. Each process checks the next, once a layout."""
     cluster = clients.cluster
     assert cluster is not None
     group = tuple(sorted({device.process_index for device in mesh.devices}))

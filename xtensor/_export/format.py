@@ -55,11 +55,9 @@ def read_structure(fields: Any) -> Any:
     kind, children = fields[0], list(map(read_structure, fields[1]))
     if kind == "namedtuple":
         return collections.namedtuple(fields[2], fields[3])(*children)
-    return (
-        dict(zip(fields[2], children, strict=True))
-        if kind == "dict"
-        else {"tuple": tuple, "list": list}[kind](children)
-    )
+    if kind == "dict":
+        return dict(zip(fields[2], children, strict=True))
+    return {"tuple": tuple, "list": list}[kind](children)
 
 
 class _StoredSource(Source):
@@ -97,17 +95,13 @@ def _read_checks(rows: Any) -> Iterator[Check]:
 
 
 def read_lowering(fields: Any, backend: str, text: str, count: int) -> Lowering:
-    """`count` is that of the captured tensors and arguments. Only our own options pass: others could write files."""
-    known, options = (
-        {*fast_math.compile_options(fast_math.STRICT, backend), "keep_bfloat16_subnormals"},
-        fields["options"],
-    )
+    """`count` counts the captured tensors and arguments. Only our own options pass, since others could write files."""
+    known = {*fast_math.compile_options(fast_math.STRICT, backend), "keep_bfloat16_subnormals"}
+    options = fields["options"]
     for name, value in options.items():
         if name not in known or not (type(value) is bool or set(value.split(",")) <= _PASSES):
             raise ValueError(f"it has the compile option {name}={value!r}")
     positions, results = range(count), tuple(map(read_type, fields["results"]))
-    uses = tuple(
-        [ScalarUse(positions[n], dtypes.BY_NAME[dtype], str(where)) for n, dtype, where in fields["scalar_uses"]]
-    )
+    uses = [ScalarUse(positions[n], dtypes.BY_NAME[dtype], str(where)) for n, dtype, where in fields["scalar_uses"]]
     arguments, checks = tuple([positions[n] for n in fields["arguments"]]), tuple(_read_checks(fields["checks"]))
-    return Lowering(text, dict(options), arguments, bool(fields["takes_one"]), results, uses, (), None, checks)
+    return Lowering(text, dict(options), arguments, bool(fields["takes_one"]), results, tuple(uses), (), None, checks)

@@ -68,11 +68,9 @@ class LoadedProgram:
             for (backend, own), artifact in zip(backends.items(), arrays)
         }
         self._order, self._result = tree.flatten(format.read_structure(fields["result"]))
-        if any(
-            sorted(self._order) != list(range(len(each.results) - bool(each.checks)))
-            for each in self._lowerings.values()
-        ):
-            raise ValueError("the results do not have the listed structure")
+        for lowering in self._lowerings.values():
+            if sorted(self._order) != list(range(len(lowering.results) - bool(lowering.checks))):
+                raise ValueError("the results do not have the listed structure")
         self._weights: dict[Placement, list[Value]] = {}
         self._programs: dict[tuple[Any, ...], Program] = {}
 
@@ -125,8 +123,7 @@ class LoadedProgram:
                 Constant(type_) if type_.dtype is float0 else Buffer(placement.spec(type_), _pjrt.upload(x, site))
                 for type_, x in self._captured
             ]
-        program = Program(
-            self._name, self._lowerings[site.kind], self._weights[placement] + values, placement, settings
-        )
+        operands = self._weights[placement] + values
+        program = Program(self._name, self._lowerings[site.kind], operands, placement, settings)
         program.waits = settings.checks is True
         return program

@@ -75,7 +75,7 @@ class Leaves:
         self.positions = [n for n, x in tensors.items() if x.dtype.kind in "fc"]
         self.trained = [settled(tensors[n]) for n in self.positions]
 
-    def matching(self, other: Any, what: str) -> list[Tensor]:
+    def matching(self, other: Any, what: str = "The state") -> list[Tensor]:
         """What another tree of the same structure holds at the trained leaves."""
         try:
             leaves = self.structure.flatten_up_to(other)
@@ -119,9 +119,9 @@ def no_change(node: Any) -> Any:
 
 def chosen(name: str, mask: Any, params: Any) -> list[bool]:
     """One bool for each leaf or Buffer of `params`, from a prefix tree of bools or a function that makes one."""
-    flags, structure = tree.flatten(
-        mask(params) if callable(mask) and not isinstance(mask, Module) else mask, is_buffer
-    )
+    if callable(mask) and not isinstance(mask, Module):
+        mask = mask(params)
+    flags, structure = tree.flatten(mask, is_buffer)
     try:
         branches = structure.flatten_up_to(params)
     except ValueError as problem:

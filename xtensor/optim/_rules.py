@@ -79,7 +79,7 @@ def sgd(
         leaves, velocity = Leaves("sgd", grads), None
         steps = common.plus_decay(common.gradients(leaves), leaves, params)
         if not is_zero(momentum):
-            moving = [like(momentum * v + g, v) for v, g in zip(leaves.matching(state.velocity, "The state"), steps)]
+            moving = [like(momentum * v + g, v) for v, g in zip(leaves.matching(state.velocity), steps)]
             steps = [g + momentum * v for g, v in zip(steps, moving)] if nesterov else moving
             velocity = leaves.tree_of(moving)
         rate = -common.rate_at(state.count)
@@ -134,7 +134,7 @@ def _adam(common: _Common, b1: Any, b2: Any, eps: Any, decoupled: bool) -> Optim
         gradients = common.gradients(leaves)
         if not decoupled:
             gradients = common.plus_decay(gradients, leaves, params)
-        mu, nu = leaves.matching(state.mu, "The state"), leaves.matching(state.nu, "The state")
+        mu, nu = leaves.matching(state.mu), leaves.matching(state.nu)
         mu = [like(b1 * m + (1 - b1) * g, m) for m, g in zip(mu, gradients)]
         nu = [like(b2 * v + _by_parts(lambda x: (1 - b2) * x * x, g), v) for v, g in zip(nu, gradients)]
         steps = [_by_parts(step, m, v) for m, v in zip(mu, nu)]

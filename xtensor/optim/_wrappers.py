@@ -102,13 +102,14 @@ def freeze(inner: Optimizer, frozen: Any) -> Optimizer:
         leaves, structure = tree.flatten(model, is_buffer)
         return structure.unflatten([no_change(x) if flag else x for x, flag in zip(leaves, flags, strict=True)])
 
+    def init(params: Any) -> Any:
+        return inner.init(hidden(params, chosen("freeze", frozen, params)))
+
     def update(grads: Any, state: Any, params: Any) -> tuple[Any, Any]:
         flags = chosen("freeze", frozen, grads)
         return inner.update(hidden(grads, flags), state, None if params is None else hidden(params, flags))
 
-    return optimizer(
-        "freeze", object, lambda params: inner.init(hidden(params, chosen("freeze", frozen, params))), update
-    )
+    return optimizer("freeze", object, init, update)
 
 
 def _update_if(condition: Tensor, inner: Optimizer, grads: Any, state: Any, params: Any) -> tuple[Any, Any]:
@@ -133,7 +134,7 @@ def accumulate(inner: Optimizer, every: int) -> Optimizer:
 
     def update(grads: Any, state: AccumulationState, params: Any) -> tuple[Any, AccumulationState]:
         leaves, due = Leaves(name, grads), state.pending + 1 >= every
-        totals = [like(total + g, total) for total, g in zip(leaves.matching(state.total, "The state"), leaves.trained)]
+        totals = [like(total + g, total) for total, g in zip(leaves.matching(state.total), leaves.trained)]
         mean = leaves.updates([total / every for total in totals])
         updates, inner_state = _update_if(due, inner, mean, state.inner, params)
         pending, *totals = [xt.where(due, 0, x) for x in (state.pending + 1, *totals)]

@@ -227,6 +227,5 @@ def multivariate_normal(
         raise ArgumentError(f'[{name}] method is "cholesky", "eigh" or "svd", not {method!r}.')
     own = xt.result_type(mean, cov)
     dtype = to_dtype(name, own if dtype is None and own.kind == "f" else dtype, "f")
-    return _multivariate(
-        to_key(name, key), mean, cov, sample_shape(name, shape, mean.shape[:-1], cov.shape[:-2]), dtype, method
-    )
+    key, shape = to_key(name, key), sample_shape(name, shape, mean.shape[:-1], cov.shape[:-2])
+    return _multivariate(key, mean, cov, shape, dtype, method)

@@ -76,10 +76,8 @@ def _inclusive_bound(name: str, bound: Any, beyond: int, dtype: DType) -> Tensor
         raise DTypeError(f"[{name}] The bounds must be integers, not {bound.dtype}.")
     bound = cast(bound, bound._value.type.dtype.strong)
     least, most = dtype.limits
-    fits = ((least + beyond, most + beyond),)
-    bound = checked(
-        bound, Rule(name, "ScalarOverflowError", f"The bound {{}} does not fit {dtype}", "Pass a wider dtype.", fits)
-    )
+    problem, fits = f"The bound {{}} does not fit {dtype}", ((least + beyond, most + beyond),)
+    bound = checked(bound, Rule(name, "ScalarOverflowError", problem, "Pass a wider dtype.", fits))
     return xt.where(bound > most, most, xt.where(bound <= least, least, cast(bound, dtype.strong) - beyond))
 
 
@@ -87,12 +85,13 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -
     """Integers in [minval, maxval). The bounds broadcast to `shape`."""
     name = "random.randint"
     key, dtype = to_key(name, key), to_dtype(name, dtype, "iu")
-    if isinstance(minval, int) and isinstance(maxval, int) and minval >= maxval:
+    known = isinstance(minval, int) and isinstance(maxval, int)
+    if known and minval >= maxval:
         raise ArgumentError(f"[{name}] The range [{minval}, {maxval}) is empty. maxval is excluded.")
     with as_library():
         first, last = _inclusive_bound(name, minval, 0, dtype), _inclusive_bound(name, maxval, 1, dtype)
         shape = sample_shape(name, shape, first.shape, last.shape)
-        if not (isinstance(minval, int) and isinstance(maxval, int)):
+        if not known:
             empty = Rule(name, "ArgumentError", "No integer from minval={} is below maxval", "maxval is excluded.")
             first = checked(first, empty, xt.less(minval, maxval))
         return _between(key, first, last, shape)
@@ -173,7 +172,7 @@ def _weighted(key: Tensor, p: Tensor, shape: Shape, replace: bool, fine: bool) -
 
 
 def _checked_weights(name: str, p: Tensor, needed: int) -> Tensor:
-    """`p`, which now rests on both checks."""
+    """`p`, made to depend on both checks so that neither is dropped as dead code."""
     with as_library():
         fix = "Pass weights such as a softmax gives."
         improper = Rule(name, "ArgumentError", "The weights in p must be finite and not negative, unlike {}", fix)

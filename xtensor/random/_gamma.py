@@ -93,9 +93,8 @@ def beta(key: Any, a: Any, b: Any, shape: Any = None, dtype: Any = None) -> Tens
 
 @fused("shape", "dtype")
 def _dirichlet(key: Tensor, alpha: Tensor, shape: Shape, dtype: DType) -> Tensor:
-    return cast(
-        softmax_op(_logarithms(key, alpha, (*shape, alpha.shape[-1])), axis=len(shape), masked=False), dtype.strong
-    )
+    logarithms = _logarithms(key, alpha, (*shape, alpha.shape[-1]))
+    return cast(softmax_op(logarithms, axis=len(shape), masked=False), dtype.strong)
 
 
 def dirichlet(key: Any, alpha: Any, shape: Any = None, dtype: Any = None) -> Tensor:

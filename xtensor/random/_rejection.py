@@ -41,9 +41,8 @@ def _by_inversion(key: Tensor, rate: Tensor) -> Tensor:
         count, term, rest = state
         return count + (rest > term), term * rate / (n + 1), rest - term
 
-    return xt.fori_loop(
-        0, _MOST_BY_INVERSION, step, (xt.zeros_like(rate), xt.exp(-rate), unit(key, rate.shape, float64))
-    )[0]
+    start = xt.zeros_like(rate), xt.exp(-rate), unit(key, rate.shape, float64)
+    return xt.fori_loop(0, _MOST_BY_INVERSION, step, start)[0]
 
 
 def _by_transformed_rejection(key: Tensor, rate: Tensor) -> Tensor:
@@ -55,19 +54,18 @@ def _by_transformed_rejection(key: Tensor, rate: Tensor) -> Tensor:
         u, v = xt.moveaxis(above_zero(key, (*rate.shape, 2)), -1, 0)
         edge = 0.5 - abs(u - 0.5)
         count = xt.floor((2 * a / edge + b) * (u - 0.5) + rate + 0.43)
-        return count, (count < 0) | (edge == 0) | (
-            xt.log(v * scale / (a / (edge * edge) + b)) > log_poisson(count, rate)
-        )
+        outside = (count < 0) | (edge == 0)
+        return count, outside | (xt.log(v * scale / (a / (edge * edge) + b)) > log_poisson(count, rate))
 
     return by_rejection(key, attempt, rate)
 
 
 @fused("shape", "dtype")
 def _poisson(key: Tensor, lam: Tensor, shape: Shape, dtype: DType) -> Tensor:
-    rate, (first, second) = xt.broadcast_to(xt.stop_gradient(cast(lam, float64.strong)), shape), xt.random.split(key)
-    counts = xt.where(
-        rate < LARGE, _by_inversion(first, rate), _by_transformed_rejection(second, xt.maximum(rate, LARGE))
-    )
+    rate = xt.broadcast_to(xt.stop_gradient(cast(lam, float64.strong)), shape)
+    first, second = xt.random.split(key)
+    is_small = rate < LARGE
+    counts = xt.where(is_small, _by_inversion(first, rate), _by_transformed_rejection(second, xt.maximum(rate, LARGE)))
     fix = "Pass a rate that is finite and not negative, and a dtype= that holds the counts."
     rule = Rule("random.poisson", "ArgumentError", f"lam={{}} gives no count that fits {dtype}", fix)
     sound = checked(rate, rule, (rate >= 0) & (counts < min(dtype.limits[1] + 1, 2**53))) >= 0

@@ -43,9 +43,8 @@ def _from_far_end(step: Callable[..., Sequence[Tensor]], count: int, depth: Tens
 def _tail_of_huge(a: Tensor, x: Tensor) -> Tensor:
     """The smaller tail. Past these bounds it underflows."""
     excess = xt.clip((x - a) / a, -0.2, 0.2)
-    eta = excess * xt.sqrt(
-        2 * xt.where(abs(excess) < 1e-9, 0.5 - excess / 3, log_deficit(excess, 1 + excess) / excess**2)
-    )
+    curvature = xt.where(abs(excess) < 1e-9, 0.5 - excess / 3, log_deficit(excess, 1 + excess) / excess**2)
+    eta = excess * xt.sqrt(2 * curvature)
     side, scaled = 1 - 2 * cast(x < a + 1, float64.strong), eta * xt.sqrt(a / 2)
     series = polynomial(1 / a, [polynomial(eta, row) for row in _TEMME])
     return erfc_op(side * scaled) / 2 + side * gaussian_op(scaled) * series / xt.sqrt(2 * math.pi * a)
@@ -103,9 +102,8 @@ def _beta_tail(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     found = xt.where((x == 0) | (x == 1), xt.floor(x), xt.where(below, tail, 1 - tail))
     at_zero, at_one = (a == 0) | (b == math.inf), (b == 0) | (a == math.inf)  # where all the probability lies
     found = xt.where(at_zero, xt.ceil(x), xt.where(at_one, xt.floor(x), found))
-    return xt.where(
-        (smaller >= 0) & (smaller <= _LARGEST_BETA) & (x >= 0) & (x <= 1) & ~(at_zero & at_one), found, math.nan
-    )
+    defined = (smaller >= 0) & (smaller <= _LARGEST_BETA) & (x >= 0) & (x <= 1) & ~(at_zero & at_one)
+    return xt.where(defined, found, math.nan)
 
 
 def _beta_density(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
@@ -117,13 +115,10 @@ _lower_beta = WithSlopes(_beta_tail, None, None, _beta_density)
 
 
 def _checked_beta(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
-    problem, fix = (
-        "Both a and b are past the limit of 1e8: the smaller is {}",
-        "Use ndtr, which the distribution approaches.",
-    )
-    checked(
-        xt.minimum(a, b), Rule("betainc", "ArgumentError", problem, fix, ((-math.inf, _LARGEST_BETA),)), effectful=True
-    )
+    problem = "Both a and b are past the limit of 1e8: the smaller is {}"
+    fix = "Use ndtr, which the distribution approaches."
+    rule = Rule("betainc", "ArgumentError", problem, fix, ((-math.inf, _LARGEST_BETA),))
+    checked(xt.minimum(a, b), rule, effectful=True)
     return _lower_beta(a, b, x)
 
 

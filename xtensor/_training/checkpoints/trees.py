@@ -131,16 +131,15 @@ def load(path: Any, like: Any = None, device: Any = None) -> Any:
     default = requested_placement(device, local.state.settings)
     with format.reading("load", _to_path("load", path)) as reader:
         stored = reader.leaves()
-        models, treedef = (dict.fromkeys(stored), None) if like is None else named_leaves("load", like)
-        if like is not None:
-            _check_names(reader, stored, models)
-            for name, model in models.items():
-                _check_leaf(reader, name, stored[name], model)
-        loaded = {
-            name: _restore(reader, name, stored[name], model if device is None else None, default)
-            for name, model in models.items()
-        }
-    return loaded if treedef is None else treedef.unflatten(list(loaded.values()))
+        if like is None:
+            return {name: _restore(reader, name, leaf, None, default) for name, leaf in stored.items()}
+        models, treedef = named_leaves("load", like)
+        _check_names(reader, stored, models)
+        for name, model in models.items():
+            _check_leaf(reader, name, stored[name], model)
+        if device is not None:  # it overrides where each leaf of `like` lives
+            models = dict.fromkeys(models)
+        return treedef.unflatten([_restore(reader, name, stored[name], x, default) for name, x in models.items()])
 
 
 def _restore(reader: Reader, name: str, stored: Any, model: Any, placement: Placement) -> Any:
@@ -160,9 +159,8 @@ def _check_names(reader: Reader, stored: dict[str, Any], models: dict[str, Any])
     import difflib
 
     missing, extra = [name for name in models if name not in stored], [name for name in stored if name not in models]
-    problems = [
-        f"{side} has no {_listed(names)}" for side, names in (("the file", missing), ("`like`", extra)) if names
-    ]
+    sides = {"the file": missing, "`like`": extra}
+    problems = [f"{side} has no {_listed(names)}" for side, names in sides.items() if names]
     if problems:
         close = difflib.get_close_matches(missing[0], extra, 1) if missing else []
         fix = f"Was {close[0]!r} renamed to {missing[0]!r}?" if close else "Without `like`, it loads as a flat dict."
