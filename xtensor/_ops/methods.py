@@ -30,51 +30,34 @@ from xtensor._ops import (
 from xtensor.errors import ArgumentError
 
 _Binary = Callable[[Any, Any], Tensor]
-_ARITHMETIC: dict[str, _Binary] = {
-    "add": arithmetic.add,
-    "sub": arithmetic.subtract,
-    "mul": arithmetic.multiply,
-    "truediv": arithmetic.divide,
-    "floordiv": arithmetic.floor_divide,
-    "mod": arithmetic.remainder,
-    "pow": elementary.pow,
-    "matmul": products.matmul,
-    "and": arithmetic.bitwise_and,
-    "or": arithmetic.bitwise_or,
-    "xor": arithmetic.bitwise_xor,
-    "lshift": arithmetic.bitwise_left_shift,
-    "rshift": arithmetic.bitwise_right_shift,
-    "divmod": lambda x, y: (x // y, x % y),  # type: ignore[dict-item, return-value]
+# For each operator, by the name of its method: our function, and NumPy's.
+_ARITHMETIC: dict[str, tuple[Callable[[Any, Any], Any], np.ufunc]] = {
+    "add": (arithmetic.add, np.add),
+    "sub": (arithmetic.subtract, np.subtract),
+    "mul": (arithmetic.multiply, np.multiply),
+    "truediv": (arithmetic.divide, np.divide),
+    "floordiv": (arithmetic.floor_divide, np.floor_divide),
+    "mod": (arithmetic.remainder, np.remainder),
+    "pow": (elementary.pow, np.power),
+    "matmul": (products.matmul, np.matmul),
+    "and": (arithmetic.bitwise_and, np.bitwise_and),
+    "or": (arithmetic.bitwise_or, np.bitwise_or),
+    "xor": (arithmetic.bitwise_xor, np.bitwise_xor),
+    "lshift": (arithmetic.bitwise_left_shift, np.left_shift),
+    "rshift": (arithmetic.bitwise_right_shift, np.right_shift),
+    "divmod": (lambda x, y: (x // y, x % y), np.divmod),
 }
-_COMPARISONS: dict[str, _Binary] = {
-    "eq": comparison.equal,
-    "ne": comparison.not_equal,
-    "lt": comparison.less,
-    "le": comparison.less_equal,
-    "gt": comparison.greater,
-    "ge": comparison.greater_equal,
+_OPERATORS = _ARITHMETIC | {
+    "eq": (comparison.equal, np.equal),
+    "ne": (comparison.not_equal, np.not_equal),
+    "lt": (comparison.less, np.less),
+    "le": (comparison.less_equal, np.less_equal),
+    "gt": (comparison.greater, np.greater),
+    "ge": (comparison.greater_equal, np.greater_equal),
 }
-_UFUNCS: dict[Any, str] = {
-    **{np.add: "add", np.subtract: "sub", np.multiply: "mul", np.divide: "truediv", np.floor_divide: "floordiv"},
-    **{np.remainder: "mod", np.divmod: "divmod", np.power: "pow", np.matmul: "matmul"},
-    **{
-        np.bitwise_and: "and",
-        np.bitwise_or: "or",
-        np.bitwise_xor: "xor",
-        np.left_shift: "lshift",
-        np.right_shift: "rshift",
-    },
-    **{
-        np.equal: "eq",
-        np.not_equal: "ne",
-        np.less: "lt",
-        np.less_equal: "le",
-        np.greater: "gt",
-        np.greater_equal: "ge",
-    },
-}
+_BY_UFUNC = {ufunc: function for function, ufunc in _OPERATORS.values()}
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-# A list gets the function's own error: to Python, NotImplemented would make `x == [1, 2]` a silent False.
+# A list raises the function's own error, because NotImplemented would make `x == [1, 2]` a silent False.
 _HANDLED = (*OPERAND_TYPES, list, tuple)
 
 
@@ -84,7 +67,7 @@ def _operator(name: str, function: _Binary) -> _Binary:
     def method(x: Tensor, other: Any) -> Any:
         if type(other) is Tensor or isinstance(other, OPERAND_TYPES):
             return function(x, other)
-        # Of lists and tuples, a subclass with an operator of its own gets its turn.
+        # A subclass of list or tuple that defines the reflected operator handles it itself.
         inherited = any(
             getattr(type(other), reflected, None) is getattr(base, reflected, None) for base in (list, tuple)
         )
@@ -99,9 +82,10 @@ def _reflected(function: _Binary) -> _Binary:
 
 def _array_ufunc(x: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """`array + tensor` is our op. Everything else, such as `array += tensor`, is NumPy's on a copy of the data."""
-    if method == "__call__" and not options and ufunc in _UFUNCS and isinstance(inputs[0], np.ndarray | np.generic):
-        return (_ARITHMETIC | _COMPARISONS)[_UFUNCS[ufunc]](*inputs)
-    if Tensor in map(type, (*options.get("out", ()), *inputs[: method == "at"])):
+    if method == "__call__" and not options and ufunc in _BY_UFUNC and isinstance(inputs[0], np.ndarray | np.generic):
+        return _BY_UFUNC[ufunc](*inputs)
+    written = inputs[:1] if method == "at" else ()
+    if Tensor in map(type, (*options.get("out", ()), *written)):
         raise ArgumentError(f"[np.{ufunc.__name__}] NumPy cannot write into a tensor. Use the result, or x.at[i].")
     options = {name: np.asarray(y) if type(y) is Tensor else y for name, y in options.items()}
     return getattr(ufunc, method)(*[np.asarray(y) if type(y) is Tensor else y for y in inputs], **options)
@@ -138,8 +122,8 @@ def numpy_method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 MEMBERS: dict[str, Any] = {
-    **{f"__{name}__": _operator(name, function) for name, function in (_ARITHMETIC | _COMPARISONS).items()},
-    **{f"__r{name}__": _reflected(function) for name, function in _ARITHMETIC.items()},
+    **{f"__{name}__": _operator(name, function) for name, (function, _) in _OPERATORS.items()},
+    **{f"__r{name}__": _reflected(function) for name, (function, _) in _ARITHMETIC.items()},
     **{
         name: numpy_method(getattr(reductions, name))
         for name in ("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin")
