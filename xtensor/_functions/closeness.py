@@ -24,8 +24,8 @@ def _close(name: str, a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool) -> 
     element = joined(name, a, b)
     if {a.dtype.kind, b.dtype.kind} <= set("biu"):
         return _integers_close(a, b, rtol, atol)
-    scalars = element.scalar  # which keep their 64 bits
-    a, b = [cast(x, element.dtype.strong) for x in (a, b)] if scalars else comparable(name, a, b)
+    # Python scalars keep their 64 bits.
+    a, b = [cast(x, element.dtype.strong) for x in (a, b)] if element.scalar else comparable(name, a, b)
     return _floats_close(a, b, rtol, atol, equal_nan=bool(equal_nan))
 
 

@@ -22,6 +22,7 @@ __all__ = ["einsum", "tensordot", "vecdot"]
 
 # A label is a letter's code, or a negative number for an axis of the ellipsis, counted from its end.
 Labels = tuple[int, ...]
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _STRATEGIES = ("auto", "auto-hq", "optimal", "dp", "greedy")
 
 
@@ -64,10 +65,8 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1, preferred_element_type: Any =
 
 @fused("axes", "leading", "preferred")
 def _vecdot(x: Tensor, y: Tensor, axes: Shape, leading: Shape, preferred: DType | None) -> Tensor:
-    x, y = (
-        broadcast(with_axis_moved(z, axis, z.ndim - 1), (*leading, z.shape[axis]))
-        for z, axis in zip((conjugated(x), y), axes)
-    )
+    x = broadcast(with_axis_moved(conjugated(x), axes[0], x.ndim - 1), (*leading, x.shape[axes[0]]))
+    y = broadcast(with_axis_moved(y, axes[1], y.ndim - 1), (*leading, y.shape[axes[1]]))
     shared, last = tuple(range(len(leading))), (len(leading),)
     return dot_op(x, y, contract=(last, last), batch=(shared, shared), preferred=preferred)
 
@@ -97,9 +96,7 @@ def _from_sublists(*arguments: Any) -> tuple[str, tuple[Any, ...]]:
             raise ArgumentError(
                 "[einsum] Start with a string of subscripts, or follow each operand with a list of numbers below 52."
             )
-        return "".join(
-            "..." if n is ... else (string.ascii_uppercase + string.ascii_lowercase)[int(n)] for n in sublist
-        )
+        return "".join("..." if n is ... else _LETTERS[int(n)] for n in sublist)
 
     count = len(arguments) // 2
     output = f"->{spelled(arguments[-1])}" if len(arguments) % 2 else ""

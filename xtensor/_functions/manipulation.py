@@ -152,7 +152,7 @@ def _rolled(x: Tensor, axis: int, shift: int | Tensor) -> Tensor:
         return concat_op(slice_along(x, axis, cut, length), slice_along(x, axis, 0, cut), axis=axis) if cut else x
 
 
-def _for_each_side(what: str, given: Any, ndim: int) -> list[list[Any]]:
+def _pairs_by_axis(what: str, given: Any, ndim: int) -> list[list[Any]]:
     """NumPy's forms: one value, a (before, after) pair, or a pair for each axis."""
 
     def entries(value: Any, count: int) -> list[Any]:
@@ -171,7 +171,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
     x = operand(x, "pad")
     if mode not in _PAD_MODES:
         raise ArgumentError(f"[pad] There is no mode {mode!r}. The modes are {', '.join(map(repr, _PAD_MODES))}.")
-    widths = tuple([to_integers("pad", "Each width", pair) for pair in _for_each_side("pad_width", pad_width, x.ndim)])
+    widths = tuple([to_integers("pad", "Each width", pair) for pair in _pairs_by_axis("pad_width", pad_width, x.ndim)])
     if any(min(pair) < 0 for pair in widths):
         raise ShapeError(f"[pad] A width is negative in {pad_width}. To remove elements, slice.")
     to_shape("pad", [n + sum(pair) for n, pair in zip(x.shape, widths)])
@@ -182,10 +182,8 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
     if type(constant_values) is int and constant_values == 0:
         low, high = (tuple([pair[side] for pair in widths]) for side in (0, 1))
         return pad_op(x, low=low, high=high, interior=(0,) * x.ndim) if x.ndim else x
-    fills = _for_each_side("constant_values", constant_values, x.ndim)
-    fills = [
-        [cast(filled_with("pad", (), fill, x.dtype, None), x._value.type.element) for fill in pair] for pair in fills
-    ]
+    element, pairs = x._value.type.element, _pairs_by_axis("constant_values", constant_values, x.ndim)
+    fills = [[cast(filled_with("pad", (), fill, x.dtype, None), element) for fill in pair] for pair in pairs]
     return _padded_with_constants(x, fills, widths=widths)
 
 

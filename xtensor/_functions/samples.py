@@ -36,7 +36,7 @@ _METHODS: dict[str, Any] = {
 
 
 def _in_64_bits(name: str, numbers: Any) -> Tensor:
-    """A list of Python numbers keeps all its digits."""
+    """Converts to float64 directly, so that Python numbers keep all their digits."""
     with as_library():
         given = xt.asarray(numbers, float64) if isinstance(numbers, list | tuple | range) else numbers
         return cast(promoted(name, given, accepts="biuf")[0] if np.ndim(given) else xt.positive(given), float64.strong)
@@ -82,7 +82,7 @@ def percentile(x: Any, q: Any, /, axis: Any = None, *, method: str = "linear", k
 
 
 def _variables(name: str, m: Any, y: Any, rowvar: bool) -> Tensor:
-    """A row for each."""
+    """A matrix with a row for each variable and a column for each sample."""
     parts = promoted(name, *[operand(x, name) for x in (m, y) if x is not None], lift="f")
     rows = [x.T if x.ndim == 2 and not rowvar else xt.atleast_2d(x) for x in parts]
     if any(x.ndim > 2 or x.shape[1] != rows[0].shape[1] for x in rows):
@@ -154,16 +154,12 @@ def histogram(
         raise ShapeError(f"[{name}] weights has shape {weights.shape}, but must have that of the samples, {a.shape}.")
     a, element = exactly_as_floats(name, a)
     with as_library():
-        edges = (
-            operand(bins, name)
-            if isinstance(bins, list | tuple) or np.ndim(bins)
-            else _equal_bins(a, bins, range, element)
-        )
+        has_edges = isinstance(bins, list | tuple) or np.ndim(bins)
+        edges = operand(bins, name) if has_edges else _equal_bins(a, bins, range, element)
         if edges.ndim != 1 or edges.size < 2:
             raise ShapeError(f"[{name}] bins must be a vector of two or more edges, but has shape {edges.shape}.")
-        rule = Rule(
-            name, "ArgumentError", "The edges must be finite and rising, but one is {}", "Sort them, or pass range=."
-        )
+        problem = "The edges must be finite and rising, but one is {}"
+        rule = Rule(name, "ArgumentError", problem, "Sort them, or pass range=.")
         checked(edges[1:], rule, edges[1:] >= edges[:-1], effectful=True)
         return _counted(a.ravel(), edges, None if weights is None else weights.ravel(), density=bool(density)), edges
 
@@ -174,10 +170,9 @@ def _equal_bins(a: Tensor, bins: Any, span: Any, element: Any) -> Tensor:
         raise ArgumentError(
             f"[histogram] This needs at least one bin, and range as (low, high), not {bins} and {span}."
         )
-    low, high = (
-        _in_64_bits("histogram", end)
-        for end in (span if span is not None else (a.min(), a.max()) if a.size else (0, 1))
-    )
+    if span is None:
+        span = (a.min(), a.max()) if a.size else (0, 1)
+    low, high = (_in_64_bits("histogram", end) for end in span)
     margin = xt.where(low == high, 0.5, 0)
     return cast(xt.linspace(low - margin, high + margin, count + 1, dtype=float64), element)
 

@@ -40,10 +40,8 @@ def segment_sum(data: Any, segment_ids: Any, num_segments: int | None = None, *,
         num_segments = max(known_count(name, ids.max(), "Pass num_segments=") + 1, 0) if ids.size else 0
     (count,) = to_shape(name, num_segments)
     if mode is None:
-        fix = 'Correct it, or pass mode="drop".'
-        ids = checked(
-            ids, Rule(name, "IndexingError", f"There is no segment {{}} among {count}", fix, ((0, count - 1),))
-        )
+        problem, fix = f"There is no segment {{}} among {count}", 'Correct it, or pass mode="drop".'
+        ids = checked(ids, Rule(name, "IndexingError", problem, fix, ((0, count - 1),)))
     with as_library():
         terms = cast(data, data.sum().dtype.strong) if data.dtype.kind == "b" else data
         rows = xt.where((ids < 0) | (ids >= count), count, cast(ids, int64.strong))
@@ -85,9 +83,8 @@ def associative_scan(fn: Callable[[Any, Any], Any], elems: Any, reverse: bool = 
         return [_interleaved(*each) for each in zip(part(xs, 1), odd, even, axes)]
 
     step = -1 if reverse else 1
-    return structure.unflatten(
-        part(scanned(part(leaves, None, None, step), leaves[0].shape[axes[0]]), None, None, step)
-    )
+    results = scanned(part(leaves, None, None, step), leaves[0].shape[axes[0]])
+    return structure.unflatten(part(results, None, None, step))
 
 
 def _interleaved(first: Tensor, odd: Tensor, even: Tensor, axis: int) -> Tensor:

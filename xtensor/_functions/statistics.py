@@ -10,20 +10,20 @@ from xtensor._core.context import as_library
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import real
 from xtensor._ops.averages import mean_square_op
-from xtensor._ops.base import as_firm_as, other_axes, reduced_shape, size_along
+from xtensor._ops.base import other_axes, reduced_shape, size_along
 from xtensor._ops.comparison import isfinite, isnan
 from xtensor._ops.elementary import exp, log1p
 from xtensor._ops.matrices import widened
 from xtensor._ops.primitives import cast, max_op, reshaped, sum_op, transposed, where_op, with_unit_axes
 from xtensor._ops.promote import promoted
 from xtensor._ops.reductions import (
+    correction_or_ddof,
     deviations_of,
     exactly_as_floats,
     for_deviations,
     keeping_axes,
     min_op,
     numbers_in,
-    one_correction,
     reduced_axes,
     selected,
 )
@@ -103,10 +103,9 @@ def nanmin(x: Any, /, axis: Any = None, *, keepdims: bool = False, initial: Any 
 
 def _nan_variance(name: str, x: Any, axis: Any, correction: float, keepdims: bool, where: Any) -> Tensor:
     x, axes, element = for_deviations(name, x, axis)
-    result = _variance_of_numbers(
-        x, None if where is None else selected(name, x, where), correction, axes=axes, root=name == "nanstd"
-    )
-    return keeping_axes(cast(result, as_firm_as(element, element.dtype.component)), x, axes, keepdims)
+    mask = None if where is None else selected(name, x, where)
+    result = _variance_of_numbers(x, mask, correction, axes=axes, root=name == "nanstd")
+    return keeping_axes(cast(result, element), x, axes, keepdims)
 
 
 @fused("axes", "root")
@@ -118,14 +117,14 @@ def nanvar(
     x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0, where: Any = None
 ) -> Tensor:
     """`var` of the elements that are not NaN."""
-    return _nan_variance("nanvar", x, axis, one_correction("nanvar", correction, ddof), keepdims, where)
+    return _nan_variance("nanvar", x, axis, correction_or_ddof("nanvar", correction, ddof), keepdims, where)
 
 
 def nanstd(
     x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0, where: Any = None
 ) -> Tensor:
     """`std` of the elements that are not NaN."""
-    return _nan_variance("nanstd", x, axis, one_correction("nanstd", correction, ddof), keepdims, where)
+    return _nan_variance("nanstd", x, axis, correction_or_ddof("nanstd", correction, ddof), keepdims, where)
 
 
 def median(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import xtensor as xt
@@ -28,10 +27,9 @@ def kron(a: Any, b: Any, /) -> Tensor:
     a, b = promoted("kron", a, b)
     rank = max(a.ndim, b.ndim)
     left, right = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
-    blocks = a.reshape(*itertools.chain(*[(n, 1) for n in left])) * b.reshape(
-        *itertools.chain(*[(1, n) for n in right])
-    )
-    return blocks.reshape([n * m for n, m in zip(left, right)])
+    outer = a.reshape([length for n in left for length in (n, 1)])
+    inner = b.reshape([length for n in right for length in (1, n)])
+    return (outer * inner).reshape([n * m for n, m in zip(left, right)])
 
 
 def cross(a: Any, b: Any, /, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Tensor:
@@ -48,6 +46,5 @@ def cross(a: Any, b: Any, /, axisa: int = -1, axisb: int = -1, axisc: int = -1, 
 @fused("axes")
 def _cross(a: Tensor, b: Tensor, axes: Shape) -> Tensor:
     x, y = with_axis_moved(widened(a), axes[0], 0), with_axis_moved(widened(b), axes[1], 0)
-    return cast(
-        xt.stack([x[i] * y[j] - x[j] * y[i] for i, j in ((1, 2), (2, 0), (0, 1))], axis=axes[2]), a.dtype.strong
-    )
+    components = [x[i] * y[j] - x[j] * y[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return cast(xt.stack(components, axis=axes[2]), a.dtype.strong)

@@ -31,7 +31,7 @@ __all__ = [
 
 
 class _Scaling(KeepsCones):
-    """An op under which float0 stays float0, if it is among the first `scaled` operands."""
+    """An op that scales its first `scaled` operands. If one is float0, a zero, then so is the result."""
 
     def __init__(self, traced: TracedOp, *derivatives: Any, scaled: int, **options: Any) -> None:
         super().__init__(traced, *derivatives, **options)
@@ -49,8 +49,8 @@ def _share(tangent: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
     return where_op(loses, 0, where_op(ties, tangent * 0.5, tangent))
 
 
-def _times_i(z: Tensor) -> Tensor:
-    """A product with 1j would turn an infinite part into NaN."""
+def times_i(z: Tensor) -> Tensor:
+    """`z * 1j`, by swapping the parts. The product would turn an infinite part into NaN."""
     return complex_op(-imag(z), real(z))
 
 
@@ -76,9 +76,9 @@ minimum_op = Elementwise(
     lambda t, out, x, y: _share(t, y > x, x == y),
     accepts="biuf",
 )
-floor_op, ceil_op, trunc_op = (
-    Elementwise(traced, accepts="f") for traced in (arithmetic.floor_op, arithmetic.ceil_op, arithmetic.trunc_op)
-)
+floor_op = Elementwise(arithmetic.floor_op, accepts="f")
+ceil_op = Elementwise(arithmetic.ceil_op, accepts="f")
+trunc_op = Elementwise(arithmetic.trunc_op, accepts="f")
 round_op = Elementwise(arithmetic.round_op, accepts="fc")
 signbit_op = Elementwise(arithmetic.signbit_op, accepts="f", lift="f", result=lambda _: dtypes.bool_)
 copysign_op = Elementwise(
@@ -89,24 +89,19 @@ copysign_op = Elementwise(
     lift="f",
 )
 nextafter_op = Elementwise(arithmetic.nextafter_op, unchanged, None, accepts="f", lift="f")
-and_op, or_op, xor_op, invert_op = (
-    Elementwise(traced, accepts="biu")
-    for traced in (
-        arithmetic.bitwise_and_op,
-        arithmetic.bitwise_or_op,
-        arithmetic.bitwise_xor_op,
-        arithmetic.bitwise_invert_op,
-    )
-)
+and_op = Elementwise(arithmetic.bitwise_and_op, accepts="biu")
+or_op = Elementwise(arithmetic.bitwise_or_op, accepts="biu")
+xor_op = Elementwise(arithmetic.bitwise_xor_op, accepts="biu")
+invert_op = Elementwise(arithmetic.bitwise_invert_op, accepts="biu")
 left_shift_op = Elementwise(arithmetic.bitwise_left_shift_op, accepts="iu", lift="i")
 right_shift_op = Elementwise(arithmetic.bitwise_right_shift_op, accepts="iu", lift="i")
 
 # The drivers keep the real part of a derivative that belongs to a real value, so one rule serves both modes.
 real_op = Elementwise(arithmetic.real_op, unchanged, accepts="c", result=lambda dtype: dtype.component)
-imag_op = Elementwise(arithmetic.imag_op, lambda t, *_: -_times_i(t), accepts="c", result=lambda dtype: dtype.component)
+imag_op = Elementwise(arithmetic.imag_op, lambda t, *_: -times_i(t), accepts="c", result=lambda dtype: dtype.component)
 conj_op = Elementwise(arithmetic.conj_op, lambda t, *_: conj(t), accepts="c")
 complex_op = Elementwise(
-    arithmetic.complex_op, unchanged, lambda t, *_: _times_i(t), accepts="f", result=dtypes.complex_of
+    arithmetic.complex_op, unchanged, lambda t, *_: times_i(t), accepts="f", result=dtypes.complex_of
 )
 
 add = binary(add_op, "The sum of each pair of elements. Integers wrap, and bools give their logical or.")
@@ -170,31 +165,31 @@ def signbit(x: Any, /) -> Tensor:
     return signbit_op(x)
 
 
-def _unless_kind(op: Elementwise, x: Any, unchanged_kinds: str) -> Tensor:
+def _apply(op: Elementwise, x: Any, identity_on: str) -> Tensor:
     x = as_tensor(x, op.name)
-    return wrap(x._value) if x.dtype.kind in unchanged_kinds else op(x)
+    return wrap(x._value) if x.dtype.kind in identity_on else op(x)
 
 
 def floor(x: Any, /) -> Tensor:
     """Rounds toward minus infinity."""
-    return _unless_kind(floor_op, x, "biu")
+    return _apply(floor_op, x, identity_on="biu")
 
 
 def ceil(x: Any, /) -> Tensor:
     """Rounds toward plus infinity."""
-    return _unless_kind(ceil_op, x, "biu")
+    return _apply(ceil_op, x, identity_on="biu")
 
 
 def trunc(x: Any, /) -> Tensor:
     """Rounds toward zero."""
-    return _unless_kind(trunc_op, x, "biu")
+    return _apply(trunc_op, x, identity_on="biu")
 
 
 def round(x: Any, /, decimals: int = 0) -> Tensor:
     """Rounds to the nearest multiple of `10**-decimals`, with ties to even. Floats are scaled in float64."""
     x, decimals = as_tensor(x, "round"), to_integer("round", "decimals", decimals)
     if decimals == 0 or x.dtype.kind == "b" or (decimals > 0 and x.dtype.kind in "iu"):
-        return _unless_kind(round_op, x, "biu")
+        return _apply(round_op, x, identity_on="biu")
     with as_library():
         if x.dtype.kind == "c":
             return complex_op(round(real(x), decimals), round(imag(x), decimals))
@@ -216,7 +211,7 @@ def _nearest_multiple(x: Tensor, unit: int) -> Tensor:
 
 def real(x: Any, /) -> Tensor:
     """The real part."""
-    return _unless_kind(real_op, x, "biuf")
+    return _apply(real_op, x, identity_on="biuf")
 
 
 def imag(x: Any, /) -> Tensor:
@@ -227,7 +222,7 @@ def imag(x: Any, /) -> Tensor:
 
 def conj(x: Any, /) -> Tensor:
     """The complex conjugate."""
-    return _unless_kind(conj_op, x, "biuf")
+    return _apply(conj_op, x, identity_on="biuf")
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
@@ -237,12 +232,12 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
         raise DTypeError("[clip] Complex numbers have no order. Clip xt.real(x) and xt.imag(x).")
     for bound, op, sign in ((min, maximum_op, -1), (max, minimum_op, 1)):
         if bound is not None:
-            x = op(x, _within_reach(x, bound, sign))
+            x = op(x, _clamped_bound(x, bound, sign))
     return x
 
 
-def _within_reach(x: Tensor, bound: Any, sign: int) -> Any:
-    """Brings a scalar bound that lies beyond every value of the result's dtype, on its own side, into range."""
+def _clamped_bound(x: Tensor, bound: Any, sign: int) -> Any:
+    """Clamps a scalar bound to the range of the result's dtype. `sign` is -1 for a lower bound, 1 for an upper."""
     if type(bound) is int and bound * sign >= 2**63:
         bound = sign * math.inf if x.dtype.kind == "f" and abs(bound) > 1e308 else bound
         if x.dtype.kind in "iu" and not scalars.fits(bound, x.dtype):

@@ -20,7 +20,7 @@ from xtensor._ops.primitives import batch_all, broadcast
 
 
 class _Checked(Op):
-    """Gives its first operand, which must keep the `rule`. An `effectful` one runs though nothing reads it."""
+    """Gives its first operand, which must satisfy `rule`. An `effectful` check runs even if its result is unused."""
 
     def infer(self, promotion: Promotion, x: TensorType, *right: TensorType, **params: Any) -> Typing:
         return Typing([x])

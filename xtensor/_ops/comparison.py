@@ -28,14 +28,14 @@ __all__ = [
 
 
 class _Comparison(Elementwise):
-    """Integers, floats beside those, and a scalar beside a tensor, are left for the lowering to compare exactly."""
+    """Leaves operands unconverted where that could round, so that the lowering compares them exactly."""
 
     def infer(self, promotion: Promotion, *operands: TensorType, **params: Any) -> Typing:
         element = promoted_element(self.name, promotion, operands, self.accepts)
         shape = broadcast_shapes_of(self.name, [x.shape for x in operands])
         integers = all(x.dtype.kind in "biu" for x in operands)
-        counts = any(x.dtype.kind in "iu" and not x.scalar for x in operands) and element.dtype.kind == "f"
-        promoted = tuple(not integers and not counts and (element.scalar or not x.scalar) for x in operands)
+        int_with_float = any(x.dtype.kind in "iu" and not x.scalar for x in operands) and element.dtype.kind == "f"
+        promoted = tuple(not integers and not int_with_float and (element.scalar or not x.scalar) for x in operands)
         return Typing([tensor_type(shape, as_firm_as(element, dtypes.bool_))], element.dtype, promoted)
 
 
@@ -50,10 +50,9 @@ less_equal = _comparison(comparison.less_equal_op, "`x1 <= x2`.")
 greater = _comparison(comparison.greater_op, "`x1 > x2`.")
 greater_equal = _comparison(comparison.greater_equal_op, "`x1 >= x2`.")
 
-isnan_op, isinf_op, isfinite_op = (
-    Elementwise(traced, accepts="fc", result=lambda _: dtypes.bool_)
-    for traced in (comparison.isnan_op, comparison.isinf_op, comparison.isfinite_op)
-)
+isnan_op = Elementwise(comparison.isnan_op, accepts="fc", result=lambda _: dtypes.bool_)
+isinf_op = Elementwise(comparison.isinf_op, accepts="fc", result=lambda _: dtypes.bool_)
+isfinite_op = Elementwise(comparison.isfinite_op, accepts="fc", result=lambda _: dtypes.bool_)
 
 
 def _classify(op: Elementwise, x: Any, for_integers: bool) -> Tensor:

@@ -1,7 +1,7 @@
-"""Keeps the second derivative of a squared norm at zero, where the norm has the tip of a cone and its square is smooth.
+"""Gives a squared norm its true second derivative at zero, where the norm has a kink but its square is smooth.
 
-A traced norm remembers its square, and so does a multiple of it. Where a product of two of those is zero, it
-takes its value, and so its derivatives, from that square.
+A traced norm, or a multiple of one, is a "cone" that remembers the norm's square. Where the product of two such
+cones is zero, its value and its derivatives come from that square.
 """
 
 from __future__ import annotations

@@ -1,5 +1,5 @@
-"""Tensors written into a graph. Only what a derivative rule captures needs this: it runs after the operands of
-the graph's node are fixed."""
+"""Tensors embedded in a graph as constants. A derivative rule is traced after its node's operands are fixed, so the
+tensors that it captures cannot become operands."""
 
 from __future__ import annotations
 

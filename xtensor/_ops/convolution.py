@@ -51,10 +51,10 @@ class _Convolution(Bilinear):
         operands = [first, second]
         size = operands[list(batched).index(True)].shape[0]
         lane = self._shape(first.shape[batched[0] :], second.shape[batched[1] :], geometry)
-        if self.role != _KERNEL and not batched[self.given.index(_KERNEL)]:  # the lanes are more examples
+        if self.role != _KERNEL and not batched[self.given.index(_KERNEL)]:  # the lanes become extra examples
             operands = [reshaped(x, (size * lane[0], *x.shape[2:])) if on else x for x, on in zip(operands, batched)]
             return reshaped(self(*operands, geometry=geometry), (size, *lane))
-        # Otherwise they are more groups. The last axis of each of the three tensors counts groups first.
+        # Otherwise they become extra groups. In all three tensors, the group is the major part of the last axis.
         moved = [with_axis_moved(x, 0, x.ndim - 2) for x in batch_all(batched, operands)]
         operands = [reshaped(x, (*x.shape[:-2], size * x.shape[-1])) for x in moved]
         result = self(*operands, geometry=geometry._replace(groups=geometry.groups * size))
@@ -63,8 +63,4 @@ class _Convolution(Bilinear):
 
 conv_op = _Convolution(convolution.conv_op, _OUTPUT)
 conv_transpose_op = _Convolution(convolution.conv_input_gradient_op, _INPUT)
-_BY_ROLE = (
-    conv_transpose_op,
-    _Convolution(convolution.conv_kernel_gradient_op, _KERNEL),
-    conv_op,
-)
+_BY_ROLE = (conv_transpose_op, _Convolution(convolution.conv_kernel_gradient_op, _KERNEL), conv_op)

@@ -70,7 +70,7 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | 
     if array.dtype == dtypes.float0.dtype:
         return wrap(from_numpy(array, "asarray"))
     if wanted is not None and not local.state.settings.promotion.x64 and array.dtype != wanted.dtype:
-        with as_library():  # the cast, not x64, narrows it
+        with as_library():  # so that the cast narrows the data, and x64 does not
             return asarray(array, wanted, device=device)
     result = wrap(from_numpy(array, "asarray", placement.requested_placement(device, local.state.settings)))
     return result if wanted is None else cast_as_asked("asarray", result, wanted)
@@ -111,9 +111,9 @@ def _from_sequence(items: Any, wanted: DType | None) -> np.ndarray:
     kinds = _leaf_types(items)
     if any(issubclass(kind, np.ndarray | np.generic) for kind in kinds):
         return found
-    if not all(issubclass(kind, int | float | complex) for kind in kinds):
-        odd = next(kind for kind in kinds if not issubclass(kind, int | float | complex))
-        raise ArgumentError(f"[asarray] The sequence holds a {odd.__name__}, which is not a number.")
+    for leaf_type in kinds:
+        if not issubclass(leaf_type, int | float | complex):
+            raise ArgumentError(f"[asarray] The sequence holds a {leaf_type.__name__}, which is not a number.")
     present = {next(kind for base, kind in PYTHON_KINDS.items() if issubclass(one, base)) for one in kinds}
     kind = max(present, key="bifc".index, default="f")
     dtype = wanted or default_dtype(kind)
@@ -195,7 +195,9 @@ def _like(name: str, x: Any, fill_value: Any, dtype: Any, other_shape: Any, devi
         model = as_tensor(x, name)
         shape, own = model.shape, model._value.type.element
     if other_shape is not None and to_shape(name, other_shape) != shape:
-        shape, model = to_shape(name, other_shape), model if model is None or isinstance(model.device, Device) else None
+        shape = to_shape(name, other_shape)
+        if model is not None and not isinstance(model.device, Device):  # its sharding may not fit the new shape
+            model = None
     element = local.state.settings.promotion.settled(own) if dtype is None else requested_dtype(dtype, name).strong
     return cast(filled_with(name, shape, fill_value, element.dtype, device, model), element)
 

@@ -84,7 +84,7 @@ def _accumulate(op: Op, x: Tensor, axis: int, dtype: Any) -> Tensor:
         return cast(op(x, axis=axis), x.dtype.strong)
 
 
-def _standard(op: Op, x: Any, axis: int | None, dtype: Any, initial: int | None) -> Tensor:
+def _array_api_form(op: Op, x: Any, axis: int | None, dtype: Any, initial: int | None) -> Tensor:
     x = as_tensor(x, op.name)
     if axis is None and x.ndim > 1:
         raise ArgumentError(f"[{op.name}] Shape {x.shape} has several axes. Pass axis=, or flatten it first.")
@@ -99,12 +99,12 @@ def _standard(op: Op, x: Any, axis: int | None, dtype: Any, initial: int | None)
 
 def cumulative_sum(x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Tensor:
     """The running sum along an axis, with the dtypes of `sum`. `include_initial` puts a zero first."""
-    return _standard(cumulative_sum_op, x, axis, dtype, 0 if include_initial else None)
+    return _array_api_form(cumulative_sum_op, x, axis, dtype, 0 if include_initial else None)
 
 
 def cumulative_prod(x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Tensor:
     """The running product along an axis, with the dtypes of `sum`. `include_initial` puts a one first."""
-    return _standard(cumulative_prod_op, x, axis, dtype, 1 if include_initial else None)
+    return _array_api_form(cumulative_prod_op, x, axis, dtype, 1 if include_initial else None)
 
 
 def cumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:

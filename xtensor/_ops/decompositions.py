@@ -51,7 +51,7 @@ def _column_sums(x: Tensor) -> Tensor:
     return as_row(sum_op(x, axes=(x.ndim - 2,)))
 
 
-# `x / y`, or 0 where `x` is. Vectors that a result does not use then add no NaN, though their values are repeated.
+# `x / y`, or 0 where `x` is 0, so that repeated eigenvalues add no NaN if their vectors are unused.
 ratio_op: Elementwise = Elementwise(
     decompositions.ratio_op,
     lambda t, out, x, y: ratio_op(t, y),

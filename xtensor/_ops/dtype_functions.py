@@ -90,9 +90,8 @@ bitcast_op = _Bitcast(conversion.bitcast_op)
 def bitcast(x: Any, dtype: Any, /) -> Tensor:
     """Reads the bits of each element as another real dtype of the same width. It has no derivative."""
     x = as_tensor(x, "bitcast")
-    return bitcast_op(
-        cast(x, local.state.settings.promotion.settled(x._value.type.element)), dtype=requested_dtype(dtype, "bitcast")
-    )
+    x = cast(x, local.state.settings.promotion.settled(x._value.type.element))
+    return bitcast_op(x, dtype=requested_dtype(dtype, "bitcast"))
 
 
 def _element_of(x: Any, name: str) -> Element:
@@ -173,7 +172,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether `dtype` is of a kind, such as "integral", or is a given dtype, or any in a tuple of those."""
     dtype = parse_dtype(dtype, "isdtype")
     if isinstance(kind, tuple):
-        return any([isdtype(dtype, one) for one in kind])  # noqa: C419  every kind is checked
+        return any([isdtype(dtype, one) for one in kind])  # noqa: C419  A list checks every kind.
     if not isinstance(kind, str):
         return dtype is parse_dtype(kind, "isdtype")
     if kind not in _KINDS:
@@ -211,11 +210,7 @@ class IntegerInfo:
 
 
 def _dtype_of_kind(name: str, x: Any, kinds: str, other: str) -> DType:
-    dtype = (
-        x.dtype
-        if isinstance(x, Tensor)
-        else parse_dtype(getattr(x, "dtype", x) if isinstance(x, np.ndarray) else x, name)
-    )
+    dtype = parse_dtype(x.dtype if isinstance(x, Tensor | np.ndarray) else x, name)
     if dtype.kind not in kinds:
         raise ArgumentError(f"[{name}] This does not describe {dtype}. Try xt.{other}.")
     return dtype
@@ -225,16 +220,17 @@ def finfo(type: Any, /) -> FloatInfo:
     """The limits of a floating dtype, as Python floats."""
     dtype = _dtype_of_kind("finfo", type, "fc", "iinfo").component
     info = dtypes.finfo(dtype)
-    limits = (
-        info.eps,
-        info.max,
-        info.min,
-        info.smallest_normal,
-        info.smallest_subnormal,
-        info.smallest_normal,
+    return FloatInfo(
+        bits=dtype.bits,
+        eps=float(info.eps),
+        max=float(info.max),
+        min=float(info.min),
+        smallest_normal=float(info.smallest_normal),
+        smallest_subnormal=float(info.smallest_subnormal),
+        tiny=float(info.smallest_normal),
+        nmant=int(info.nmant),
+        dtype=dtype,
     )
-    eps, largest, lowest, normal, subnormal, tiny = map(float, limits)
-    return FloatInfo(dtype.bits, eps, largest, lowest, normal, subnormal, tiny, int(info.nmant), dtype)
 
 
 def iinfo(type: Any, /) -> IntegerInfo:

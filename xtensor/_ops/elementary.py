@@ -15,7 +15,7 @@ from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Constant
 from xtensor._ops.arithmetic import complex_op, conj, imag_op, real, real_op
 from xtensor._ops.cones import KeepsCones, as_cone
-from xtensor._ops.primitives import Elementwise, cast, sum_of, where_op, zeros_for
+from xtensor._ops.primitives import Elementwise, cast, sum_of, unchanged, where_op, zeros_for
 from xtensor._ops.promote import binary
 from xtensor.errors import ArgumentError
 
@@ -85,7 +85,7 @@ def _base_derivative(t: Tensor, out: Tensor, x: Tensor, y: Tensor, **_: Any) -> 
 
 
 def _exponent_derivative(t: Tensor, out: Tensor, x: Tensor) -> Tensor:
-    """The logarithm of a zero or infinite base meets a power that vanishes faster."""
+    """A power that vanishes at a zero or infinite base does so faster than the logarithm grows."""
     return t * (out * log_op(where_op((x == 0) | ((out == 0) & (abs_op(x) == math.inf)), 1, x)))
 
 
@@ -111,7 +111,7 @@ hypot_op = _Length(
 pow_op = KeepsCones(
     elementary.pow_op, _base_derivative, lambda t, out, x, y, **_: _exponent_derivative(t, out, x), lift="i"
 )
-# `factor * x ** (y - lowered_by)`, or 0 where the factor is 0. Every derivative of a power in its base is one.
+# `factor * x ** (y - lowered_by)`, or 0 where the factor is 0. Derivatives in the base have this form.
 power_term_op: Elementwise = Elementwise(
     elementary.power_term_op,
     lambda t, out, factor, x, y, lowered_by: t * power_term_op(1, x, y, lowered_by=lowered_by),
@@ -125,7 +125,7 @@ fma_op = Elementwise(
     elementary.fma_op,
     lambda t, out, x, y, z: t * y,
     lambda t, out, x, y, z: x * t,
-    lambda t, out, x, y, z: t,
+    unchanged,
     accepts="f",
     lift="f",
 )
@@ -150,19 +150,14 @@ def sign(x: Any, /) -> Tensor:
 
 def pow(x1: Any, x2: Any, /) -> Tensor:
     """`x1 ** x2`. Integer powers wrap, and a negative one truncates toward zero, or raises if it is a literal."""
-    if isinstance(x2, int | np.signedinteger) and x2 < 0:
-        _refuse_integer_base(as_tensor(x1, "pow"), x2)
+    if isinstance(x2, int | np.signedinteger) and x2 < 0 and as_tensor(x1, "pow").dtype.kind in "biu":
+        raise ArgumentError(
+            f"[pow] An integer to the negative power {x2} is not an integer. "
+            f"Write the exponent as {x2}.0, or cast the base with xt.astype."
+        )
     if type(x2) in (int, float) and x2 in _COMMON_EXPONENTS:
         return pow_op(x1, x2, exponent=x2)
     return _general_pow(x1, x2)
-
-
-def _refuse_integer_base(base: Tensor, exponent: Any) -> None:
-    if base.dtype.kind in "biu":
-        raise ArgumentError(
-            f"[pow] An integer to the negative power {exponent} is not an integer. "
-            f"Write the exponent as {exponent}.0, or cast the base with xt.astype."
-        )
 
 
 def fma(x1: Any, x2: Any, x3: Any, /) -> Tensor:

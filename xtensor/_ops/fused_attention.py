@@ -30,7 +30,7 @@ class _Kernel(Op):
     def batch(self, batched: Sequence[bool], *operands: Tensor, **params: Any) -> Any:
         whole = batch_all(batched, operands)
         size, examples = whole[0].shape[:2]
-        spread = [broadcast(x, (size, examples, *x.shape[2:])) for x in whole]  # a bias may be shared in a lane
+        spread = [broadcast(x, (size, examples, *x.shape[2:])) for x in whole]  # the examples may share a bias
         results = self(*[reshaped(x, (size * examples, *x.shape[2:])) for x in spread], **params)
         results = [reshaped(y, (size, examples, *y.shape[1:])) for y in results]
         if params.get("of_bias") and whole[-1].shape[1] != examples:
@@ -61,7 +61,7 @@ class _Backward(_Kernel):
             return super().__call__(*operands, **params)
 
         def part(x: Tensor, start: int, stop: int) -> Tensor:
-            each = x.shape[axis] // groups  # 0 for a bias that they share
+            each = x.shape[axis] // groups  # 0 for a shared bias
             return index_along(x, axis, slice(start * each, stop * each)) if each else x
 
         bounds = (0, groups // 2), (groups // 2, groups)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lowering import dtypes
-from lowering.dtypes import Shape, TensorType, tensor_type
+from lowering.dtypes import TensorType, tensor_type
 from xtensor import _pjrt
 from xtensor._core import placement, program
 from xtensor._core.context import eagerly
@@ -169,10 +169,7 @@ def restore(version: int, *fields: Any) -> Tensor:
     """Pickles name this function, so it keeps its name and its module."""
     if version != _PICKLE_VERSION:
         raise ArgumentError(f"[pickle] This tensor is in format {version}, from a later xtensor. Upgrade to read it.")
-    return _restored(*fields)
-
-
-def _restored(data: bytes, shape: Shape, name: str, weak: bool, home: str | None) -> Tensor:
+    data, shape, name, weak, home = fields
     dtype = dtypes.dtype_named(name)
     if dtype is dtypes.float0:
         return wrap(Constant(tensor_type(shape, dtype.strong)))

@@ -1,4 +1,4 @@
-"""The steps of a network whose derivatives are much shorter than the chain rule would make them.
+"""Neural network ops whose derivative rules are much cheaper than differentiating their parts.
 
 All but `relu` and `first_max` take float32 or float64. A rule may call `softmax_op` on the operand again: the
 lowering merges that with the forward pass.
@@ -59,7 +59,7 @@ class _LogSoftmax(_KeepsShape):
         return (weighted - _total(weighted, (axis,))) - tangents[0] * expm1_op(out)
 
     def vjp(self, cotangent: Tensor, wanted: Any, out: Tensor, x: Tensor, axis: int) -> Any:
-        """An element's own share is apart, since `1 - softmax` would cancel where that is near 1."""
+        """Each element's own term is computed separately, since `1 - softmax` cancels where softmax is near 1."""
         others = _total(cotangent, (axis,)) - cotangent
         return [-(cotangent * expm1_op(out)) - softmax_op(x, axis=axis, masked=False) * others]
 
@@ -73,10 +73,9 @@ class _CrossEntropy(Op):
     def _scaled_slope(self, factor: Tensor, loss: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
         axis = labels.ndim
         labels = reshaped(labels, (*labels.shape, 1))
-        chances = softmax_op(logits, axis=axis, masked=False)
-        slope = where_op(
-            labels == iota(logits.shape, labels.dtype, axis), expm1_op(-reshaped(loss, labels.shape)), chances
-        )
+        probabilities = softmax_op(logits, axis=axis, masked=False)
+        is_label = labels == iota(logits.shape, labels.dtype, axis)
+        slope = where_op(is_label, expm1_op(-reshaped(loss, labels.shape)), probabilities)
         return where_op(labels < 0, 0, slope * factor)
 
     def jvp(self, tangents: Sequence[Any], out: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
@@ -118,7 +117,7 @@ class _Standardize(AlongAxes):
 
 
 class _FirstMax(Reduction):
-    """`max`, whose derivative goes whole to the first of ties."""
+    """`max`, except that the first of tied elements gets the whole derivative."""
 
     def _is_first(self, out: Tensor, x: Tensor, axes: Shape) -> Tensor:
         count = size_along(x.shape, axes)
@@ -135,7 +134,7 @@ class _FirstMax(Reduction):
 
 
 class _FinitePart(Elementwise):
-    """0 for NaN and infinity. Its cotangent goes back whole, so that the backward pass need not keep the operand."""
+    """Zeroes NaN and infinity. The cotangent passes back unchanged, so the operand need not be kept for it."""
 
     def pull_back(self, call: Any, cotangent: Any, *_: Any) -> list[Any]:
         return [cotangent]

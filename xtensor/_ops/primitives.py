@@ -44,7 +44,7 @@ class Rearrangement(Linear):
 
 
 class Identity(Rearrangement):
-    """An op whose derivative the driver's own casts and sums make."""
+    """An op that passes its cotangent back as it is. The driver casts and sums that to the operand's type."""
 
     def vjp(self, cotangent: Tensor, *_: Any, **params: Any) -> Any:
         return [cotangent]
@@ -205,8 +205,9 @@ class Elementwise(Op):
         self, call: Call, cotangent: Cotangent, wanted: Sequence[bool], out: Tensor, *primals: Tensor
     ) -> list[Cotangent | None]:
         value, mask, cleared = cotangent
-        if value.dtype is not call.compute and call.compute is not None and not value._value.type.scalar:
-            value = cast(value, call.compute.strong) if call.compute.kind == "c" else value
+        compute = call.compute
+        if compute is not None and compute.kind == "c" and value.dtype is not compute and not value._value.type.scalar:
+            value = cast(value, compute.strong)
         results: list[Cotangent | None] = []
         for rule, want in zip(self.derivatives, wanted):
             scaled = rule(value, out, *primals, **call.params) if want and rule is not None else None
@@ -285,11 +286,11 @@ def cast(x: Tensor, element: Element) -> Tensor:
 
 
 def adapted(x: Tensor, element: Element) -> Tensor:
-    """The cast that promotion implies. Unlike one that was asked for, it checks that a weak value fits."""
+    """The implicit cast of promotion. Unlike an explicit cast, it checks that a weak value fits."""
     type_ = x._value.type
     if not type_.weak or type_.scalar or not fitting_range(type_.dtype, element.dtype):
         return cast(x, element)
-    with as_library():
+    with as_library():  # `where` promotes `x`, which brings the check
         return cast(where_op(True, x, filled(tensor_type((), element.dtype.strong), 0)), element)
 
 

@@ -36,25 +36,13 @@ class _Dot(Bilinear):
         preferred: DType | None,
     ) -> Typing:
         element = promotion.settled(promoted_element("matmul", promotion, [x, y]))
-        shape = [x.shape[axis] for axis in batch[0]]
+        shape = tuple([x.shape[axis] for axis in batch[0]])
         for side, operand in enumerate((x, y)):
             shape += reduced_shape(operand.shape, contract[side] + batch[side])
-        return Typing(
-            [tensor_type(tuple(shape), preferred.strong if preferred else element)],
-            element.dtype,
-            (True, True),
-        )
+        return Typing([tensor_type(shape, preferred.strong if preferred else element)], element.dtype, (True, True))
 
-    def vjp(
-        self,
-        cotangent: Tensor,
-        wanted: Sequence[bool],
-        out: Tensor,
-        *operands: Tensor,
-        contract: AxisPairs,
-        batch: AxisPairs,
-        preferred: Any,
-    ) -> Any:
+    def vjp(self, cotangent: Tensor, wanted: Sequence[bool], out: Tensor, *operands: Tensor, **params: Any) -> Any:
+        contract, batch = params["contract"], params["batch"]
         free = [other_axes(x.ndim, contract[side] + batch[side]) for side, x in enumerate(operands)]
         shared = tuple(range(len(batch[0])))
         operands = tuple(cast(x, out.dtype.strong) if x.dtype.storage_only else x for x in operands)
@@ -75,13 +63,7 @@ class _Dot(Bilinear):
         return [back(side) if wanted[side] else None for side in (0, 1)]
 
     def batch(
-        self,
-        batched: Sequence[bool],
-        x: Tensor,
-        y: Tensor,
-        contract: AxisPairs,
-        batch: AxisPairs,
-        preferred: Any,
+        self, batched: Sequence[bool], x: Tensor, y: Tensor, contract: AxisPairs, batch: AxisPairs, preferred: Any
     ) -> Tensor:
         contracted, paired = (
             tuple(shifted(axes) if on else axes for axes, on in zip(pair, batched)) for pair in (contract, batch)

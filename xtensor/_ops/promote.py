@@ -9,13 +9,12 @@ from typing import Any
 from lowering import dtypes
 from lowering.dtypes import Element
 from lowering.ir import scalars
-from xtensor._core.op import Op
 from xtensor._core.operands import as_tensor
 from xtensor._core.shortcuts import run_shortcut
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, check_fits
 from xtensor._ops.base import promoted_element
-from xtensor._ops.primitives import adapted, cast
+from xtensor._ops.primitives import Elementwise, adapted, cast
 from xtensor.errors import ScalarOverflowError
 
 
@@ -26,14 +25,14 @@ def joined(name: str, *operands: Tensor, accepts: str = "biufc", lift: str = "")
 
 
 def promoted(name: str, *operands: Any, accepts: str = "biufc", lift: str = "") -> list[Tensor]:
-    """Casts operands to one tensor dtype, under the user's mode, for a function that goes on `as_library`."""
+    """Casts operands to one tensor dtype under the user's mode, so that the caller can continue `as_library`."""
     tensors = [as_tensor(x, name) for x in operands]
     element = local.state.settings.promotion.settled(joined(name, *tensors, accepts=accepts, lift=lift))
     return [adapted(x, element) for x in tensors]
 
 
 def comparable(name: str, *operands: Tensor) -> list[Tensor]:
-    """`promoted`, except that integers beside floats are not squeezed into a narrower float than float64."""
+    """Like `promoted`, but a mix of integers and floats becomes float64, so that the integers lose fewer digits."""
     found = promoted(name, *operands)
     if found[0].dtype.kind == "f" and any(x.dtype.kind in "iu" and not x._value.type.scalar for x in operands):
         return [cast(x, dtypes.float64.strong) for x in operands]
@@ -46,7 +45,7 @@ def settled(x: Tensor) -> Tensor:
     return cast(x, local.state.settings.promotion.settled(type_.element)) if type_.scalar else x
 
 
-def binary(op: Op, doc: str, compares: bool = False) -> Callable[[Any, Any], Tensor]:
+def binary(op: Elementwise, doc: str, compares: bool = False) -> Callable[[Any, Any], Tensor]:
     """The public function of a binary op."""
 
     shortcuts = op.shortcuts
@@ -70,10 +69,10 @@ def _is_huge(x: Any) -> bool:
     return isinstance(x, int) and not -(2**63) <= x < 2**64
 
 
-def _with_huge_int(op: Op, x1: Any, x2: Any, compares: bool) -> Tensor:
+def _with_huge_int(op: Elementwise, x1: Any, x2: Any, compares: bool) -> Tensor:
     """No scalar type holds an int past 64 bits, but it can still be compared, or rounded to a float."""
     huge, other = (x1, as_tensor(x2, op.name)) if _is_huge(x1) else (x2, as_tensor(x1, op.name))
-    dtype = (joined(op.name, other, lift=getattr(op, "lift", "")).dtype).component
+    dtype = joined(op.name, other, lift=op.lift).dtype.component
     if compares and dtype.kind != "f":
         other, number = cast(other, dtypes.float32.strong), math.inf if huge > 0 else -math.inf
     elif compares and not scalars.fits(huge, dtype):

@@ -35,6 +35,7 @@ from xtensor._ops.comparison import isnan, truth
 from xtensor._ops.cones import as_cone
 from xtensor._ops.creation import asarray
 from xtensor._ops.dtype_functions import cast_as_asked
+from xtensor._ops.matrices import widened
 from xtensor._ops.primitives import (
     Extremum,
     Reduction,
@@ -125,20 +126,19 @@ def _reduce(op: Reduction, x: Any, axis: Any, keepdims: bool, dtype: Any, initia
     x = settled(x) if dtype is None else cast_as_asked(op.name, x, dtype)
     if initial is not None and (initial := as_tensor(initial, op.name)).ndim:
         raise ShapeError(f"[{op.name}] initial must be a scalar, but has shape {initial.shape}.")
-    with unchecked() if dtype is not None else contextlib.nullcontext():  # whoever names the dtype means it to wrap
+    with unchecked() if dtype is not None else contextlib.nullcontext():  # an explicit dtype allows wrapping
         result = op(_as_terms(op, x, axes, initial, where), axes=axes)
         result = result if dtype is None else cast(result, x.dtype.strong)
         if initial is not None:
             with as_library():
                 element = result._value.type.element
-                result = cast(
-                    op(stack([broadcast(adapted(initial, element), result.shape), result]), axes=(0,)), element
-                )
+                both = stack([broadcast(adapted(initial, element), result.shape), result])
+                result = cast(op(both, axes=(0,)), element)
     return keeping_axes(result, x, axes, keepdims)
 
 
 def _as_terms(op: Reduction, x: Tensor, axes: Shape, initial: Any, where: Any) -> Tensor:
-    """With a value that changes nothing in each place that `where` leaves out, and for an empty axis."""
+    """`x`, with a neutral value wherever `where` is false, or in place of an empty axis."""
     neutral: Any = op is prod_op
     if op in (max_op, min_op):
         if initial is None:
@@ -181,7 +181,7 @@ def min(x: Any, /, axis: Any = None, *, keepdims: bool = False, initial: Any = N
     return _reduce(min_op, x, axis, keepdims, None, initial, where)
 
 
-def _quantify(name: str, op: Reduction, x: Any, axis: Any, keepdims: bool, where: Any) -> Tensor:
+def _any_or_all(name: str, op: Reduction, x: Any, axis: Any, keepdims: bool, where: Any) -> Tensor:
     x = truth(x, name)
     x = x if where is None else where_op(selected(name, x, where), x, name == "all")
     axes = reduced_axes(name, x, axis)
@@ -193,12 +193,12 @@ def _quantify(name: str, op: Reduction, x: Any, axis: Any, keepdims: bool, where
 
 def any(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Tensor:
     """Whether any element is nonzero."""
-    return _quantify("any", max_op, x, axis, keepdims, where)
+    return _any_or_all("any", max_op, x, axis, keepdims, where)
 
 
 def all(x: Any, /, axis: Any = None, *, keepdims: bool = False, where: Any = None) -> Tensor:
     """Whether every element is nonzero."""
-    return _quantify("all", min_op, x, axis, keepdims, where)
+    return _any_or_all("all", min_op, x, axis, keepdims, where)
 
 
 def _position(op: Op, x: Any, axis: int | None, keepdims: bool) -> Tensor:
@@ -224,7 +224,7 @@ def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Ten
 
 
 def exactly_as_floats(name: str, x: Any, dtype: Any = None) -> tuple[Tensor, Element]:
-    """`x` for a statistic, and the result's element type. Integers are computed in float64, which 64-bit ones keep."""
+    """`x` as floats, and the element type of its statistics. Wide integers become float64, to lose fewer digits."""
     x = as_tensor(x, name)
     if dtype is not None and (x := cast_as_asked(name, x, dtype)).dtype.kind not in "fc":
         raise DTypeError(f"[{name}] The result is no {x.dtype}. Pass a float dtype, or round it with xt.astype.")
@@ -237,15 +237,15 @@ def exactly_as_floats(name: str, x: Any, dtype: Any = None) -> tuple[Tensor, Ele
 
 
 def for_deviations(name: str, x: Any, axis: Any) -> tuple[Tensor, Shape, Element]:
-    """`x` less some constant, in the dtype that its sums run in; the axes; and the element type of the result."""
+    """Prepares a variance. Gives `x` in its accumulator and perhaps shifted, the axes, and the result's element."""
     x = settled(as_tensor(x, name))
     axes, (floats, element) = reduced_axes(name, x, axis), exactly_as_floats(name, x)
     if x.dtype.kind in "iu" and x.dtype.bits == 64 and x.size:  # float64 cannot tell large neighbours apart
         with as_library():
             above = x - with_unit_axes(min_op(x, axes=axes), x.shape, axes)
             floats = cast(cast(above, dtypes.uint64.strong), floats.dtype.strong)
-    wide = floats.dtype.accumulator
-    return floats if wide is floats.dtype else cast(floats, wide.strong), axes, element
+    floats = widened(floats) if floats.dtype.narrow else floats
+    return floats, axes, as_firm_as(element, element.dtype.component)
 
 
 def squared_magnitude(x: Tensor) -> Tensor:
@@ -285,7 +285,7 @@ def nanmean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = 
         return keeping_axes(cast(_mean_of(x, numbers_in("nanmean", x, where), axes), element), x, axes, keepdims)
 
 
-def one_correction(name: str, correction: Any, ddof: Any) -> float:
+def correction_or_ddof(name: str, correction: Any, ddof: Any) -> float:
     if not isinstance(correction, numbers.Real) or not isinstance(ddof, numbers.Real) or (correction and ddof):
         raise ArgumentError(f"[{name}] Pass a number as either correction or ddof, not {correction!r} and {ddof!r}.")
     return float(correction or ddof)
@@ -293,7 +293,7 @@ def one_correction(name: str, correction: Any, ddof: Any) -> float:
 
 @library
 def deviations_of(x: Tensor, counted: Tensor | None, axes: Shape, correction: Any) -> tuple[Tensor, Any]:
-    """From the mean of the `counted` elements, with zeros for the others; and the degrees of freedom."""
+    """The deviations from the mean of the `counted` elements (zero elsewhere), and the degrees of freedom."""
 
     def kept(y: Tensor) -> Tensor:
         return y if counted is None else where_op(counted, y, 0)
@@ -313,7 +313,7 @@ def _variance(name: str, x: Any, axis: Any, correction: float, keepdims: bool, w
     with as_library():
         deviations, freedom = deviations_of(x, None if where is None else selected(name, x, where), axes, correction)
         result = mean_square_op(deviations, freedom, axes=axes, root=name == "std")
-        result = keeping_axes(cast(result, as_firm_as(element, element.dtype.component)), x, axes, keepdims)
+        result = keeping_axes(cast(result, element), x, axes, keepdims)
     if name == "std":
         shape = result.shape
         return as_cone(result, lambda: reshaped(mean_square_op(deviations, freedom, axes=axes, root=False), shape))
@@ -324,11 +324,11 @@ def var(
     x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0, where: Any = None
 ) -> Tensor:
     """The variance, over `n - correction`. `ddof` is NumPy's name for `correction`."""
-    return _variance("var", x, axis, one_correction("var", correction, ddof), keepdims, where)
+    return _variance("var", x, axis, correction_or_ddof("var", correction, ddof), keepdims, where)
 
 
 def std(
     x: Any, /, axis: Any = None, *, correction: float = 0.0, keepdims: bool = False, ddof: float = 0, where: Any = None
 ) -> Tensor:
     """The square root of `var`."""
-    return _variance("std", x, axis, one_correction("std", correction, ddof), keepdims, where)
+    return _variance("std", x, axis, correction_or_ddof("std", correction, ddof), keepdims, where)

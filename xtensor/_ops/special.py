@@ -27,9 +27,8 @@ def _share(x: Tensor, y: Tensor) -> Tensor:
     return logistic_op(where_op(isinf_op(x) & (x == y), 0, x - y))
 
 
-gaussian_op = _real_op(
-    elementary.gaussian_op, lambda t, out, x: t * (-2 * (where_op(isinf_op(x), 0, x) * out))
-)  # exp(-x**2)
+# `exp(-x**2)`.
+gaussian_op = _real_op(elementary.gaussian_op, lambda t, out, x: t * (-2 * (where_op(isinf_op(x), 0, x) * out)))
 erf_op = _real_op(elementary.erf_op, lambda t, out, x: t * (_ERF_SLOPE * gaussian_op(x)))
 erfc_op = _real_op(elementary.erfc_op, lambda t, out, x: t * (-_ERF_SLOPE * gaussian_op(x)))
 erf_inv_op = _real_op(elementary.erf_inv_op, lambda t, out, x: t / (_ERF_SLOPE * gaussian_op(out)))

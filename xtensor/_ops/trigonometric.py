@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lowering.expand import elementary
 from xtensor._core.tensor import Tensor
-from xtensor._ops.arithmetic import complex_op, imag_op, real_op
+from xtensor._ops.arithmetic import imag_op, real_op, times_i
 from xtensor._ops.elementary import abs_op, as_complex, hypot_op, sqrt_op, unary
 from xtensor._ops.primitives import Elementwise, where_op
 from xtensor._ops.promote import binary
@@ -15,12 +15,8 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _times_i(z: Tensor) -> Tensor:
-    return complex_op(-imag_op(z), real_op(z))
-
-
-def _sides(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Two factors of `1 - x**2`, of which neither the product nor its derivatives cancel."""
+def _factors(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Two factors of `1 - x**2`, chosen so that their product and its derivatives are free of cancellation."""
     near = abs_op(x) < 0.5
     inner = where_op(near, x, 0)
     # Subtraction keeps the sign of a zero imaginary part, which picks the side of a branch cut.
@@ -28,28 +24,28 @@ def _sides(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _asin_slope(x: Tensor) -> Tensor:
-    left, right = _sides(x)
+    left, right = _factors(x)
     return 1 / sqrt_op(left) / sqrt_op(right) if x.dtype.kind == "c" else 1 / sqrt_op(left * right)
 
 
 def _atanh_slope(x: Tensor) -> Tensor:
-    left, right = _sides(x)
+    left, right = _factors(x)
     return 1 / left / right
 
 
 def _asinh_slope(x: Tensor) -> Tensor:
-    return _asin_slope(_times_i(x)) if x.dtype.kind == "c" else 1 / hypot_op(x, 1)
+    return _asin_slope(times_i(x)) if x.dtype.kind == "c" else 1 / hypot_op(x, 1)
 
 
 def _atan_slope(x: Tensor) -> Tensor:
     if x.dtype.kind == "c":
-        return _atanh_slope(_times_i(x))
+        return _atanh_slope(times_i(x))
     root = _asinh_slope(x)
     return root * root
 
 
 def _tan_slope(out: Tensor, x: Tensor) -> Tensor:
-    return sech_squared_op(_times_i(x)) if x.dtype.kind == "c" else 1 + out * out
+    return sech_squared_op(times_i(x)) if x.dtype.kind == "c" else 1 + out * out
 
 
 def _inverse_point(y: Tensor, x: Tensor) -> Tensor:

@@ -51,14 +51,7 @@ class _Slice(Linear):
         return moved(promotion, x, tuple(len(range(*bounds)) for bounds in zip(starts, stops, steps)))
 
     def vjp(
-        self,
-        cotangent: Tensor,
-        wanted: Any,
-        out: Tensor,
-        x: Tensor,
-        starts: Shape,
-        stops: Shape,
-        steps: Shape,
+        self, cotangent: Tensor, wanted: Any, out: Tensor, x: Tensor, starts: Shape, stops: Shape, steps: Shape
     ) -> Any:
         return [spread(cotangent, x.shape, starts, steps)]
 
@@ -106,26 +99,13 @@ class _DynamicUpdateSlice(Op):
         return written(promotion, x, update, len(starts))
 
     def jvp(
-        self,
-        tangents: Sequence[Tensor | None],
-        out: Tensor,
-        x: Tensor,
-        update: Tensor,
-        *starts: Tensor,
-        **params: Any,
+        self, tangents: Sequence[Tensor | None], out: Tensor, x: Tensor, update: Tensor, *starts: Tensor, **params: Any
     ) -> Tensor:
         dx, du = (zeros_for(primal) if t is None else t for t, primal in zip(tangents, (x, update)))
         return self(dx, du, *starts, **params)
 
     def vjp(
-        self,
-        cotangent: Tensor,
-        wanted: Any,
-        out: Tensor,
-        x: Tensor,
-        update: Tensor,
-        *starts: Tensor,
-        **params: Any,
+        self, cotangent: Tensor, wanted: Any, out: Tensor, x: Tensor, update: Tensor, *starts: Tensor, **params: Any
     ) -> Any:
         return [
             self(cotangent, zeros_for(update), *starts, **params) if wanted[0] else None,
@@ -151,7 +131,7 @@ update_op = _DynamicUpdateSlice(indexing.dynamic_update_slice_op)
 
 
 def _window_indices(shape: Shape, starts: Sequence[Tensor], axes: Shape, sizes: Sizes) -> tuple[list[Tensor], Shape]:
-    """Indices of each lane's window, and the order in which a gather has the batched window's axes."""
+    """The indices that gather each lane's window, and the order of the window's axes in what they gather."""
     grid = starts[0].shape + tuple(size for size in sizes if size is not None)
     indices, position = [], 0
     for start, axis, size in zip(starts, axes, sizes):
@@ -172,9 +152,8 @@ def slice_along(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
 
 def spread(x: Tensor, shape: Shape, starts: Shape, steps: Shape) -> Tensor:
     """Zeros of `shape`, with `x` at a strided slice of them."""
-    high = tuple(
-        whole - start - (n and (n - 1) * step + 1) for whole, start, n, step in zip(shape, starts, x.shape, steps)
-    )
+    spans = [(n - 1) * step + 1 if n else 0 for n, step in zip(x.shape, steps)]
+    high = tuple(whole - start - span for whole, start, span in zip(shape, starts, spans))
     return pad_op(x, low=starts, high=high, interior=tuple(step - 1 for step in steps))
 
 
@@ -191,17 +170,17 @@ def _starts(name: str, x: Tensor, start_indices: Any, sizes: Shape, mode: str | 
         raise ArgumentError(f'[{name}] mode must be None or "clip", not {mode!r}.')
     with as_library():
         if mode is None:
-            starts = [checked(start, _fitting(name, size, n)) for start, size, n in zip(starts, sizes, x.shape)]
-        return [_wrapped(given, start, n) for given, start, n in zip(start_indices, starts, x.shape)]
+            starts = [checked(start, _fits_rule(name, size, n)) for start, size, n in zip(starts, sizes, x.shape)]
+        return [_counted_from_start(given, start, n) for given, start, n in zip(start_indices, starts, x.shape)]
 
 
-def _fitting(name: str, size: int, length: int) -> Rule:
+def _fits_rule(name: str, size: int, length: int) -> Rule:
     problem = f"A window of {size} that starts at {{}} does not fit an axis of length {length}"
     fix = 'Correct the start, or move the window into range with mode="clip".'
     return Rule(name, "IndexingError", problem, fix, ((0, length - size), (-length, -size)))
 
 
-def _wrapped(given: Any, start: Tensor, length: int) -> Any:
+def _counted_from_start(given: Any, start: Tensor, length: int) -> Any:
     if isinstance(given, int):
         return given + length if given < 0 else given
     if start.dtype.kind == "u":
