@@ -38,72 +38,72 @@ _HERMITIAN = {"hfft": "irfft", "ihfft": "rfft"}
 
 def fft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The transform along one axis."""
-    return _along_one("fft", x, n, axis, norm)
+    return _along_axis("fft", x, n, axis, norm)
 
 
 def ifft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The inverse of `fft`."""
-    return _along_one("ifft", x, n, axis, norm)
+    return _along_axis("ifft", x, n, axis, norm)
 
 
 def rfft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The `n // 2 + 1` non-negative frequencies of a real signal."""
-    return _along_one("rfft", x, n, axis, norm)
+    return _along_axis("rfft", x, n, axis, norm)
 
 
 def irfft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The inverse of `rfft`. `n` is the length of the result, even by default."""
-    return _along_one("irfft", x, n, axis, norm)
+    return _along_axis("irfft", x, n, axis, norm)
 
 
 def hfft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The real spectrum, of length `n`, of a signal with Hermitian symmetry whose first half is `x`."""
-    return _along_one("hfft", x, n, axis, norm)
+    return _along_axis("hfft", x, n, axis, norm)
 
 
 def ihfft(x: Any, /, n: int | None = None, axis: int = -1, norm: str | None = "backward") -> Tensor:
     """The inverse of `hfft`."""
-    return _along_one("ihfft", x, n, axis, norm)
+    return _along_axis("ihfft", x, n, axis, norm)
 
 
 def fftn(x: Any, /, s: Any = None, axes: Any = None, norm: str | None = "backward") -> Tensor:
     """The transform along several axes: by default all of them, or the last `len(s)`."""
-    return _checked("fftn", "fft", x, s, axes, norm)
+    return _along_axes("fftn", "fft", x, s, axes, norm)
 
 
 def ifftn(x: Any, /, s: Any = None, axes: Any = None, norm: str | None = "backward") -> Tensor:
     """The inverse of `fftn`."""
-    return _checked("ifftn", "ifft", x, s, axes, norm)
+    return _along_axes("ifftn", "ifft", x, s, axes, norm)
 
 
 def rfftn(x: Any, /, s: Any = None, axes: Any = None, norm: str | None = "backward") -> Tensor:
     """`fftn` of a real signal, with only the non-negative frequencies of the last of `axes`."""
-    return _checked("rfftn", "rfft", x, s, axes, norm)
+    return _along_axes("rfftn", "rfft", x, s, axes, norm)
 
 
 def irfftn(x: Any, /, s: Any = None, axes: Any = None, norm: str | None = "backward") -> Tensor:
     """The inverse of `rfftn`. `s` has the lengths of the result."""
-    return _checked("irfftn", "irfft", x, s, axes, norm)
+    return _along_axes("irfftn", "irfft", x, s, axes, norm)
 
 
 def fft2(x: Any, /, s: Any = None, axes: Any = (-2, -1), norm: str | None = "backward") -> Tensor:
     """`fftn` along the last two axes."""
-    return _checked("fft2", "fft", x, s, axes, norm)
+    return _along_axes("fft2", "fft", x, s, axes, norm)
 
 
 def ifft2(x: Any, /, s: Any = None, axes: Any = (-2, -1), norm: str | None = "backward") -> Tensor:
     """`ifftn` along the last two axes."""
-    return _checked("ifft2", "ifft", x, s, axes, norm)
+    return _along_axes("ifft2", "ifft", x, s, axes, norm)
 
 
 def rfft2(x: Any, /, s: Any = None, axes: Any = (-2, -1), norm: str | None = "backward") -> Tensor:
     """`rfftn` along the last two axes."""
-    return _checked("rfft2", "rfft", x, s, axes, norm)
+    return _along_axes("rfft2", "rfft", x, s, axes, norm)
 
 
 def irfft2(x: Any, /, s: Any = None, axes: Any = (-2, -1), norm: str | None = "backward") -> Tensor:
     """`irfftn` along the last two axes."""
-    return _checked("irfft2", "irfft", x, s, axes, norm)
+    return _along_axes("irfft2", "irfft", x, s, axes, norm)
 
 
 def fftfreq(n: int, /, d: Any = 1.0, *, dtype: Any = None, device: Any = None) -> Tensor:
@@ -153,13 +153,13 @@ def _frequencies(name: str, n: Any, d: Any, dtype: Any, device: Any) -> Tensor:
         return cast(cycles / (cast(spacing, dtypes.float64.strong) * n), dtype.strong)
 
 
-def _along_one(name: str, x: Any, n: Any, axis: Any, norm: Any) -> Tensor:
+def _along_axis(name: str, x: Any, n: Any, axis: Any, norm: Any) -> Tensor:
     if n is not None and to_integer(name, "n", n) < 1:
         raise ShapeError(f"[{name}] A transform needs at least one point, but n is {n}.")
-    return _checked(name, name, x, n, to_integer(name, "axis", axis), norm)
+    return _along_axes(name, name, x, n, to_integer(name, "axis", axis), norm)
 
 
-def _checked(name: str, kind: str, x: Any, s: Any, axes: Any, norm: Any) -> Tensor:
+def _along_axes(name: str, kind: str, x: Any, s: Any, axes: Any, norm: Any) -> Tensor:
     plain = _HERMITIAN.get(kind, kind)
     (x,) = promoted(name, x, accepts="f" if plain == "rfft" else "fc", lift="f")
     if not isinstance(norm, str | None) or norm not in _FORWARD_POWERS:

@@ -32,7 +32,7 @@ class _Worker(threading.Thread):
         self.ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
         # A token for each batch that may be read. Unlike a semaphore, this queue is safe to use in a finalizer.
         self.room: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._source, self._size, self._place = source, size, place
+        self._source, self._initial_room, self._place = source, size, place
         self._overrides = dict(local.state.overrides)
         self._stopping = False
 
@@ -48,8 +48,8 @@ class _Worker(threading.Thread):
             del self._source
 
     def _has_room(self) -> bool:
-        if self._size:
-            self._size -= 1
+        if self._initial_room:
+            self._initial_room -= 1
         else:
             self.room.get()
         return not self._stopping

@@ -19,7 +19,6 @@ from xtensor._ops.decompositions import MatrixOp, for_each, svd_op
 from xtensor._ops.linear_systems import inverse_of
 from xtensor._ops.matrices import adjoint, as_column, as_row, conjugated, diagonal_of, flipped, offsets
 from xtensor._ops.primitives import where_op, zeros_for
-from xtensor._ops.ranges import diagonal_offsets
 from xtensor._transforms.autodiff import stop_gradient
 from xtensor._transforms.branches import cond
 from xtensor._transforms.custom import custom_jvp
@@ -108,7 +107,7 @@ def _cofactors_jvp(primals: Sequence[Tensor], tangents: Sequence[Tensor]) -> tup
     at the identity, so further derivatives come from the same tangent in terms of the inverse."""
     (a,), (da,) = primals, tangents
     s, u, vh = svd_op(stop_gradient(a), vectors=True, full=False)
-    same = diagonal_offsets(a.shape[-2:]) == 0
+    same = offsets(a) == 0
     all_but_two = reductions.prod(where_op(same[:, None] | same, 1, s[..., None, None, :]), axis=-1)
     weights, inner = where_op(same, 0, all_but_two), adjoint(u) @ da @ adjoint(vh)
     on_diagonal = reductions.sum(weights * as_row(diagonal_of(inner)), axis=-1)

@@ -16,7 +16,7 @@ from xtensor._ops.primitives import cast
 from xtensor._transforms.jit import fused
 from xtensor.linalg._arguments import matrices
 
-_DEGREE, _REACH = 19, 1.3  # up to this size, that degree has every digit of float64
+_DEGREE, _REACH = 19, 1.3  # up to this norm, a polynomial of this degree is accurate to float64
 
 
 def expm(a: Any, /, *, max_squarings: int = 32) -> Tensor:

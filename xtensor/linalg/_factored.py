@@ -18,7 +18,7 @@ from xtensor.linalg._solving import linear_system, solve_triangular, transpositi
 
 
 def _places(pivots: Tensor) -> Tensor:
-    """The place that the swaps take each row to."""
+    """The position of each row after the swaps in `pivots`."""
 
     def swap(places: Tensor, step: Any) -> tuple[Tensor, None]:
         here, there = step[0], as_column(step[1])

@@ -52,7 +52,7 @@ def norm(x: Any, /, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     (x,) = promoted("norm", x, lift="f")
     axes = to_axes("norm", axis, x.ndim)
     if len(axes) == 1 or (ord is None and axis is None):
-        order = 2.0 if ord is None else _vector_order("norm", ord)
+        order: float | str = 2.0 if ord is None else _vector_order("norm", ord)
         return _smooth_when_squared(_vector_norm, x, axes, bool(keepdims), order)
     if len(axes) != 2:
         raise ShapeError(f"[norm] This takes one axis or two, but got {len(axes)}. Use vector_norm for more.")
@@ -73,6 +73,7 @@ def _matrix_order(name: str, order: Any) -> Any:
 
 
 def _smooth_when_squared(norm: Callable[..., Tensor], x: Tensor, axes: Shape, keepdims: bool, order: Any) -> Tensor:
+    """`norm` of the other arguments. The square of a Euclidean norm keeps its second derivative at zero."""
     result, x = norm(x, axes, keepdims, order), wrap(x._value)
     if order != (2 if norm is _vector_norm else "fro"):
         return result

@@ -10,9 +10,9 @@ import xtensor as xt
 from xtensor._core.tensor import Tensor
 from xtensor._ops.windows import slice_along
 
-_MOST_SCORES = 2**20  # of one head, that are held at once
-_QUERIES = 128  # of a block
-_STAGES = 3  # of causal attention: each is a loop of its own, over only the keys that its last query sees
+_MOST_SCORES = 2**20  # one head holds at most this many scores at once
+_QUERIES = 128  # in each block
+_STAGES = 3  # causal attention runs this many loops, each over only the keys that its last query sees
 
 
 def is_long(q: Tensor, k: Tensor) -> bool:

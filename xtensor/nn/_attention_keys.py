@@ -15,7 +15,7 @@ from xtensor._core.tensor import Tensor
 from xtensor._ops.neural import finite_part_op
 from xtensor.nn._attention_blocks import in_blocks
 
-_KEYS = 128  # of a block
+_KEYS = 128  # in each block
 _Step = Callable[..., Tensor]
 
 

@@ -161,7 +161,7 @@ def avg_pool(x: Any, window: Any, stride: Any = None, padding: Any = "valid") ->
 
 @fused("geometry")
 def _max_pool(x: Tensor, geometry: Geometry) -> Tensor:
-    for axis, (low, high) in enumerate(geometry.padding, 1):  # a copy of the edge wins nothing that the edge would not
+    for axis, (low, high) in enumerate(geometry.padding, 1):  # padding with copies of the edge changes no maximum
         if low or high:
             first, last = (slice_along(x, axis, n, n + 1) for n in (0, x.shape[axis] - 1))
             x = xt.concat([first] * low + [x] + [last] * high, axis)

@@ -73,9 +73,9 @@ def _run(
     def step(state: _State, projected: Tensor) -> tuple[_State, Tensor]:
         h, c = state
         gates = wide(projected) + wide(h @ hidden_weight)
-        enter, keep, new, show = (gates[:, n * size : (n + 1) * size] for n in range(4))
-        c = _sigmoid(keep) * c + _sigmoid(enter) * _tanh(new)
-        h = like(_sigmoid(show) * _tanh(c), h)
+        input_gate, forget_gate, cell_gate, output_gate = (gates[:, n * size : (n + 1) * size] for n in range(4))
+        c = _sigmoid(forget_gate) * c + _sigmoid(input_gate) * _tanh(cell_gate)
+        h = like(_sigmoid(output_gate) * _tanh(c), h)
         return (h, c), h
 
     h, c = state or [xt.zeros((x.shape[0], size), x.dtype)] * 2

@@ -11,7 +11,7 @@ from xtensor.optim._base import Leaves, Optimizer, hyperparameter, optimizer
 
 
 class AverageState(NamedTuple):
-    weight: Tensor  # of all that has been averaged, which approaches 1
+    weight: Tensor  # the total weight of the models so far, which approaches 1
     average: Any
 
 

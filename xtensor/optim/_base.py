@@ -38,13 +38,13 @@ def optimizer(name: str, kind: type, init: Callable[[Any], Any], update: Callabl
 
     def checked_update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         if not isinstance(state, kind):
-            raise foreign_state(name)
+            raise foreign_state_error(name)
         return fused_update(grads, state, params)
 
     return Optimizer(checked_init, checked_update)
 
 
-def foreign_state(name: str) -> ArgumentError:
+def foreign_state_error(name: str) -> ArgumentError:
     return ArgumentError(
         f"[{name}] The state is another optimizer's, or no state. Call update(grads, state, params) with what this "
         "optimizer's init or update gave."
@@ -117,7 +117,7 @@ def no_change(node: Any) -> Any:
     return tree.map(lambda x: xt.zeros(xt.shape(x), xt.float0), node)
 
 
-def chosen(name: str, mask: Any, params: Any) -> list[bool]:
+def mask_flags(name: str, mask: Any, params: Any) -> list[bool]:
     """One bool for each leaf or Buffer of `params`, from a prefix tree of bools or a function that makes one."""
     if callable(mask) and not isinstance(mask, Module):
         mask = mask(params)

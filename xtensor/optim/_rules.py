@@ -12,7 +12,7 @@ from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import complex_op
 from xtensor.errors import ArgumentError
 from xtensor.nn._checks import like, wide
-from xtensor.optim._base import Leaves, Optimizer, chosen, hyperparameter, is_zero, optimizer
+from xtensor.optim._base import Leaves, Optimizer, hyperparameter, is_zero, mask_flags, optimizer
 
 
 class SGDState(NamedTuple):
@@ -52,7 +52,7 @@ class _Common:
             return values
         if params is None:
             raise ArgumentError(f"[{self.name}] Weight decay needs the parameters. Call update(grads, state, params).")
-        decays, factor = chosen(self.name, True if self.mask is None else self.mask, params), factor * self.decay
+        decays, factor = mask_flags(self.name, True if self.mask is None else self.mask, params), factor * self.decay
         return [
             like(x + factor * wide(p), x) if decays[n] else x
             for x, p, n in zip(values, grads.matching(params, "The parameters"), grads.positions)

@@ -14,7 +14,7 @@ from xtensor._transforms.jit import fused
 from xtensor.errors import ArgumentError
 from xtensor.nn._checks import like, number_within, positive, wide
 from xtensor.nn._module import is_buffer
-from xtensor.optim._base import Leaves, Optimizer, chosen, foreign_state, hyperparameter, no_change, optimizer
+from xtensor.optim._base import Leaves, Optimizer, foreign_state_error, hyperparameter, mask_flags, no_change, optimizer
 
 
 class AccumulationState(NamedTuple):
@@ -42,7 +42,7 @@ def chain(*optimizers: Optimizer) -> Optimizer:
 
     def update(grads: Any, states: Any, params: Any) -> tuple[Any, Any]:
         if len(states) != len(optimizers):
-            raise foreign_state("chain")
+            raise foreign_state_error("chain")
         new_states = []
         for link, state in zip(optimizers, states):
             grads, state = link.update(grads, state, params)
@@ -103,10 +103,10 @@ def freeze(inner: Optimizer, frozen: Any) -> Optimizer:
         return structure.unflatten([no_change(x) if flag else x for x, flag in zip(leaves, flags, strict=True)])
 
     def init(params: Any) -> Any:
-        return inner.init(hidden(params, chosen("freeze", frozen, params)))
+        return inner.init(hidden(params, mask_flags("freeze", frozen, params)))
 
     def update(grads: Any, state: Any, params: Any) -> tuple[Any, Any]:
-        flags = chosen("freeze", frozen, grads)
+        flags = mask_flags("freeze", frozen, grads)
         return inner.update(hidden(grads, flags), state, None if params is None else hidden(params, flags))
 
     return optimizer("freeze", object, init, update)

@@ -56,20 +56,20 @@ def _implicit_jvp(primals: Sequence[Tensor], tangents: Sequence[Tensor]) -> tupl
 
 
 def _in_two_parts(key: Tensor, a: Tensor) -> tuple[Tensor, Tensor]:
-    """A sample is `first * exp(second)`, which for a small `a` underflows."""
+    """A sample is `base * exp(exponent)`. This gives the two apart, since the product underflows for a small `a`."""
     first, second = xt.random.split(key)
     return _at_least_one(first, xt.where(a < 1, a + 1, a)), xt.where(a < 1, xt.log(above_zero(second, a.shape)) / a, 0)
 
 
 def _logarithms(key: Tensor, a: Tensor, shape: Shape) -> Tensor:
-    first, second = _in_two_parts(key, xt.broadcast_to(a, shape))
-    return xt.log(first) + second
+    base, exponent = _in_two_parts(key, xt.broadcast_to(a, shape))
+    return xt.log(base) + exponent
 
 
 @fused("shape", "dtype")
 def _gamma(key: Tensor, a: Tensor, shape: Shape, dtype: DType) -> Tensor:
-    first, second = _in_two_parts(key, xt.broadcast_to(a, shape))
-    return cast(first * xt.exp(second), dtype.strong)
+    base, exponent = _in_two_parts(key, xt.broadcast_to(a, shape))
+    return cast(base * xt.exp(exponent), dtype.strong)
 
 
 def gamma(key: Any, a: Any, shape: Any = None, dtype: Any = None) -> Tensor:

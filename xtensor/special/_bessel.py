@@ -10,7 +10,7 @@ import xtensor as xt
 from xtensor._core.tensor import Tensor
 from xtensor.special._wide import in_float64, polynomial
 
-_FAR = 19  # from here the asymptotic series has every digit
+_FAR = 19  # from here the asymptotic series is accurate to float64
 _TERMS = 36
 
 
@@ -26,6 +26,7 @@ def _scaled_bessel(x: Tensor, order: int) -> Tensor:
     return xt.where(size < _FAR, near * (x / 2), far * xt.sign(x)) if order else xt.where(size < _FAR, near, far)
 
 
+# These are made once, since a formula is part of the key of its compiled program.
 _OF_ORDER = [functools.partial(_scaled_bessel, order=order) for order in (0, 1)]
 
 

@@ -10,7 +10,7 @@ from xtensor._core.tensor import Tensor
 from xtensor._ops.special import polygamma_op
 from xtensor.special._wide import in_float64, polynomial
 
-LARGE = 10  # from here Stirling's series has every digit
+LARGE = 10  # from here Stirling's series is accurate to float64
 _STIRLING = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400]
 _LOG_TWO_PI = 1.8378770664093456
 
@@ -38,7 +38,7 @@ def log_deficit(excess: Tensor, ratio: Tensor) -> Tensor:
 
 
 def log_factorial(a: Tensor) -> Tensor:
-    """`lgamma(1 + a)`, with the digits of `a` that the sum loses."""
+    """`lgamma(1 + a)`, corrected for the rounding of `1 + a`."""
     return xt.lgamma(1 + a) + digamma(1 + a) * (a - ((1 + a) - 1))
 
 

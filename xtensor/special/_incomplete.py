@@ -20,7 +20,7 @@ from xtensor._ops.special import erfc_op, gaussian_op
 from xtensor.special._gamma import log_beta_term, log_deficit, log_factorial, log_poisson
 from xtensor.special._wide import WithSlopes, in_float64, polynomial
 
-_HUGE = 1e5  # from here Temme's expansion has every digit
+_HUGE = 1e5  # from here Temme's expansion is accurate to float64
 _TEMME = [
     [-1 / 3, 1 / 12, -2 / 135, 1 / 864, 1 / 2835, -139 / 777600, 1 / 25515, -571 / 261273600, -281 / 151559100],
     [-1 / 540, -1 / 288, 1 / 378, -77 / 77760, 1 / 4860],

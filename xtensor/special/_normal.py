@@ -10,9 +10,9 @@ from xtensor._core.tensor import Tensor
 from xtensor._ops.special import erf_inv_op, erfc_op, gaussian_op
 from xtensor.special._wide import WithSlopes, in_float64, polynomial
 
-_ROOT_HALF = 0.7071067811865476, -4.833646656726457e-17  # in two parts
+_ROOT_HALF = 0.7071067811865476, -4.833646656726457e-17  # the nearest float64, and its rounding error
 _ROOT_TWO_PI, _LOG_ROOT_TWO_PI = 2.5066282746310007, 0.9189385332046728
-_FAR = 20  # from here the tail's asymptotic series has every digit
+_FAR = 20  # from here the tail's asymptotic series is accurate to float64
 _TAIL_SERIES = [(-1) ** n * float(math.prod(range(1, 2 * n, 2))) for n in range(11)]
 
 
