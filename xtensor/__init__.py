@@ -19,6 +19,7 @@ from xtensor._compare.api import *
 from xtensor._core import program as _program
 from xtensor._core.config import config as config
 from xtensor._core.operands import default_dtype as _default_dtype
+from xtensor._core.placement import mesh_devices as _mesh_devices
 from xtensor._core.tensor import Tensor as Tensor
 from xtensor._debug import watched_program as _watched_program
 from xtensor._export import *
@@ -27,6 +28,7 @@ from xtensor._functions.contractions import *
 from xtensor._functions.curves import *
 from xtensor._functions.grids import *
 from xtensor._functions.manipulation import *
+from xtensor._functions.methods import MEMBERS as _MEMBERS
 from xtensor._functions.samples import *
 from xtensor._functions.searching import *
 from xtensor._functions.segments import *
@@ -45,7 +47,6 @@ from xtensor._ops.elementary import *
 from xtensor._ops.indexing import *
 from xtensor._ops.inspection import __array_namespace_info__ as __array_namespace_info__
 from xtensor._ops.interchange import from_dlpack as from_dlpack
-from xtensor._ops.methods import MEMBERS as _MEMBERS
 from xtensor._ops.products import matmul as matmul
 from xtensor._ops.reductions import *
 from xtensor._ops.shapes import *
@@ -76,8 +77,9 @@ from xtensor._transforms.sharding import shard as shard
 from xtensor._transforms.vmap import vmap as vmap
 from xtensor.errors import *
 
-# The three places where a lower layer calls a higher one. Nothing else is installed anywhere.
+# The four places where a lower layer calls a higher one. Nothing else is installed anywhere.
 DType._cast = lambda value, dtype: asarray(value, dtype)
+Mesh._find_devices = staticmethod(_mesh_devices)
 _program.build_watched = _watched_program
 for _name, _member in _MEMBERS.items():
     setattr(Tensor, _name, _member)

@@ -13,7 +13,7 @@ from typing import Any
 from lowering import dtypes
 from lowering.dtypes import Shape
 from xtensor._core.context import as_library
-from xtensor._core.operands import as_tensor, default_dtype, requested_dtype
+from xtensor._core.operands import as_tensor, dtype_or_default
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import to_axes, to_integer, to_integers, to_shape
 from xtensor._ops.fourier import MAX_AXES, fft_op
@@ -140,7 +140,7 @@ def _frequencies(name: str, n: Any, d: Any, dtype: Any, device: Any) -> Tensor:
     n = to_integer(name, "n", n)
     if n < 1:
         raise ShapeError(f"[{name}] There must be at least one sample, but n is {n}.")
-    dtype = default_dtype("f") if dtype is None else requested_dtype(dtype, name)
+    dtype = dtype_or_default(dtype, name)
     spacing = as_tensor(d, name)
     if dtype.kind != "f" or spacing.dtype.kind not in "iuf":
         raise DTypeError(f"[{name}] Frequencies are real floats, but dtype is {dtype} and d is {spacing.dtype}.")

@@ -19,7 +19,7 @@ CALLS = {
     ],
     "cov": lambda m, x: [m.cov(x), m.cov(x[0]), m.cov(x[:3].T, x[3:].T, False, True), m.corrcoef(x[0], x[1:])],
     "weighted": lambda m, x: m.cov(x + 1j * x[::-1], fweights=np.arange(6), aweights=x[0] ** 2),
-    "histogram": lambda m, x: [m.histogram(x, 5), m.histogram(x, np.array([-1, 0, 2.0]), weights=x * x, density=True)],
+    "histogram": lambda m, x: [m.histogram(x, 5), m.histogram(x, [-1, 0.1, 2], weights=x * x, density=True)],
     "interp": lambda m, x: [
         m.interp(x, m.sort(x[0]) / 2, x[1], right=7),
         m.interp(x * 3, x[2] + 0.1, x[3], period=2.5),
@@ -56,6 +56,7 @@ def test_edges():
     )
     assert_bits(xt.interp(np.array([0, 1, 2.0]), np.array([1.0]), np.array([5.0]), left=3), [3, 5, 5])
     assert_bits(xt.histogram(np.array([0, 1, nan, 2, 3]), 2, (0, 2))[0], [1, 2])
+    assert_bits(xt.histogram(np.array([0, 1, nan, 2, 3]), np.array([0, 1.0, 2]))[0], [1, 2])
     assert_bits(xt.round(np.array([15, 25, -35, 2**62 + 1]), -1), [20, 20, -40, 2**62 - 4])
     assert_bits(xt.round(np.array([1e308, 0.125, -0.001]), 2), [1e308, 0.12, -0.0])
     assert_bits(abs(xt.sinc(np.array([0, 3, 1e300, inf]))), [1, 0, 0, 0])

@@ -87,6 +87,14 @@ def test_integers_compare_exactly_with_floats(dtype, name):
         assert compare(number, xt.asarray(x)).tolist() == [compare(number, n) for n in whole]
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+def test_an_int_beyond_every_float_compares_as_in_python(dtype):
+    x = np.array([np.finfo(dtype).max, np.finfo(dtype).min, np.inf, -np.inf, np.nan], dtype)
+    for compare in (operator.eq, operator.lt, operator.ge):
+        for huge in (10**400, -(10**400)):
+            assert compare(xt.asarray(x), huge).tolist() == [compare(y, huge) for y in x.tolist()]
+
+
 def test_searching_among_large_integers():
     x, between = xt.asarray([1_700_000_000, 1_700_000_010, 1_700_000_020]), 1_700_000_015.5
     assert xt.searchsorted(x, between).item() == 2 and not xt.isclose(x, between, rtol=0, atol=1).any()

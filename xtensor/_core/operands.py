@@ -149,3 +149,7 @@ def requested_dtype(dtype: Any, name: str) -> DType:
 
 def default_dtype(kind: str) -> DType:
     return local.state.settings.promotion.default(kind)
+
+
+def dtype_or_default(dtype: Any, name: str, kind: str = "f") -> DType:
+    return default_dtype(kind) if dtype is None else requested_dtype(dtype, name)

@@ -66,7 +66,7 @@ def to_device(device: Any) -> Device | Sharding | None:
     return Sharding(device) if isinstance(device, Mesh) else _pjrt.clients.device_at(*device_name(device))
 
 
-def _mesh_devices(devices: Any) -> list[Device]:
+def mesh_devices(devices: Any) -> list[Device]:
     """Resolves a mesh's `devices=` argument."""
     if devices is None:
         return _pjrt.clients.global_devices(local.state.settings.device.kind)
@@ -78,9 +78,6 @@ def _mesh_devices(devices: Any) -> list[Device]:
             f"[Mesh] The devices must be distinct, of one kind, and include one of this process, but got {found}."
         )
     return found
-
-
-Mesh._find_devices = staticmethod(_mesh_devices)
 
 
 def requested_placement(device: Any, settings: Settings) -> Placement:

@@ -1,4 +1,4 @@
-"""`Tensor`: a handle on a value. Its operators and array methods are installed by `xtensor._ops.methods`."""
+"""`Tensor`: a handle on a value. Its operators and array methods are listed in `xtensor._functions.methods`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The types of the members that `_ops/methods.py` gives `Tensor`. A test holds the two together."""
+"""The types of the members that `_functions/methods.py` gives `Tensor`. A test holds the two together."""
 
 from collections.abc import Sequence
 from types import ModuleType

@@ -154,8 +154,9 @@ def histogram(
         raise ShapeError(f"[{name}] weights has shape {weights.shape}, but must have that of the samples, {a.shape}.")
     a, element = exactly_as_floats(name, a)
     with as_library():
-        has_edges = isinstance(bins, list | tuple) or np.ndim(bins)
-        edges = operand(bins, name) if has_edges else _equal_bins(a, bins, range, element)
+        if isinstance(bins, list | tuple):
+            bins = xt.asarray(bins, a.dtype.accumulator)
+        edges = operand(bins, name) if np.ndim(bins) else _equal_bins(a, bins, range, element)
         if edges.ndim != 1 or edges.size < 2:
             raise ShapeError(f"[{name}] bins must be a vector of two or more edges, but has shape {edges.shape}.")
         problem = "The edges must be finite and rising, but one is {}"

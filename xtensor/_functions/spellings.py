@@ -1,4 +1,4 @@
-"""NumPy's names for what the standard spells otherwise, and the methods that need composed functions."""
+"""NumPy's names for what the standard spells otherwise."""
 
 from __future__ import annotations
 
@@ -8,12 +8,8 @@ from typing import Any
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._functions.contractions import tensordot
-from xtensor._functions.grids import diagonal, trace
-from xtensor._functions.manipulation import repeat
-from xtensor._functions.searching import nonzero
 from xtensor._ops.arithmetic import remainder
 from xtensor._ops.creation import array
-from xtensor._ops.methods import numpy_method
 from xtensor._ops.primitives import reshaped
 from xtensor._ops.shapes import concat, operand, parts_of, ravel, shape
 
@@ -83,7 +79,3 @@ def copy(x: Any, /) -> Tensor:
 def size(x: Any, /) -> int:
     """The number of elements of a tensor, an array, a scalar or a nested sequence."""
     return math.prod(shape(x))
-
-
-for _function in (diagonal, dot, nonzero, repeat, trace):
-    setattr(Tensor, _function.__name__, numpy_method(_function))

@@ -18,6 +18,7 @@ from xtensor._core.operands import (
     ForeignArray,
     as_tensor,
     default_dtype,
+    dtype_or_default,
     from_numpy,
     host_array,
     numpy_dtype,
@@ -159,10 +160,6 @@ def filled_with(
     return full_op(wrap(number), shape=shape, element=element, device=placement.to_device(device))
 
 
-def _or_default(dtype: Any, name: str, kind: str = "f") -> DType:
-    return default_dtype(kind) if dtype is None else requested_dtype(dtype, name)
-
-
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A tensor filled with one value. Without `dtype`, a Python scalar gives a weak tensor."""
     wanted = None if dtype is None else requested_dtype(dtype, "full")
@@ -175,17 +172,17 @@ def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     >>> xt.zeros((1, 2), xt.int32).tolist()
     [[0, 0]]
     """
-    return filled_with("zeros", to_shape("zeros", shape), 0, _or_default(dtype, "zeros"), device)
+    return filled_with("zeros", to_shape("zeros", shape), 0, dtype_or_default(dtype, "zeros"), device)
 
 
 def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A tensor of ones."""
-    return filled_with("ones", to_shape("ones", shape), 1, _or_default(dtype, "ones"), device)
+    return filled_with("ones", to_shape("ones", shape), 1, dtype_or_default(dtype, "ones"), device)
 
 
 def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A tensor of zeros: nothing is left undefined."""
-    return filled_with("empty", to_shape("empty", shape), 0, _or_default(dtype, "empty"), device)
+    return filled_with("empty", to_shape("empty", shape), 0, dtype_or_default(dtype, "empty"), device)
 
 
 def _like(name: str, x: Any, fill_value: Any, dtype: Any, other_shape: Any, device: Any) -> Tensor:
@@ -240,7 +237,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
     if step == 0:
         raise ArgumentError("[arange] The step must not be zero.")
     whole = all(isinstance(x, int) for x in (start, stop, step))
-    dtype = _or_default(dtype, "arange", "i" if whole else "f")
+    dtype = dtype_or_default(dtype, "arange", "i" if whole else "f")
     count = max(0, -((start - stop) // step) if whole else math.ceil(min(max((stop - start) / step, 0), 2**63)))
     shape = to_shape("arange", count)
     for end in (start, start + (count - 1) * step) if count else ():
@@ -261,7 +258,7 @@ def linspace(
     if any(x.ndim for x in ends):
         raise ShapeError(f"[linspace] start and stop must be scalars, but have shapes {[x.shape for x in ends]}.")
     kind = "c" if any(x.dtype.kind == "c" for x in ends) else "f"
-    dtype = _or_default(dtype, "linspace", kind)
+    dtype = dtype_or_default(dtype, "linspace", kind)
     with as_library():
         first, last = (cast(x, dtypes.sized(kind, 64).strong) for x in ends)
         position = iota((num,), dtypes.float64, 0, device)
@@ -277,7 +274,7 @@ def linspace(
 def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Any = None) -> Tensor:
     """A matrix with ones on its `k`th diagonal."""
     shape = to_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
-    dtype = _or_default(dtype, "eye")
+    dtype = dtype_or_default(dtype, "eye")
     with as_library():
         return cast(diagonal_offsets(shape, device) == to_integer("eye", "k", k), dtype.strong)
 

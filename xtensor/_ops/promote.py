@@ -14,7 +14,7 @@ from xtensor._core.shortcuts import run_shortcut
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, check_fits
 from xtensor._ops.base import promoted_element
-from xtensor._ops.primitives import Elementwise, adapted, cast
+from xtensor._ops.primitives import Elementwise, adapted, cast, where_op
 from xtensor.errors import ScalarOverflowError
 
 
@@ -76,7 +76,8 @@ def _with_huge_int(op: Elementwise, x1: Any, x2: Any, compares: bool) -> Tensor:
     if compares and dtype.kind != "f":
         other, number = cast(other, dtypes.float32.strong), math.inf if huge > 0 else -math.inf
     elif compares and not scalars.fits(huge, dtype):
-        number = scalars.largest(dtypes.float64) * (1 if huge > 0 else -1)
+        # Every finite element is on the same side of it, so those become 0, and it becomes 1 or -1.
+        other, number = where_op(abs(other) < math.inf, 0, other), 1 if huge > 0 else -1
     else:
         check_fits(op.name, huge, dtype)
         number = scalars.cast(huge, dtype).real

@@ -8,7 +8,7 @@ from typing import Any
 import xtensor as xt
 from lowering import dtypes
 from lowering.expand.neural import SATURATED
-from xtensor._core.operands import default_dtype, requested_dtype
+from xtensor._core.operands import dtype_or_default
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import to_axis
 from xtensor._ops.neural import gate_op, log_softmax_op, relu_op, softmax_op
@@ -118,7 +118,7 @@ def _log_softmax(x: Tensor, axis: int) -> Tensor:
 
 def one_hot(x: Any, num_classes: int, dtype: Any = None) -> Tensor:
     """Adds a last axis that is 1 at each integer of `x`. A class out of range gives a row of zeros."""
-    element = (default_dtype("f") if dtype is None else requested_dtype(dtype, "one_hot")).strong
+    element = dtype_or_default(dtype, "one_hot").strong
     count = positive("one_hot", "num_classes", num_classes)
     return _one_hot(integers("one_hot", "Classes", x), count=count, element=element)
 

@@ -11,9 +11,10 @@ from typing import Any
 import xtensor as xt
 from lowering import dtypes
 from lowering.dtypes import Shape
+from lowering.expand.fused_attention import refused
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
-from xtensor._ops.fused_attention import forward_op, refused
+from xtensor._ops.fused_attention import forward_op
 from xtensor._ops.neural import finite_part_op, softmax_op
 from xtensor._ops.primitives import broadcast, reshaped, where_op
 from xtensor._ops.products import dot_op

@@ -8,13 +8,13 @@ from typing import Any
 import xtensor as xt
 from lowering.dtypes import DType, Shape
 from xtensor._core.context import library
-from xtensor._core.operands import default_dtype, requested_dtype
+from xtensor._core.operands import dtype_or_default
 from xtensor._core.tensor import Tensor
 from xtensor.errors import DTypeError
 
 
 def parameter_dtype(name: str, dtype: Any) -> DType:
-    found = default_dtype("f") if dtype is None else requested_dtype(dtype, name)
+    found = dtype_or_default(dtype, name)
     if found.kind != "f":
         raise DTypeError(f"[{name}] Parameters have a real floating dtype, not {found}.")
     return found

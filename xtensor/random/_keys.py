@@ -8,7 +8,7 @@ from typing import Any
 from lowering import dtypes
 from lowering.dtypes import DType, Shape, tensor_type
 from xtensor._core.context import as_library, library
-from xtensor._core.operands import OPERAND_TYPES, as_tensor, default_dtype, requested_dtype
+from xtensor._core.operands import OPERAND_TYPES, as_tensor, dtype_or_default
 from xtensor._core.tensor import Tensor, check_fits
 from xtensor._ops.base import broadcast_shapes_of, to_shape
 from xtensor._ops.primitives import broadcast, cast, filled, reshaped
@@ -32,7 +32,7 @@ def to_key(name: str, key: Any) -> Tensor:
 
 
 def to_dtype(name: str, dtype: Any, kinds: str) -> DType:
-    found = default_dtype(kinds[0]) if dtype is None else requested_dtype(dtype, name)
+    found = dtype_or_default(dtype, name, kinds[0])
     if found.kind not in kinds:
         raise DTypeError(f"[{name}] dtype must be {_KINDS[kinds]} dtype, not {found}.")
     return found

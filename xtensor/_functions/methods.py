@@ -11,6 +11,7 @@ from xtensor._core import printing
 from xtensor._core.operands import OPERAND_TYPES
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Tracer, innermost
+from xtensor._functions import grids, manipulation, searching, spellings
 from xtensor._ops import (
     arithmetic,
     comparison,
@@ -108,7 +109,7 @@ def _transpose(x: Tensor, *axes: Any) -> Tensor:
     return shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None)
 
 
-def numpy_method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _numpy_method(function: Callable[..., Any]) -> Callable[..., Any]:
     """NumPy's functions, such as `np.sum(x)`, call these methods with `out=None` and `dtype=None`."""
 
     def method(x: Tensor, *args: Any, out: None = None, **kwargs: Any) -> Tensor:
@@ -125,7 +126,7 @@ MEMBERS: dict[str, Any] = {
     **{f"__{name}__": _operator(name, function) for name, (function, _) in _OPERATORS.items()},
     **{f"__r{name}__": _reflected(function) for name, (function, _) in _ARITHMETIC.items()},
     **{
-        name: numpy_method(getattr(reductions, name))
+        name: _numpy_method(getattr(reductions, name))
         for name in ("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin")
     },
     "__neg__": arithmetic.negative,
@@ -146,9 +147,9 @@ MEMBERS: dict[str, Any] = {
     "__deepcopy__": interchange.duplicate,
     "__reduce__": interchange.reduce,
     "itemsize": property(lambda x: x.dtype.itemsize),
-    "argsort": numpy_method(sorting.argsort),
-    "cumprod": numpy_method(cumulative.cumprod),
-    "cumsum": numpy_method(cumulative.cumsum),
+    "argsort": _numpy_method(sorting.argsort),
+    "cumprod": _numpy_method(cumulative.cumprod),
+    "cumsum": _numpy_method(cumulative.cumsum),
     "conjugate": arithmetic.conj,
     "at": property(indexing.Indexer),
     "T": property(shapes.transpose),
@@ -156,16 +157,21 @@ MEMBERS: dict[str, Any] = {
     "real": property(arithmetic.real),
     "imag": property(arithmetic.imag),
     "astype": dtype_functions.astype,
-    "clip": numpy_method(arithmetic.clip),
+    "clip": _numpy_method(arithmetic.clip),
     "conj": arithmetic.conj,
     "copy": creation.array,
+    "diagonal": _numpy_method(grids.diagonal),
+    "dot": _numpy_method(spellings.dot),
     "flatten": shapes.ravel,
+    "nonzero": _numpy_method(searching.nonzero),
     "ravel": shapes.ravel,
+    "repeat": _numpy_method(manipulation.repeat),
     "reshape": _reshape,
-    "round": numpy_method(arithmetic.round),
+    "round": _numpy_method(arithmetic.round),
     "squeeze": shapes.squeeze,
     "swapaxes": shapes.swapaxes,
     "take": indexing.take,
     "to_device": devices.to_device,
+    "trace": _numpy_method(grids.trace),
     "transpose": _transpose,
 }
