@@ -12,7 +12,7 @@ import pytest
 from support import ROOT
 
 import xtensor as xt
-from xtensor._ops import methods
+from xtensor._functions import methods
 
 PROGRAM = Path(__file__).with_name("typed_program.py")
 
