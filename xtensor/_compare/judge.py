@@ -14,7 +14,6 @@ import numpy as np
 
 from lowering.ir.graph import Node
 from xtensor._compare.reference.casts import complex_from
-from xtensor._compare.reference.exact import finite_size
 from xtensor._compare.reference.interpreter import (
     BLOCK,
     Arrays,
@@ -24,7 +23,7 @@ from xtensor._compare.reference.interpreter import (
     reference_of,
     tolerances_of,
 )
-from xtensor._compare.reference.table import widened
+from xtensor._compare.reference.table import finite_size, widened
 
 KINDS = ("nan", "inf", "value", "subnormal", "signed_zero")  # of several in one op, the first is reported
 EXAMPLES = 3

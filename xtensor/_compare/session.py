@@ -19,7 +19,7 @@ from xtensor._compare.choice import side_for
 from xtensor._compare.demands import Demands
 from xtensor._compare.judge import identical, is_inexact, outside
 from xtensor._compare.recorded import KIND, RecordedRun, read_run, write_run
-from xtensor._compare.reference.exact import finite_size
+from xtensor._compare.reference.table import finite_size
 from xtensor._compare.report import Report
 from xtensor._compare.run import LiveRun, Run
 from xtensor._compare.sides import Side

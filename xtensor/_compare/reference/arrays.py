@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,8 @@ from xtensor._compare.reference.bounds import (
     sum_bound,
     term_sizes,
 )
-from xtensor._compare.reference.exact import finite_size
-from xtensor._compare.reference.sums import in_rows
-from xtensor._compare.reference.table import Table, ulp, widened
-
-reference = Table()
+from xtensor._compare.reference.sums import count_along, in_rows
+from xtensor._compare.reference.table import finite_size, reference, ulp, widened
 
 
 @reference("argsort")
@@ -52,20 +48,16 @@ def _counts(x: np.ndarray, axis: int) -> Any:
     return np.indices(x.shape, sparse=True)[axis] + 1
 
 
-def _cumulative_sum_tolerance(expected: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray | None:
-    if x.dtype.kind in "biu":
-        return None
+def _cumulative_sum_tolerance(expected: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray:
     peak = 2 * np.maximum.accumulate(finite_size(_cumulative_sum(x, axis)), axis)  # a run is a difference of two
     return sum_bound(expected, _counts(x, axis), np.cumsum(term_sizes(x), axis), peak)
 
 
-def _cumulative_prod_tolerance(expected: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray | None:
+def _cumulative_prod_tolerance(expected: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray:
     def largest(logs: np.ndarray) -> np.ndarray:
         sums = np.cumsum(logs, axis)
         return np.maximum.accumulate(sums - np.minimum(np.minimum.accumulate(sums, axis), 0), axis)
 
-    if x.dtype.kind in "biu":
-        return None
     return product_bound(expected, _counts(x, axis), largest(log_sizes(x)), largest(-log_sizes(x)))
 
 
@@ -94,10 +86,6 @@ def _cummin(x: np.ndarray, axis: int) -> np.ndarray:
     return np.minimum.accumulate(x, axis) if x.dtype.kind in "biu" else -_cummax(-widened(x), axis)
 
 
-def _terms(x: np.ndarray, axes: Shape) -> int:
-    return math.prod(x.shape[axis] for axis in axes) + 1
-
-
 def _unit(x: np.ndarray, axes: Shape) -> np.ndarray:
     """A power of two near the largest magnitude, in units of which no sum leaves the range of float64."""
     largest = np.max(np.maximum(abs(x.real), abs(x.imag)), axes, keepdims=True, initial=0, where=np.isfinite(x))
@@ -110,7 +98,7 @@ def _mean_tolerance(expected: np.ndarray, x: np.ndarray, count: np.ndarray, axes
     unit = _unit(widened(x), axes)
     terms = in_rows(widened(x) / unit, axes)
     peak = peak_of(lambda some: terms[..., some].sum(-1), terms.shape[-1])
-    errors = roundings(_terms(x, axes), term_sizes(terms).sum(-1), peak) * float(accumulator_info(expected).eps)
+    errors = roundings(terms.shape[-1] + 1, term_sizes(terms).sum(-1), peak) * float(accumulator_info(expected).eps)
     return errors / np.maximum(widened(count), 1) * unit.squeeze(axes) + ulp(expected)
 
 
@@ -124,9 +112,8 @@ def _mean(x: np.ndarray, count: np.ndarray, axes: Shape) -> np.ndarray:
 
 
 def _mean_square_tolerance(expected: np.ndarray, x: np.ndarray, count: np.ndarray, axes: Shape, root: bool) -> Any:
-    return finite_size(expected) * (roundings(_terms(x, axes) + 2) * float(accumulator_info(expected).eps)) + ulp(
-        expected
-    )
+    relative = roundings(count_along(x, axes) + 3) * float(accumulator_info(expected).eps)
+    return finite_size(expected) * relative + ulp(expected)
 
 
 @reference("mean_square", _mean_square_tolerance)

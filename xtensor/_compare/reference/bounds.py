@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 
 from lowering import dtypes
-from xtensor._compare.reference.exact import finite_size
-from xtensor._compare.reference.table import ulp, widened
+from xtensor._compare.reference.table import finite_size, ulp, widened
 
 SHORT = 256  # terms, up to which every order is allowed
 _PARTS = 16  # blocks, and interleaved lanes, whose sums are measured
@@ -94,9 +93,8 @@ def product_bound(expected: np.ndarray, count: Any, rise: np.ndarray, fall: np.n
     one that may underflow loses what the other factors can make of the smallest number."""
     info = accumulator_info(expected)
     steps = (4 if expected.dtype.kind == "c" else 1) * count
-    lost = np.where(
-        np.exp(-fall) < float(info.smallest_normal), steps * float(info.smallest_subnormal) * np.exp(rise), 0
-    )
+    underflows = np.exp(-fall) < float(info.smallest_normal)
+    lost = np.where(underflows, steps * float(info.smallest_subnormal) * np.exp(rise), 0)
     bound = steps * float(info.eps) * finite_size(expected) + ulp(expected) + lost
     vanishes = (np.exp(-fall) < 2 * float(info.smallest_subnormal)) & ~np.isfinite(expected)  # and meets an infinity
     bound = np.where(((np.exp(rise) > float(info.max) / 2) | vanishes) & (count > 1), np.inf, bound)

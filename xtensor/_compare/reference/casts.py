@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from lowering.dtypes import DType
-from xtensor._compare.reference.table import Table, widened
-
-reference = Table()
+from xtensor._compare.reference.table import reference, widened
 
 
 def complex_from(real: np.ndarray, imag: Any) -> np.ndarray:
@@ -54,6 +55,13 @@ def _odd_float32(x: np.ndarray) -> np.ndarray:
         return nearest
     other = np.nextafter(nearest, np.where(x > nearest, np.float32(np.inf), np.float32(-np.inf)))
     return np.where((x == nearest) | (nearest.view(np.uint32) % 2 == 1), nearest, other)
+
+
+def odd_float64(x: Decimal | Fraction) -> float:
+    """The same, of the two float64 neighbours of an exact number."""
+    nearest = float(x)
+    is_even = nearest / math.ulp(nearest) % 2 == 0
+    return math.nextafter(nearest, math.inf if x > nearest else -math.inf) if is_even and x != nearest else nearest
 
 
 @reference("convert")

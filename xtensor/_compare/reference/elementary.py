@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._compare.reference.casts import complex_from
-from xtensor._compare.reference.table import Table, ulp, widened
-
-reference = Table()
+from xtensor._compare.reference.casts import complex_from, odd_float64
+from xtensor._compare.reference.table import reference, ulp, widened
 
 REAL_ULPS, COMPLEX_ULPS = 4, 8
 
@@ -24,16 +22,14 @@ def longer(x: np.ndarray) -> np.ndarray:
     return x.astype(np.clongdouble) if x.dtype == np.complex128 else widened(x)
 
 
-def finite_parts(x: np.ndarray) -> np.ndarray:
+def _finite_parts(x: np.ndarray) -> np.ndarray:
     return complex_from(*(np.where(np.isfinite(part), part, 0) for part in (x.real, x.imag)))
 
 
 def within_bound(expected: np.ndarray, *_: Any, floor: Any = 0, **__: Any) -> Any:
     """Counts in ulp of the result, or of `floor` where that is larger. Half an ulp is the reference's own rounding."""
-    if expected.dtype.kind in "biu":
-        return None
     is_complex = expected.dtype.kind == "c"
-    spacing = ulp(finite_parts(expected) if is_complex else expected)
+    spacing = ulp(_finite_parts(expected) if is_complex else expected)
     spacing = np.maximum(spacing, ulp(np.asarray(floor).astype(expected.real.dtype)))
     full_width = expected.dtype in (np.float32, np.float64, np.complex128)
     return spacing * (1 if not full_width else COMPLEX_ULPS if is_complex else REAL_ULPS)
@@ -195,13 +191,9 @@ def _fused(x: float, y: float, z: float, narrow: bool) -> float:
         return z
     exact = Fraction(x) * Fraction(y) + Fraction(z)
     try:
-        nearest = float(exact)
+        return odd_float64(exact) if narrow else float(exact)  # a narrower result is rounded again
     except OverflowError:
         return math.inf if exact > 0 else -math.inf
-    # A narrower result is rounded again, which is harmless from the odd neighbour.
-    if narrow and nearest != exact and nearest / math.ulp(nearest) % 2 == 0:
-        return math.nextafter(nearest, math.inf if exact > nearest else -math.inf)
-    return nearest
 
 
 @reference("fma")

@@ -9,9 +9,7 @@ import numpy as np
 
 from lowering import dtypes
 from xtensor._compare.reference.casts import cast, complex_from
-from xtensor._compare.reference.table import Table, widened
-
-reference = Table()
+from xtensor._compare.reference.table import reference, widened
 
 _AS_IN_NUMPY: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -42,15 +40,8 @@ for _name, _function in _AS_IN_NUMPY.items():
     reference(_name)(_function)
 
 
-def finite_size(x: np.ndarray) -> np.ndarray:
-    """A float64 bound on the magnitude of each element, where NaN and infinity count as zero."""
-    if x.dtype.kind == "c":
-        return finite_size(x.real) + finite_size(x.imag)
-    return np.where(np.isfinite(x), np.abs(x), 0).astype(np.float64)
-
-
 @reference("multiply")
-def _multiply(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def multiply(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if x.dtype.kind != "c":
         return x * y
     return complex_from(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)

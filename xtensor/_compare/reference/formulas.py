@@ -65,7 +65,7 @@ def _reduce(result: TensorType, x: np.ndarray, start: np.ndarray, combiner: HloO
     if combiner is hlo.add:
         return EXACT_SUMS["sum"](result.dtype, x, axes)
     assert combiner is hlo.maximum
-    return exact.maximum(cast(sums.reference["max"].evaluate(x, axes), result.dtype), start)
+    return exact.maximum(cast(sums.largest(x, axes), result.dtype), start)
 
 
 def _broadcast(result: TensorType, x: np.ndarray, axes: Any) -> np.ndarray:
@@ -109,12 +109,6 @@ def by_formula(node: Node, *operands: np.ndarray, **params: Any) -> list[np.ndar
         raise DeviceError(str(error)) from None
 
 
-def _times(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    if x.dtype.kind != "c":
-        return np.asarray(x * y)
-    return complex_from(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
-
-
 def scatter_product(
     dtype: DType, x: np.ndarray, updates: np.ndarray, *indices: np.ndarray, combine: str, **place: Any
 ) -> np.ndarray:
@@ -128,9 +122,9 @@ def scatter_product(
         while (repeats := keys[:-1] == keys[1:]).any():
             leads = (np.arange(len(keys)) - np.searchsorted(keys, keys)) % 2 == 0
             pairs = np.flatnonzero(leads[:-1] & repeats)
-            rows[pairs] = _times(rows[pairs], rows[pairs + 1])
+            rows[pairs] = exact.multiply(rows[pairs], rows[pairs + 1])
             keys, rows = keys[leads], rows[leads]
         touched = np.unravel_index(keys, lengths)
-        view[touched] = _times(view[touched], rows)
+        view[touched] = exact.multiply(view[touched], rows)
 
     return movement.combined(multiply, cast(x, dtype.accumulator), cast(updates, dtype.accumulator), indices, place)

@@ -12,7 +12,7 @@ import numpy as np
 from lowering.dtypes import float0
 from lowering.expand import arithmetic, control, conversion
 from lowering.ir.graph import Graph, Node
-from xtensor._compare.reference import (
+from xtensor._compare.reference import (  # noqa: F401 (importing a family registers its references)
     arrays,
     casts,
     convolution,
@@ -30,26 +30,13 @@ from xtensor._compare.reference.casts import cast
 from xtensor._compare.reference.exact_sums import EXACT_SUMS
 from xtensor._compare.reference.formulas import by_formula, scatter_product
 from xtensor._compare.reference.rounded import FUNCTIONS, correctly_rounded
-from xtensor._compare.reference.table import Reference, widened
+from xtensor._compare.reference.table import REFERENCES, Reference, widened
 from xtensor._compare.reference.walk import Path, Walker
 
-_FAMILIES = (
-    arrays,
-    casts,
-    convolution,
-    elementary,
-    exact,
-    fused_attention,
-    linalg,
-    movement,
-    neural,
-    special,
-    sums,
-    threefry,
-)
-REFERENCES = {op: reference for family in _FAMILIES for op, reference in family.reference.items()}
 Arrays = Sequence[np.ndarray]
 BLOCK = 1 << 16  # elements; references compute in wide types, whose temporaries would dwarf a large operand
+# For each operand of these ops, the zero that stands for float0. Adding -0 leaves every other summand as it is.
+_ZEROS = {arithmetic.add_op: (-0.0, -0.0), arithmetic.subtract_op: (-0.0, 0.0), conversion.convert_op: (0.0,)}
 
 
 class Interpreter(Walker):
@@ -87,21 +74,20 @@ def _reproducible(node: Node, usual: Reference) -> Reference:
 def promoted(node: Node, operands: Arrays) -> list[np.ndarray]:
     """The operands as a reference takes them."""
     instruction = node.instruction
-    compute = instruction.compute
-    with np.errstate(all="ignore"):
-        found = (
-            [cast(x, compute) if on else x for x, on in zip(operands, instruction.promoted)] if compute else operands
-        )
-        if compute and compute.kind == "f" and instruction.op.elementwise and not any(instruction.promoted):
-            found = [widened(x).astype(np.longdouble) for x in found]  # floats are compared with integers, exactly
+    if compute := instruction.compute:
+        with np.errstate(all="ignore"):
+            operands = [cast(x, compute) if on else x for x, on in zip(operands, instruction.promoted)]
+            if compute.kind == "f" and instruction.op.elementwise and not any(instruction.promoted):
+                # Floats are compared with integers exactly.
+                operands = [widened(x).astype(np.longdouble) for x in operands]
     shape = node.outputs[0].type.shape if instruction.op.elementwise else None
-    return [x if shape in (None, x.shape) else np.broadcast_to(x, shape) for x in found]
+    return [x if shape in (None, x.shape) else np.broadcast_to(x, shape) for x in operands]
 
 
-def blocks(arrays: Arrays) -> Iterator[tuple[slice, list[np.ndarray]]]:
+def blocks(wholes: Arrays) -> Iterator[tuple[slice, list[np.ndarray]]]:
     """Matching flat pieces of arrays of one shape."""
-    flat = [x.reshape(-1) if x.flags.c_contiguous else x.flat for x in arrays]
-    for start in range(0, arrays[0].size, BLOCK):
+    flat = [x.reshape(-1) if x.flags.c_contiguous else x.flat for x in wholes]
+    for start in range(0, wholes[0].size, BLOCK):
         part = slice(start, start + BLOCK)
         yield part, [x[part] for x in flat]
 
@@ -117,7 +103,7 @@ def expected_of(node: Node, operands: Arrays) -> list[np.ndarray]:
 def tolerances_of(node: Node, expected: Arrays, operands: Arrays) -> Sequence[Any]:
     """The absolute error allowed in each result, or None where it is exact."""
     rule = reference_of(node).tolerance
-    if rule is None:
+    if rule is None or all(x.dtype.kind in "biu" for x in expected):
         return [None] * len(expected)
     with np.errstate(all="ignore"):
         found = rule(list(expected) if len(expected) > 1 else expected[0], *operands, **node.instruction.params)
@@ -167,14 +153,10 @@ def evaluate(node: Node, operands: Arrays) -> list[np.ndarray]:
     types = [var.type for var in node.outputs]
     if types and all(t.dtype is float0 or t.size == 0 for t in types):
         return [np.zeros(t.shape, t.dtype.dtype) for t in types]
-    if any(x.dtype == float0.dtype for x in operands) and node.instruction.op.name in ("add", "subtract", "convert"):
-        # -0 is the zero that leaves every other summand as it is.
-        zero = -0.0 if node.instruction.op is not conversion.convert_op else 0
-        signs = (zero, -zero if node.instruction.op is arithmetic.subtract_op else zero)
-        dtype = types[0].dtype
+    if node.instruction.op in _ZEROS and any(x.dtype == float0.dtype for x in operands):
         operands = [
-            cast(np.full(x.shape, complex(sign, sign)) if x.dtype == float0.dtype else x, dtype)
-            for x, sign in zip(operands, signs)
+            cast(np.full(x.shape, complex(zero, zero)) if x.dtype == float0.dtype else x, types[0].dtype)
+            for x, zero in zip(operands, _ZEROS[node.instruction.op])
         ]
     operands = promoted(node, operands)
     if not node.instruction.op.elementwise or types[0].size <= BLOCK:

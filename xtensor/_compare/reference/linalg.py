@@ -15,9 +15,7 @@ from typing import Any
 import numpy as np
 
 from lowering.dtypes import Shape
-from xtensor._compare.reference.table import Table, ulp, widened
-
-reference = Table()
+from xtensor._compare.reference.table import reference, ulp, widened
 
 _ANCHOR_SHARE = 0.9
 _TILT = 2.0**-10
@@ -31,8 +29,12 @@ def _register(
     evaluate: Callable[..., Arrays],
     bounds: Callable[..., Arrays],
     read: Callable[..., np.ndarray] = lambda a, **_: a,
+    kinds: str = "=",
 ) -> None:
-    """Extends functions of one finite, non-empty matrix in 64 bits, as `read` sees it, to stacks of any kind."""
+    """Extends functions of one finite, non-empty matrix in 64 bits, as `read` sees it, to stacks of any kind.
+
+    `kinds` has a letter for each result, which is real ("f"), complex ("c") or like the operand ("=").
+    """
 
     def each(function: Callable[..., Arrays], fill: Any, operands: Arrays, params: Any) -> list[np.ndarray]:
         leading = operands[0].shape[:-2]
@@ -47,27 +49,21 @@ def _register(
         return results
 
     def tolerance(expected: Any, *operands: np.ndarray, **params: Any) -> Any:
-        several = isinstance(expected, list | tuple)
         eps = float(np.finfo(operands[0].dtype).eps)
 
         def bounded(a: np.ndarray, *others: np.ndarray, **params: Any) -> Arrays:
             return bounds(_backward_error(a, eps), a, *others, **params) if a.size else []
 
-        found = zip(each(bounded, 0.0, operands, params), expected if several else [expected])
-        allowed = [_with_rounding(bound, x) for bound, x in found]
-        return allowed if several else allowed[0]
+        found = zip(
+            each(bounded, 0.0, operands, params), expected if isinstance(expected, list | tuple) else [expected]
+        )
+        return [_with_rounding(bound, x) for bound, x in found]
 
     @reference(op, tolerance)
     def evaluate_stack(*operands: np.ndarray, **params: Any) -> Any:
         results = each(evaluate, complex(math.nan, math.nan), operands, params)
-        kinds = _KINDS.get(op, "==")
         is_complex = operands[0].dtype.kind == "c"
-        results = [x if kind == "c" or (kind == "=" and is_complex) else x.real for x, kind in zip(results, kinds)]
-        return results if op in _KINDS else results[0]
-
-
-# For ops with several results, whether each is real, complex, or like the operand.
-_KINDS = {"slogdet": "=f", "lu": "=f", "qr": "==", "eigh": "f=", "eig": "cc", "svd": "f=="}
+        return [x if kind == "c" or (kind == "=" and is_complex) else x.real for x, kind in zip(results, kinds)]
 
 
 def _with_rounding(bound: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -265,16 +261,16 @@ def _lu_bounds(error: float, a: np.ndarray) -> Arrays:
     return [amplified * np.where(np.tri(len(a), k=-1), 1, size), 0] if lead > 4 * amplified * size else [math.inf] * 2
 
 
-_register("lu", lambda m, n: [(n, n), (n,)], lambda a: _eliminated(a)[:2], _lu_bounds)
+_register("lu", lambda m, n: [(n, n), (n,)], lambda a: _eliminated(a)[:2], _lu_bounds, kinds="=f")
 _register("solve", _system_shapes, _solve, _solve_bounds, lambda a, transposed: a.T if transposed else a)
 _register("triangular_solve", _system_shapes, _solve, _solve_bounds, _triangle)
 _register("det", lambda m, n: [()], lambda a: [np.linalg.det(a)], _det_bounds)
-_register("slogdet", lambda m, n: [(), ()], _slogdet, _slogdet_bounds)
+_register("slogdet", lambda m, n: [(), ()], _slogdet, _slogdet_bounds, kinds="=f")
 _register("cholesky", lambda m, n: [(n, n)], _cholesky, _cholesky_bounds, _hermitian)
-_register("qr", _qr_shapes, _qr, _qr_bounds)
-_register("eigh", _spectrum_shapes, _eigh, _eigh_bounds, _hermitian)
-_register("eig", _spectrum_shapes, _eig, _eig_bounds)
-_register("svd", _svd_shapes, _svd, _svd_bounds)
+_register("qr", _qr_shapes, _qr, _qr_bounds, kinds="==")
+_register("eigh", _spectrum_shapes, _eigh, _eigh_bounds, _hermitian, kinds="f=")
+_register("eig", _spectrum_shapes, _eig, _eig_bounds, kinds="cc")
+_register("svd", _svd_shapes, _svd, _svd_bounds, kinds="f==")
 
 
 def _fft_tolerance(expected: np.ndarray, x: np.ndarray, kind: str, lengths: Shape) -> np.ndarray:

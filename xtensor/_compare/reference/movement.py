@@ -9,17 +9,8 @@ from typing import Any
 import numpy as np
 
 from lowering.dtypes import Shape, TensorType
-from xtensor._compare.reference.bounds import (
-    SHORT,
-    log_sizes,
-    peak_of,
-    product_bound,
-    sum_bound,
-    term_sizes,
-)
-from xtensor._compare.reference.table import Table, widened
-
-reference = Table()
+from xtensor._compare.reference.bounds import SHORT, log_sizes, peak_of, product_bound, sum_bound, term_sizes
+from xtensor._compare.reference.table import reference, widened
 
 for _name in ("copy", "transfer", "shard", "stop_gradient", "checked"):
     reference(_name)(lambda x, *others, **_: x)
@@ -98,8 +89,8 @@ def _indexed(
 @reference("gather")
 def _gather(x: np.ndarray, *indices: np.ndarray, **place: Any) -> np.ndarray:
     view, index, inside = _indexed(x, indices, **place)
-    missing: Any = complex(math.nan, math.nan) if x.dtype.kind == "c" else math.nan
-    missing = 0 if x.dtype.kind in "biu" or place["mode"] == "zero" else missing
+    nan = complex(math.nan, math.nan) if x.dtype.kind == "c" else math.nan
+    missing = 0 if x.dtype.kind in "biu" or place["mode"] == "zero" else nan
     result = np.full(inside.shape + view.shape[len(index) :], missing, x.dtype)
     result[inside] = view[index]
     return result
@@ -115,7 +106,7 @@ def combined(how: Any, x: np.ndarray, updates: np.ndarray, indices: Sequence[np.
 def _scatter_tolerance(
     expected: np.ndarray, x: np.ndarray, updates: np.ndarray, *indices: np.ndarray, combine: str, **place: Any
 ) -> Any:
-    if expected.dtype.kind in "biu" or combine not in ("add", "multiply"):
+    if combine not in ("add", "multiply"):
         return None
 
     def total(each: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

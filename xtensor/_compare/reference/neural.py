@@ -8,17 +8,12 @@ from typing import Any
 import numpy as np
 
 from lowering.dtypes import Shape
-from xtensor._compare.reference import sums
-from xtensor._compare.reference.bounds import (
-    roundings,
-)
-from xtensor._compare.reference.table import Table, widened
-
-reference = Table()
+from xtensor._compare.reference.bounds import roundings
+from xtensor._compare.reference.sums import count_along
+from xtensor._compare.reference.table import reference, widened
 
 reference("relu")(lambda x: np.where(x <= 0, np.zeros_like(x), x))
 reference("finite_part")(lambda x: np.where(np.isfinite(x), x, np.zeros_like(x)))
-reference("first_max")(sums._max)
 
 
 def _bound(expected: np.ndarray, errors: Any, underflows: Any = 1) -> np.ndarray:
@@ -77,10 +72,11 @@ def _softmax(x: np.ndarray, axis: int, masked: bool) -> np.ndarray:
     return np.where(masked & np.isneginf(x).all(axis, keepdims=True), 0, np.exp(_log_softmax(x, axis)))
 
 
-@reference(
-    "log_softmax",
-    lambda expected, x, axis: _bound(expected, roundings(x.shape[axis]) + 8 + 4 * np.abs(widened(expected))),
-)
+def _log_softmax_tolerance(expected: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray:
+    return _bound(expected, roundings(x.shape[axis]) + 8 + 4 * np.abs(widened(expected)))
+
+
+@reference("log_softmax", _log_softmax_tolerance)
 def _log_softmax(x: np.ndarray, axis: int) -> np.ndarray:
     shifted = _shifted(x, axis)
     ones = shifted == 0
@@ -97,19 +93,18 @@ def _cross_entropy(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def _standardize_tolerance(expected: Any, x: np.ndarray, axes: Shape, eps: float, center: bool) -> list[np.ndarray]:
     y, gain = (np.abs(widened(result)) for result in expected)
-    info, count = np.finfo(x.dtype), math.prod(x.shape[axis] for axis in axes)
+    info, count = np.finfo(x.dtype), count_along(x, axes)
+    unit, least = float(info.eps), float(info.smallest_subnormal)
     size, gain = np.abs(x.astype(np.longdouble)).sum(axes, keepdims=True), gain.astype(np.longdouble)
-    shift = (
-        center * (size * (roundings(count) / max(count, 1) * float(info.eps)) + float(info.smallest_subnormal)) * gain
-    )  # the error of the mean
-    relative = (roundings(count) + 6) * float(info.eps) + shift * shift + float(info.smallest_subnormal) * gain * gain
-    bounds = y * relative + shift + float(info.smallest_subnormal), gain * relative + float(info.smallest_subnormal)
+    shift = center * (size * (roundings(count) / max(count, 1) * unit) + least) * gain  # the error of the mean
+    relative = (roundings(count) + 6) * unit + shift * shift + least * gain * gain
+    bounds = y * relative + shift + least, gain * relative + least
     return [np.nan_to_num(widened(bound), posinf=np.inf) for bound in bounds]
 
 
 @reference("standardize", _standardize_tolerance)
 def _standardize(x: np.ndarray, axes: Shape, eps: float, center: bool) -> list[np.ndarray]:
-    count = math.prod(x.shape[axis] for axis in axes)
+    count = count_along(x, axes)
     deviations = x.astype(np.longdouble)
     for _ in range(2 * center):
         deviations = deviations - deviations.sum(axes, keepdims=True) / count

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lowering import dtypes
-from xtensor._compare.reference.casts import cast
+from xtensor._compare.reference.casts import cast, odd_float64
 
 FUNCTIONS = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan", "asin", "acos", "atan"),
@@ -27,12 +27,6 @@ def _erf(x: decimal.Decimal) -> decimal.Decimal:
 _IN_DECIMAL = {"erf": _erf, "logistic": lambda x: 1 / (1 + (-x).exp()), "log1p": lambda x: (1 + x).ln()}
 
 
-def _to_odd(x: decimal.Decimal) -> float:
-    nearest = float(x)
-    is_even = nearest / math.ulp(nearest) % 2 == 0
-    return math.nextafter(nearest, math.inf if x > nearest else -math.inf) if is_even and x != nearest else nearest
-
-
 def correctly_rounded(name: str, evaluate: Callable[[np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
     """`evaluate` works in float64 for a narrow operand, and in the long double for float64."""
     dtype, near = dtypes.BY_NUMPY[x.dtype], evaluate(x.ravel())
@@ -41,5 +35,6 @@ def correctly_rounded(name: str, evaluate: Callable[[np.ndarray], np.ndarray], x
     hard = x.ravel()[doubtful].astype(np.float64)
     with decimal.localcontext(prec=60):
         exact = _IN_DECIMAL.get(name)
-        result[doubtful] = cast([_to_odd(exact(decimal.Decimal(y))) for y in hard] if exact else evaluate(hard), dtype)
+        precise = [odd_float64(exact(decimal.Decimal(y))) for y in hard] if exact else evaluate(hard)
+        result[doubtful] = cast(precise, dtype)
     return result.reshape(x.shape)

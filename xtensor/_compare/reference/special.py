@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from xtensor._compare.reference.elementary import register_inexact, within_bound
-from xtensor._compare.reference.table import Table, widened
-
-reference = Table()
+from xtensor._compare.reference.table import reference, widened
 
 _SHIFT = 24  # the asymptotic series start this far out
 _BERNOULLI = [Fraction(b) for b in ("1/6", "-1/30", "1/42", "-1/30", "5/66", "-691/2730", "7/6", "-3617/510")]
@@ -79,11 +77,8 @@ def _positive_polygamma(x: np.ndarray, order: int) -> np.ndarray:
     z = x + _SHIFT
     sign, scale = (-1) ** (order + 1), math.factorial(order)
     leading = sign * scale / order * z**-order if order else np.log(z)
-    return (
-        leading
-        + sign * scale * (z ** -(order + 1) / 2 + sum((x + n) ** -(order + 1) for n in range(_SHIFT)))
-        + (_series(z, order + 1))
-    )
+    powers = z ** -(order + 1) / 2 + sum((x + n) ** -(order + 1) for n in range(_SHIFT))
+    return leading + sign * scale * powers + _series(z, order + 1)
 
 
 def _reflection_terms(x: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:

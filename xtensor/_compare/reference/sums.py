@@ -17,19 +17,17 @@ from xtensor._compare.reference.bounds import (
     sum_bound,
     term_sizes,
 )
-from xtensor._compare.reference.table import Table, widened
-
-reference = Table()
+from xtensor._compare.reference.table import reference, widened
 
 
-def _count(x: np.ndarray, axes: Shape) -> int:
+def count_along(x: np.ndarray, axes: Shape) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
 def in_rows(x: np.ndarray, axes: Shape) -> np.ndarray:
     """With `axes` as one last axis."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
-    return x.transpose(*kept, *axes).reshape(*[x.shape[axis] for axis in kept], _count(x, axes))
+    return x.transpose(*kept, *axes).reshape(*[x.shape[axis] for axis in kept], count_along(x, axes))
 
 
 def _wide_dtype(x: np.ndarray) -> np.dtype[Any]:
@@ -37,9 +35,7 @@ def _wide_dtype(x: np.ndarray) -> np.dtype[Any]:
 
 
 def _sum_tolerance(expected: np.ndarray, x: np.ndarray, axes: Shape) -> Any:
-    if x.dtype.kind in "biu":
-        return None
-    terms, count = in_rows(widened(x), axes), _count(x, axes)
+    terms, count = in_rows(widened(x), axes), count_along(x, axes)
     return sum_bound(expected, count, term_sizes(terms).sum(-1), peak_of(lambda some: terms[..., some].sum(-1), count))
 
 
@@ -49,10 +45,8 @@ def _sum(x: np.ndarray, axes: Shape) -> np.ndarray:
 
 
 def _prod_tolerance(expected: np.ndarray, x: np.ndarray, axes: Shape) -> Any:
-    if x.dtype.kind in "biu":
-        return None
     logs = in_rows(log_sizes(x), axes)
-    return product_bound(expected, _count(x, axes), largest_run(logs), largest_run(-logs))
+    return product_bound(expected, count_along(x, axes), largest_run(logs), largest_run(-logs))
 
 
 @reference("prod", _prod_tolerance, signs_zeros=True)
@@ -61,14 +55,15 @@ def _prod(x: np.ndarray, axes: Shape) -> np.ndarray:
 
 
 @reference("max")
-def _max(x: np.ndarray, axes: Shape) -> np.ndarray:
+@reference("first_max")
+def largest(x: np.ndarray, axes: Shape) -> np.ndarray:
     found = np.max(x, axes)
     return found if x.dtype.kind in "biu" else np.where(np.signbit(x).all(axes), -np.abs(found), np.abs(found))
 
 
 @reference("min")
 def _min(x: np.ndarray, axes: Shape) -> np.ndarray:
-    return np.min(x, axes) if x.dtype.kind in "biu" else -_max(-x, axes)
+    return np.min(x, axes) if x.dtype.kind in "biu" else -largest(-x, axes)
 
 
 reference("argmax")(lambda x, axis, **_: np.argmax(widened(x), axis))
@@ -81,15 +76,15 @@ def as_matrices(x: np.ndarray, y: np.ndarray, contract: Any, batch: Any) -> tupl
     def stacked(a: np.ndarray, side: int) -> tuple[np.ndarray, Shape]:
         free = tuple(axis for axis in range(a.ndim) if axis not in contract[side] + batch[side])
         groups = (batch[side], free, contract[side])
-        return a.transpose(sum(groups, ())).reshape([_count(a, g) for g in groups]), tuple(a.shape[n] for n in free)
+        return a.transpose(sum(groups, ())).reshape([count_along(a, g) for g in groups]), tuple(
+            a.shape[n] for n in free
+        )
 
     (left, rows), (right, columns) = stacked(widened(x), 0), stacked(widened(y), 1)
     return left, right.mT, lambda z: z.reshape(tuple(x.shape[axis] for axis in batch[0]) + rows + columns)
 
 
 def _dot_tolerance(expected: np.ndarray, x: np.ndarray, y: np.ndarray, contract: Any, batch: Any, **_: object) -> Any:
-    if expected.dtype.kind in "biu":
-        return None
     left, right, arranged = as_matrices(x, y, contract, batch)
     wide = np.result_type(left, np.float64)
     return matrix_product_bound(expected, left.astype(wide, copy=False), right.astype(wide, copy=False), arranged)

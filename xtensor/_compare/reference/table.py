@@ -18,7 +18,8 @@ class Reference(NamedTuple):
 
     `tolerance(expected, *operands, **params)` takes that rounded result, and gives the absolute error allowed in
     each element (a list for several results). Without one, or where it gives None, the op is exact. Where
-    it gives infinity anything is allowed, and where it gives NaN the result must hold a NaN.
+    it gives infinity anything is allowed, and where it gives NaN the result must hold a NaN. Integers and bools
+    are always exact, so it is not called for an op that gives only those.
     """
 
     evaluate: Callable[..., Any]
@@ -26,17 +27,19 @@ class Reference(NamedTuple):
     signs_zeros: bool = False  # whatever its order, a real zero has the reference's sign, as an elementwise op's has
 
 
-class Table(dict[str, Reference]):
-    """The references of one family, by the name of the op. As a decorator, it adds one."""
+REFERENCES: dict[str, Reference] = {}  # by the name of the op
 
-    def __call__(
-        self, op: str, tolerance: Callable[..., Any] | None = None, signs_zeros: bool = False
-    ) -> Callable[[_Function], _Function]:
-        def add(evaluate: _Function) -> _Function:
-            self[op] = Reference(evaluate, tolerance, signs_zeros)
-            return evaluate
 
-        return add
+def reference(
+    op: str, tolerance: Callable[..., Any] | None = None, signs_zeros: bool = False
+) -> Callable[[_Function], _Function]:
+    """A decorator that makes its function the reference of `op`."""
+
+    def add(evaluate: _Function) -> _Function:
+        REFERENCES[op] = Reference(evaluate, tolerance, signs_zeros)
+        return evaluate
+
+    return add
 
 
 def widened(x: np.ndarray) -> np.ndarray:
@@ -51,6 +54,8 @@ def ulp(x: np.ndarray) -> np.ndarray:
     return np.ldexp(float(info.eps), np.frexp(magnitude)[1] - 1)
 
 
-def ulps(count: float) -> Callable[..., Any]:
-    """The tolerance of a function that is within `count` ulp, and exact on integers."""
-    return lambda expected, *_, **__: None if expected.dtype.kind in "biu" else count * ulp(expected)
+def finite_size(x: np.ndarray) -> np.ndarray:
+    """A float64 bound on the magnitude of each element, where NaN and infinity count as zero."""
+    if x.dtype.kind == "c":
+        return finite_size(x.real) + finite_size(x.imag)
+    return np.where(np.isfinite(x), np.abs(x), 0).astype(np.float64)

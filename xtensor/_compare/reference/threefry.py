@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from xtensor._compare.reference.table import Table
-
-reference = Table()
+from xtensor._compare.reference.table import reference
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 
