@@ -121,9 +121,8 @@ class Assembler:
         d = self.temporary() if d is None else self.resolve(d)
         flags |= Flag.UNLESS * self.statement.negated
         read = [*map(self.resolve, operands), self._zero, self._zero, self._zero][:3]
-        self.rows.append(
-            [_operations()[op], *TYPES[type_], *TYPES[source or type_], mode, flags, self._guard, d, *read]
-        )
+        types = *TYPES[type_], *TYPES[source or type_]
+        self.rows.append([_operations()[op], *types, mode, flags, self._guard, d, *read])
         self.sources.append(self.statement)
         return d
 

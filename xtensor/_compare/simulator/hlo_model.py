@@ -37,12 +37,12 @@ class HloModel:
     def apply(self, instruction: Instruction, operands: Sequence[Any], shapes: Sequence[Any]) -> Any:
         """An array, or a list of them in which None stands for scratch space."""
         result = self._apply(instruction, operands, shapes)
-        return (
-            result if result is None or isinstance(result, list) else np.asarray(result).astype(instruction.shape.dtype)
-        )
+        if result is None or isinstance(result, list):
+            return result
+        return np.asarray(result).astype(instruction.shape.dtype)
 
     def _apply(self, instruction: Instruction, operands: Sequence[Any], shapes: Sequence[Any]) -> Any:
-        shape, x = instruction.shape, operands[0] if operands else None
+        shape = instruction.shape
         axes = integers(instruction.attribute("dimensions"))
         match instruction.opcode:
             case opcode if opcode in _ELEMENTWISE:
@@ -54,7 +54,7 @@ class HloModel:
             case "fusion":
                 return self._module[instruction.called("calls")[0]].evaluate(operands, self.apply)
             case "bitcast":
-                return shape.view(shapes[0].bytes_of(x))
+                return shape.view(shapes[0].bytes_of(operands[0]))
             case "reshape":
                 return np.reshape(operands[0], shape.dimensions)
             case "transpose":
@@ -69,7 +69,7 @@ class HloModel:
             case "dynamic-slice":
                 return operands[0][_window(operands[0], operands[1:], shape.dimensions)]
             case "dynamic-update-slice":
-                updated = np.array(x)
+                updated = np.array(operands[0])
                 updated[_window(updated, operands[2:], operands[1].shape)] = operands[1]
                 return updated
             case "pad" if all(len(pads) == 2 and min(pads) >= 0 for pads in _paddings(instruction)):

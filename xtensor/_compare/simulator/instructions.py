@@ -12,12 +12,13 @@ from xtensor._compare.simulator.ptx_text import number
 from xtensor.errors import SimulationError
 
 _PAIRS = {"f16x2": "f16", "bf16x2": "bf16", "f32x2": "f32", "s16x2": "s16", "u16x2": "u16"}
-_ROUNDINGS = ("rn", "rz", "rm", "rp")
+ROUNDINGS = ("rn", "rz", "rm", "rp")
 _ORDERED = {"lt": 1, "eq": 2, "le": 3, "gt": 4, "ne": 5, "ge": 6}  # a bit each for less, equal and greater
 _ORDERS = {**_ORDERED, **{f"{name}u": bits | 8 for name, bits in _ORDERED.items()}, "num": 7, "nan": 8}
 _ORDERS |= {"lo": 1, "ls": 3, "hi": 4, "hs": 6}
 _LOGIC = {"and": "bit_and", "or": "bit_or", "xor": "bit_xor"}
 _ONES = {"f16": "0x3C00", "bf16": "0x3F80", "f32": "0f3F800000", "f64": "0d3FF0000000000000"}
+_FLUSH = Flag.FLUSH_SOURCE | Flag.FLUSH_RESULT
 _TWO_TYPES = ("cvt", "add", "sub", "fma")
 _FLOAT = "rn rz rm rp ftz sat"
 # Threads run one at a time, so ordering and caching change nothing.
@@ -48,12 +49,18 @@ class Form(NamedTuple):
 
     @property
     def rounding(self) -> int:
-        return next((n for n, name in enumerate(_ROUNDINGS) if self.modifiers & {name, f"{name}i"}), 0)
+        return next((n for n, name in enumerate(ROUNDINGS) if self.modifiers & {name, f"{name}i"}), 0)
 
     @property
     def flags(self) -> int:
-        known = {"ftz": Flag.FLUSH_SOURCE | Flag.FLUSH_RESULT, "sat": Flag.SATURATE, "NaN": Flag.KEEP_NAN}
+        known = {"ftz": _FLUSH, "sat": Flag.SATURATE, "NaN": Flag.KEEP_NAN}
         return sum(flag for name, flag in known.items() if name in self.modifiers)
+
+    @property
+    def combiner(self) -> str | None:
+        """The operation by which an atomic or a reduction joins two values."""
+        op = self.among(("add", "min", "max", *_LOGIC))
+        return op and (f"float_{op}" if self.is_float else _LOGIC.get(op, op))
 
     def among(self, names: Collection[str]) -> str | None:
         return next(iter(self.modifiers.intersection(names)), None)
@@ -121,6 +128,10 @@ def _pack(asm: Assembler, d: Operand | None, parts: Collection[Operand], bits: i
     return asm.emit("move", "u64", d, functools.reduce(functools.partial(asm.emit, "bit_or", "u64", None), shifted))
 
 
+def _test(asm: Assembler, order: str, type_: str, a: Operand, b: Operand) -> int:
+    return asm.emit("compare", "pred", None, a, b, source=type_, mode=_ORDERS[order])
+
+
 @_means("mov cvta", "to global shared local const param")
 def _move(asm: Assembler, form: Form, d: str, a: str) -> None:
     if a[0] == "{":
@@ -181,18 +192,16 @@ def _integer_sum(asm: Assembler, form: Form, d: Operand, a: Operand, b: Operand)
 @_means("mul mad madc", "lo hi wide cc", floats=False)
 def _integer_product(asm: Assembler, form: Form, d: str, a: str, b: str, c: str | None = None) -> None:
     result = f"{form.type[0]}{2 * form.bits}" if "wide" in form.modifiers else form.type
-    product = asm.emit(
-        "mul_high" if "hi" in form.modifiers else "mul", result, None if c else d, a, b, source=form.type
-    )
+    op = "mul_high" if "hi" in form.modifiers else "mul"
+    product = asm.emit(op, result, None if c else d, a, b, source=form.type)
     if c:
         _integer_sum(asm, form._replace(types=(result,)), d, product, c)
 
 
 @_means("shf", "l r wrap clamp", floats=False)
 def _funnel_shift(asm: Assembler, form: Form, d: str, low: str, high: str, count: str) -> None:
-    amount = asm.emit(
-        *(("bit_and", "u32", None, count, "31") if "wrap" in form.modifiers else ("min", "u32", None, count, "32"))
-    )
+    op, limit = ("bit_and", "31") if "wrap" in form.modifiers else ("min", "32")
+    amount = asm.emit(op, "u32", None, count, limit)
     if "l" in form.modifiers:
         asm.emit("sub", "u32", amount, "32", amount)
     asm.emit("shr", "u32", d, _pack(asm, None, [low, high], 32), amount, source="u64")
@@ -217,9 +226,8 @@ def _compare(asm: Assembler, form: Form, d: str, a: Operand, b: Operand, c: Oper
     other = asm.emit("move", "pred", None, "1" if c is None else c)
     holds = asm.emit(op, "pred", None, a, b, source=form.type, mode=order, flags=form.flags)
     for n, result in enumerate(d.split("|")):
-        asm.emit(
-            _LOGIC[form.among(_LOGIC) or "and"], "pred", result, asm.emit("bit_xor", "pred", None, holds, str(n)), other
-        )
+        outcome = asm.emit("bit_xor", "pred", None, holds, str(n))  # the second result is negated
+        asm.emit(_LOGIC[form.among(_LOGIC) or "and"], "pred", result, outcome, other)
 
 
 @_means("add sub mul fma mad", _FLOAT, floats=True)
@@ -263,9 +271,9 @@ def _float_function(asm: Assembler, form: Form, d: Operand, *operands: Operand) 
     upper_half_only = kind and form.type == "f64" and form.flags
     if upper_half_only:
         operands = (asm.emit("bit_and", "u64", None, operands[0], "0xFFFFFFFF00000000"),)
-    asm.emit(
-        op, form.type, d, *[_ONES[form.type]] * (form.name == "rcp"), *operands, mode=form.rounding, flags=form.flags
-    )
+    if form.name == "rcp":
+        operands = (_ONES[form.type], *operands)
+    asm.emit(op, form.type, d, *operands, mode=form.rounding, flags=form.flags)
     if upper_half_only:
         asm.emit("bit_and", "u64", d, d, "0xFFFFFFFF00000000")
 
@@ -275,7 +283,7 @@ def _divide_by_reciprocal(asm: Assembler, form: Form, d: Operand, a: Operand, b:
     size, scale = asm.emit("bit_and", "u32", None, b, "0x7FFFFFFF"), asm.emit("move", "f32", None, _ONES["f32"])
     edges = [("lt", "0f00800000", "0f4B800000"), ("gt", "0f7E800000", "0f3E800000")]
     for order, edge, factor in edges[: 1 + ("full" in form.modifiers)]:
-        beyond = asm.emit("compare", "pred", None, size, edge, source="u32", mode=_ORDERS[order])
+        beyond = _test(asm, order, "u32", size, edge)
         asm.emit("select", "f32", scale, factor, scale, beyond)
     a, b = (asm.emit("float_mul", "f32", None, x, scale, flags=form.flags) for x in (a, b))
     inverse = asm.emit("float_div", "f32", None, _ONES["f32"], b, flags=Flag.FLUSH_RESULT)
@@ -330,19 +338,16 @@ def _atomic(asm: Assembler, form: Form, *operands: str) -> None:
     asm.has_atomics = True
     olds, address, updates, *swapped = operands if form.name == "atom" else ("", *operands)
     base, offset = _address(asm, address)
-    base, op = asm.emit("move", "u64", None, base), form.among(("add", "min", "max", *_LOGIC))
+    base = asm.emit("move", "u64", None, base)
     # Global memory's float32 sum flushes subnormals, whatever the kernel asks for.
     flushes = form.type == "f32" and not form.among(("noftz", "shared", "shared::cta"))
     for n, update in enumerate(_items(updates)):
         at = offset + n * form.bits // 8
         old = _access(asm, form, "load", None, base, at)
-        if op:
-            flags = (Flag.FLUSH_SOURCE | Flag.FLUSH_RESULT) * flushes
-            new = asm.emit(
-                f"float_{op}" if form.is_float else _LOGIC.get(op, op), form.type, None, old, update, flags=flags
-            )
+        if form.combiner:
+            new = asm.emit(form.combiner, form.type, None, old, update, flags=_FLUSH if flushes else 0)
         elif swapped:
-            same = asm.emit("compare", "pred", None, old, update, source=form.type, mode=_ORDERS["eq"])
+            same = _test(asm, "eq", form.type, old, update)
             new = asm.emit("select", form.type, None, swapped[0], old, same)
         else:
             new = asm.resolve(update)
@@ -382,32 +387,27 @@ def _from_lanes(asm: Assembler, value: Operand, lanes: Collection[Operand]) -> l
 def _shuffle(asm: Assembler, form: Form, d: str, a: str, b: str, c: str, members: str) -> None:
     _require_whole_warp(asm, members)
     emit = lambda op, *operands: asm.emit(op, "s32", None, *operands)  # noqa: E731
+    mode = str(form.among(("up", "down", "bfly", "idx")))
     step, segment = emit("bit_and", b, "31"), emit("bit_and", emit("shr", c, "8"), "31")
     first, within = emit("bit_and", "%laneid", segment), emit("bit_xor", segment, "31")
     limit = emit("bit_or", first, emit("bit_and", c, within))
-    if "idx" in form.modifiers:
+    if mode == "idx":
         lane = emit("bit_or", first, emit("bit_and", step, within))
     else:
-        lane = emit(
-            {"up": "sub", "down": "add", "bfly": "bit_xor"}[str(form.among(("up", "down", "bfly")))], "%laneid", step
-        )
-    valid = asm.emit(
-        "compare", "pred", None, lane, limit, source="s32", mode=_ORDERS["ge" if "up" in form.modifiers else "le"]
-    )
+        lane = emit({"up": "sub", "down": "add", "bfly": "bit_xor"}[mode], "%laneid", step)
+    valid = _test(asm, "ge" if mode == "up" else "le", "s32", lane, limit)
     for result, value in zip(d.split("|"), [*_from_lanes(asm, a, [emit("select", lane, "%laneid", valid)]), valid]):
         asm.emit("move", "b32", result, value)
 
 
 @_means("redux", "sync add min max and or xor NaN")
 def _warp_reduction(asm: Assembler, form: Form, d: str, a: Operand, members: str) -> None:
-    op = str(form.among(("add", "min", "max", *_LOGIC)))
     others = asm.emit("bit_xor", "u32", None, members, asm.emit("shl", "u32", None, "1", "%laneid"))
-    op, total = f"float_{op}" if form.is_float else _LOGIC.get(op, op), asm.emit("move", form.type, None, a)
+    total = asm.emit("move", form.type, None, a)
     for lane, value in enumerate(_from_lanes(asm, a, list(map(str, range(32))))):
         counts = asm.emit("shr", "pred", None, others, str(lane), source="u32")
-        asm.emit(
-            "select", form.type, total, asm.emit(op, form.type, None, total, value, flags=form.flags), total, counts
-        )
+        joined = asm.emit(str(form.combiner), form.type, None, total, value, flags=form.flags)
+        asm.emit("select", form.type, total, joined, total, counts)
     asm.emit("move", form.type, d, total)
 
 

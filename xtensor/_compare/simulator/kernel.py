@@ -14,7 +14,7 @@ import numpy as np
 from xtensor import _pjrt
 from xtensor._compare.simulator import ptx_text
 from xtensor._compare.simulator.assembler import BUFFER_SHIFT, LAUNCH_SHAPE, MODE, Assembler
-from xtensor._compare.simulator.instructions import assemble, form_of
+from xtensor._compare.simulator.instructions import ROUNDINGS, assemble, form_of
 from xtensor._compare.simulator.ptx_text import Statement, Variable
 from xtensor.errors import SimulationError
 
@@ -90,7 +90,7 @@ class Kernel:
                 asm.used_bytes = int(mask[1], 0) if mask else None
             else:
                 assemble(asm)
-                if form.is_float and form.name in ("mul", "add", "sub") and not form.among(("rn", "rz", "rm", "rp")):
+                if form.is_float and form.name in ("mul", "add", "sub") and not form.among(ROUNDINGS):
                     d, *operands = statement.operands
                     if form.name == "mul":
                         products[d] = statement

@@ -16,6 +16,7 @@ from xtensor._pjrt.hlo_text import Instruction, integers
 from xtensor.errors import SimulationError
 
 _TF32_SPARE_BITS = 13
+_INPUT, _KERNEL, _OUTPUT = range(3)  # the roles of a convolution's arrays
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     **dict.fromkeys(("DEFAULT", "BIAS", "kNone"), lambda x: x),
     **dict.fromkeys(("RELU", "BIAS_RELU", "kRelu"), lambda x: np.fmax(x, 0)),  # which may lose NaN
@@ -108,10 +109,10 @@ class _Convolution:
 
     def taken(self, x: np.ndarray, role: int) -> np.ndarray:
         x = _as_fed(x, self._precision).astype(np.float64).transpose(self.orders[role])
-        return np.flip(x, self._reversed if role == 1 else ()).reshape(*x.shape[:-1], self._groups, -1)
+        return np.flip(x, self._reversed if role == _KERNEL else ()).reshape(*x.shape[:-1], self._groups, -1)
 
     def given(self, x: np.ndarray, role: int) -> np.ndarray:
-        x = np.flip(x, self._reversed if role == 1 else ())
+        x = np.flip(x, self._reversed if role == _KERNEL else ())
         return x.reshape(*x.shape[:-2], -1).transpose(np.argsort(self.orders[role]))
 
     def padded(self, x: np.ndarray) -> np.ndarray:
@@ -128,22 +129,22 @@ class _Convolution:
 
 
 def _convolve(role: int, instruction: Instruction, *operands: np.ndarray) -> list[np.ndarray]:
-    """Gives the input's gradient (0), the kernel's (1) or the output (2)."""
+    """Gives the output, or the gradient of the input or of the kernel."""
     conv, config = _Convolution(instruction), instruction.config["cudnn_conv_backend_config"]
     zeros, (first, second, *addends) = np.zeros(instruction.shape[0].dimensions), operands
     arrays = [(zeros, second, first), (first, zeros, second), (first, second, zeros)][role]
     x, w, y = map(conv.taken, arrays, range(3))
     x = conv.padded(x)
     for tap, part in conv.taps(y):
-        if role == 0:
+        if role == _INPUT:
             x[part] += np.einsum("...go,igo->...gi", y, w[tap])
-        elif role == 1:
+        elif role == _KERNEL:
             w[tap] = np.einsum("ngi,ngo->igo", *(each.reshape(-1, *each.shape[-2:]) for each in (x[part], y)))
         else:
             y += np.einsum("...gi,igo->...go", x[part], w[tap])
     result = config["conv_result_scale"] * conv.given((conv.unpadded(x), w, y)[role], role)
     if addends:
-        result += _along(addends[0], conv.orders[2][-1], result.ndim)
+        result += _along(addends[0], conv.orders[_OUTPUT][-1], result.ndim)
         result += sum(config["side_input_scale"] * _widened(side) for side in addends[1:])
     return [_activated(result, config["activation_mode"])]
 
@@ -156,8 +157,8 @@ def fft(instruction: Instruction, x: np.ndarray) -> np.ndarray:
 CALLS: dict[str, tuple[str, Callable[..., list[Any]]]] = {
     "__cublas$gemm": ("cuBLAS", _matmul),
     "__cublas$lt$matmul": ("cuBLAS", _matmul),
-    "__cudnn$convBackwardInput": ("cuDNN", functools.partial(_convolve, 0)),
-    "__cudnn$convBackwardFilter": ("cuDNN", functools.partial(_convolve, 1)),
-    "__cudnn$convForward": ("cuDNN", functools.partial(_convolve, 2)),
-    "__cudnn$convBiasActivationForward": ("cuDNN", functools.partial(_convolve, 2)),
+    "__cudnn$convBackwardInput": ("cuDNN", functools.partial(_convolve, _INPUT)),
+    "__cudnn$convBackwardFilter": ("cuDNN", functools.partial(_convolve, _KERNEL)),
+    "__cudnn$convForward": ("cuDNN", functools.partial(_convolve, _OUTPUT)),
+    "__cudnn$convBiasActivationForward": ("cuDNN", functools.partial(_convolve, _OUTPUT)),
 }

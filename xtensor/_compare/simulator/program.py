@@ -17,11 +17,9 @@ from xtensor.errors import SimulationError
 
 _UNWRITTEN = 0xFF  # a NaN in every float format
 _WORD = 4
-_KNOWN_THUNKS = frozenset(
-    {
-        *("Kernel", "CustomKernel", "Copy", "Memzero", "Memset32BitValue"),
-        *("CublasLtMatmul", "Gemm", "Convolution", "Fft", "TriangularSolve", "CustomCall"),
-    }
+_KNOWN_THUNKS = (
+    *("Kernel", "CustomKernel", "Copy", "Memzero", "Memset32BitValue"),
+    *("CublasLtMatmul", "Gemm", "Convolution", "Fft", "TriangularSolve", "CustomCall"),
 )
 
 Buffers = Any  # the bytes of an array, or a list of Buffers
@@ -98,11 +96,9 @@ class Simulation:
 
     def _branch(self, instruction: Instruction, operands: list[Buffers], index: int) -> Buffers:
         branches = instruction.called("branch_computations")
-        if not branches:
-            branches, index = (
-                instruction.called("true_computation") + instruction.called("false_computation"),
-                1 - index,
-            )
+        if not branches:  # the index is a predicate, and the true branch comes first
+            branches = instruction.called("true_computation") + instruction.called("false_computation")
+            index = 1 - index
         index = index if 0 <= index < len(branches) else len(branches) - 1
         return self._compute(branches[index], [operands[1 + index]])
 
