@@ -19,6 +19,7 @@ from xtensor._compare.sides import Side
 from xtensor._core.sites import SITE, Origin, Site
 
 _MOST_ORIGINS = 16  # that one op's operands are told apart by; each costs a run of the op
+_MADE = f"It was made by {SITE}"
 
 
 class Hazard(NamedTuple):
@@ -33,8 +34,8 @@ class Hazard(NamedTuple):
         return found if found is not None and found.any() else None
 
 
-NAN = Hazard("debug_nans", "NaN", np.isnan)
-INFINITY = Hazard("debug_infs", "infinity", np.isinf)
+NAN = Hazard("debug_nans", "a NaN", np.isnan)
+INFINITY = Hazard("debug_infs", "an infinity", np.isinf)
 
 
 class Blame(NamedTuple):
@@ -64,15 +65,16 @@ def blame_results(
     results: Sequence[np.ndarray],
     hazard: Hazard,
     side: Side,
-    call: tuple[str, Source],
+    call: str,
+    caller: Source,
 ) -> list[Blame | None]:
     """Explains each of `results` that holds the hazard. `earlier` explains the arguments, where that is known."""
 
     def follow(tracer: _Tracer) -> list[_Marked]:
         given = zip(arguments, earlier(tracer.hazard), names)
-        return tracer.run(graph, [tracer.argument(x, blame, name, call[0]) for x, blame, name in given])
+        return tracer.run(graph, [tracer.argument(x, blame, name, call) for x, blame, name in given])
 
-    tracer = _Tracer(hazard, side, call[1])
+    tracer = _Tracer(hazard, side, caller)
     marked = follow(tracer)
     if tracer.beside_infinities:
         follow(_Causes(tracer))
@@ -84,7 +86,7 @@ def blame_results(
             continue
         numbers = np.where(found, stepped.numbers_or_zeros(), 0)
         if not numbers.any():
-            numbers = np.where(found, tracer.when_fused(graph, arguments, call[0]), 0)
+            numbers = np.where(found, tracer.when_fused(graph, arguments, call), 0)
         used = np.union1d(numbers, [0])
         blames.append(Blame(np.searchsorted(used, numbers).astype(np.int32), [tracer.origins[n - 1] for n in used[1:]]))
     return blames
@@ -129,7 +131,7 @@ class _Tracer(Walker):
 
         found = first_wrong(graph, wrong_in)
         detail = "That happens only when the op is fused with its neighbours or rewritten, as fast_math allows."
-        return self._number(f"It was made by {SITE}", found[0] if found else name, (), detail)
+        return self._number(_MADE, found[0] if found else name, (), detail)
 
     def step(self, node: Node, operands: list[Any], path: Path) -> Sequence[_Marked]:
         results = super().step(node, operands, path)
@@ -148,9 +150,7 @@ class _Tracer(Walker):
             numbers = np.where(found, self._inherited(node, operands, n, found), 0).astype(np.int32)
             made = found & (numbers == 0)
             if made.any():
-                numbers[made] = self._number(
-                    f"It was made by {SITE}", node, path, _example(node, operands, result, made)
-                )
+                numbers[made] = self._number(_MADE, node, path, _example(node, operands, result, made))
                 if self.hazard is NAN and any(INFINITY.find(x.array) is not None for x in operands):
                     place = len(self.origins), n, int(np.flatnonzero(made)[0])
                     self.beside_infinities.setdefault((node, path), []).append(place)
@@ -183,10 +183,11 @@ class _Tracer(Walker):
         made_here = remaining_with(0)
         if may_round(node) and np.array_equal(made_here, found):
             made_here = np.False_  # the stand-ins did that, as they may in a matrix factorization
-        first, *others = _present(carriers)
-        for number in others and [first, *others][:_MOST_ORIGINS]:
-            numbers = np.where((numbers == 0) & remaining_with(number), number, numbers)
-        return np.where(made_here, 0, np.where(numbers, numbers, first))
+        present = _present(operands)
+        if len(present) > 1:
+            for number in present:
+                numbers = np.where((numbers == 0) & remaining_with(number), number, numbers)
+        return np.where(made_here, 0, np.where(numbers, numbers, present[0]))
 
     def literal(self, var: Literal, reader: Node | None, path: Path) -> _Marked:
         story = f"It is a constant in {SITE}"
@@ -221,8 +222,7 @@ class _Causes(_Tracer):
                 ]
                 return not np.isnan(self.side.run(_alone(node), arrays)[n].flat[position])
 
-            present = _present([x.numbers for x in operands if x.numbers is not None])[:_MOST_ORIGINS]
-            if cause := next(filter(needs, present), None):
+            if cause := next(filter(needs, _present(operands)), None):
                 self.nans.origins[number - 1] = _caused(self.nans.origins[number - 1], self.origins[cause - 1])
         return super().apply(node, operands, path)
 
@@ -239,8 +239,10 @@ def _alone(node: Node) -> Graph:
     return Graph(inputs, [Node(node.instruction, inputs, node.outputs, None)], node.outputs)
 
 
-def _present(carriers: Sequence[np.ndarray]) -> list[int]:
-    return sorted({int(number) for carrier in carriers for number in np.unique(carrier)} - {0})
+def _present(operands: Sequence[_Marked]) -> list[int]:
+    """The earliest origins that the operands carry."""
+    numbers = {int(number) for x in operands if x.numbers is not None for number in np.unique(x.numbers)}
+    return sorted(numbers - {0})[:_MOST_ORIGINS]
 
 
 def _example(node: Node, operands: list[_Marked], result: np.ndarray, made: np.ndarray) -> str:

@@ -34,15 +34,15 @@ _infinities: dict[int, Blame] = {}  # by the id of an array, for as long as that
 
 
 def report(hazard: Hazard, blame: Blame, subject: str) -> XtensorError:
-    article = "an" if hazard is INFINITY else "a"
-    return blame.first.error(NonFiniteError, f"[{hazard.setting}] {subject} holds {article} {hazard.noun}. ")
+    return blame.first.error(NonFiniteError, f"[{hazard.setting}] {subject} holds {hazard.noun}. ")
 
 
 def blame_of(hazard: Hazard, value: Value) -> Blame | None:
     if not isinstance(value, Buffer):
         return None
-    found = _pending.blames.get((hazard, id(value.array)))
-    return found[1] if found else _infinities.get(id(value.array)) if hazard is INFINITY else None
+    if held := _pending.blames.get((hazard, id(value.array))):
+        return held[1]
+    return _infinities.get(id(value.array)) if hazard is INFINITY else None
 
 
 def remember_infinity(value: Buffer, blame: Blame) -> None:

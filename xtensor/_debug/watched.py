@@ -81,10 +81,13 @@ class WatchedProgram:
             [self._read(result) for result in results],
             hazard,
             self.side,
-            (self.name, current_source()),
+            self.name,
+            current_source(),
         )
         for result, blame in zip(results, blames):
-            if blame is not None and hazard not in self.hazards:
+            if blame is None:
+                continue
+            if hazard not in self.hazards:
                 pending.remember_infinity(cast(Buffer, result), blame)
-            elif blame is not None and not (self.is_step and pending.hold(hazard, cast(Buffer, result), blame)):
+            elif not (self.is_step and pending.hold(hazard, cast(Buffer, result), blame)):
                 raise pending.report(hazard, blame, f"The result of {self.name}")
