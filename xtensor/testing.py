@@ -14,7 +14,7 @@ from xtensor._compare import suite_records
 from xtensor._compare.api import compare, record
 from xtensor._compare.demands import to_demands
 from xtensor._compare.gradients import check_grads
-from xtensor._compare.judge import bits_differ, fault_at, is_inexact, outcomes_differ
+from xtensor._compare.judge import bits_differ, fault_at, is_inexact, outcomes_differ, parts_of
 from xtensor._compare.reference.table import widened
 from xtensor._compare.report import example_lines
 from xtensor._compare.target import simulated_target
@@ -45,16 +45,17 @@ def assert_same(
     """
     __tracebackhide__ = True
     device, demands = config.device, to_demands("assert_same", rtol, atol, exact, kinds)._asdict()
-    pairs = [] if on is None else [on]
-    usual = [(device, "reference") if device.kind == "cpu" else ("cpu", device)] * (on is None)
-    if not suite_records.running:
-        pairs += usual
-    for test in suite_records.running[-1:]:
+    usual = (device, "reference") if device.kind == "cpu" else ("cpu", device)
+    pairs = [usual if on is None else on]
+    if suite_records.running:
+        test = suite_records.running[-1]
         stem, devices = test.next_stem(), test.sides
         simulated = list(filter(simulated_target, devices))
-        if test.against is None and test.record is None:
-            pairs += usual * (simulated != devices) + [("cpu", name) for name in simulated if on is None]
-        test.simulated |= on is None or test.against is not None or test.record is not None
+        uses_records = test.against is not None or test.record is not None
+        if on is None:
+            real = [] if simulated == devices else [usual]
+            pairs = [] if uses_records else [*real, *[("cpu", name) for name in simulated]]
+        test.simulated |= on is None or uses_records
         if test.against is not None:
             paths = sorted(test.against.glob(suite_records.file_name(stem, "*")))
             if not paths:
@@ -113,7 +114,7 @@ def digest(values: Any) -> str:
                 f"[digest] values{tree.keystr(path)} is {type(leaf).__name__}. Pass only tensors and numbers."
             )
         found.update(f"{x.dtype.name}{x.shape}".encode())
-        for part in (x.real, x.imag) if x.dtype.kind == "c" else (x,):
+        for part in parts_of(x):
             found.update((np.where(part == part, part, part.dtype.type(np.nan)) if is_inexact(x) else part).tobytes())
     return found.hexdigest()
 
@@ -132,14 +133,13 @@ def _how_far(a: np.ndarray, e: np.ndarray, rtol: Any, atol: Any, equal_nan: bool
     else:
         if rtol is None and atol is None:
             rtol = atol = max(_DEFAULT_TOLERANCES.get(name, 0) for name in inexact)
+        rtol, atol = rtol or 0, atol or 0
         wide = np.result_type(widened(a), widened(e), np.float64)
         x, y = a.astype(wide), e.astype(wide)
         error = np.abs(x - y)
-        wrong = np.asarray((error > (atol or 0) + (rtol or 0) * np.abs(y)) | outcomes_differ(x, y))
+        wrong = np.asarray((error > atol + rtol * np.abs(y)) | outcomes_differ(x, y))
         wrong |= np.isnan(x) & (not equal_nan)
-        bound = (
-            f"are not within rtol={rtol or 0}, atol={atol or 0}; the largest error is {error[wrong].max(initial=0):.3g}"
-        )
+        bound = f"are not within rtol={rtol}, atol={atol}; the largest error is {error[wrong].max(initial=0):.3g}"
     if not wrong.any():
         return None
     fault = fault_at(wrong, (), {"actual": a, "expected": e}, "value")

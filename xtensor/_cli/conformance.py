@@ -12,7 +12,7 @@ from xtensor._compare.archive import require_writable
 from xtensor._compare.choice import side_for
 from xtensor._compare.conformance.recorded import Conformance, write_conformance
 from xtensor._compare.conformance.suite import DTYPES, grid, run_grid, without_reproducible_form
-from xtensor._compare.report import example_lines
+from xtensor._compare.report import example_text
 from xtensor._compare.sides import CompiledSide
 from xtensor._core.operands import parse_dtype
 from xtensor._core.settings import parse_setting
@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
     rows = [(cell.name, cell.dtype, "error", cell.error.partition("\n")[0]) for cell in results if cell.error]
     for cell in results:
         for op, fault in cell.faults:
-            rows.append((cell.name, cell.dtype, fault.kind, f"{op}: {example_lines(fault.examples)[0].strip()}"))
+            rows.append((cell.name, cell.dtype, fault.kind, f"{op}: {example_text(fault.examples[0])}"))
     if rows:
         print(f"\n{table([('op', 'dtype', 'kind', 'first difference'), *rows])}\n")
     print(f"{len({row[:2] for row in rows}) or 'No'} cells are outside their bounds.")

@@ -33,9 +33,8 @@ def _junit(diff: Diff) -> str:
 
 
 def run(options: argparse.Namespace) -> int:
-    diff = diff_paths(
-        options.a, options.b, options.common, to_demands("--kinds", exact=options.exact, kinds=options.kinds)
-    )
+    demands = to_demands("--kinds", exact=options.exact, kinds=options.kinds)
+    diff = diff_paths(options.a, options.b, options.common, demands)
     print(f"A: {diff.sides[0]}\nB: {diff.sides[1]}\n")
     if differences := diff.differences:
         header = ("op", "dtype") if diff.is_grid else ("function", "")

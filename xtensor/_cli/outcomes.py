@@ -16,7 +16,7 @@ from xtensor._compare.conformance.cell import Cell
 from xtensor._compare.conformance.recorded import Conformance
 from xtensor._compare.demands import ALL_KINDS, Demands
 from xtensor._compare.judge import bits_differ, fault_at
-from xtensor._compare.report import example_lines
+from xtensor._compare.report import example_lines, example_text
 from xtensor._compare.run import Run
 from xtensor._compare.sides import Provenance
 from xtensor._compare.verdict import decide
@@ -170,13 +170,13 @@ def _cell_outcome(a: Cell, b: Cell, demands: Demands) -> Outcome:
     summaries: dict[str, str] = {}
     for side, cell in zip("AB", (a, b)):
         for op, fault in cell.faults:
-            examples = example_lines(fault.examples)
-            lines += [f"On {side}, {fault.count} results of {op} are outside its bound ({fault.kind}).", *examples]
+            lines.append(f"On {side}, {fault.count} results of {op} are outside its bound ({fault.kind}).")
+            lines += example_lines(fault.examples)
             if demands.counts(fault.kind):
-                summaries.setdefault(fault.kind, f"{op}: " * (op != cell.name) + examples[0].strip())
+                summaries.setdefault(fault.kind, f"{op}: " * (op != cell.name) + example_text(fault.examples[0]))
     lines += [f"{elements} stored elements have other bits.", *example_lines(unequal[0].examples)]
     if demands.exact and not summaries:
-        summaries[unequal[0].kind] = example_lines(unequal[0].examples)[0].strip()
+        summaries[unequal[0].kind] = example_text(unequal[0].examples[0])
     kind, *also = sorted(summaries, key=_ORDER.index) or [""]
     status = Status.DIFFERS if kind else Status.WITHIN_BOUNDS
     return Outcome(a.name, a.dtype, status, kind, elements, summaries.get(kind, ""), "\n".join(lines), tuple(also))

@@ -19,7 +19,7 @@ from lowering.expand import arithmetic, comparison, control
 from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
 from lowering.ir.ops import TracedOp
 from lowering.passes.dead_code import remove_dead_code
-from xtensor._compare.hidden_sums import order_explains, transposed_sums
+from xtensor._compare.hidden_sums import order_explains, transposed_sums, untransposed
 from xtensor._compare.judge import Fault, digests, identical, judge, judge_whole
 from xtensor._compare.reference.interpreter import Arrays, may_round, rounded_results
 from xtensor._compare.reference.walk import Path, Turn, Walker, constant, last_uses
@@ -34,7 +34,7 @@ class FusedFault(Exception):
         self.node, self.path, self.fault = node, path, fault
 
 
-def start_of(graph: Graph, count: int) -> Graph:
+def _start_of(graph: Graph, count: int) -> Graph:
     """The first `count` nodes, giving each value of theirs that is still needed."""
     needed = {var for node in graph.nodes[count:] for var in node.inputs}.union(graph.outputs)
     nodes = graph.nodes[:count]
@@ -44,10 +44,10 @@ def start_of(graph: Graph, count: int) -> Graph:
 def first_wrong(graph: Graph, wrong_in: Callable[[Graph], Sequence[Var]]) -> tuple[Node, Graph] | None:
     """The node that first gives a value that `wrong_in` lists, and the shortest program that shows it."""
     counts = range(len(graph.nodes) + 1)
-    count = bisect.bisect_left(counts, True, 1, key=lambda count: bool(wrong_in(start_of(graph, count))))
+    count = bisect.bisect_left(counts, True, 1, key=lambda count: bool(wrong_in(_start_of(graph, count))))
     if count not in counts:
         return None
-    start = start_of(graph, count)
+    start = _start_of(graph, count)
     var = wrong_in(start)[0]
     position = next(n for n, node in enumerate(start.nodes) if var in node.outputs)
     if position < count - 1:  # shorter starts gave one of its operands too, which kept that from being fused
@@ -167,8 +167,7 @@ class _Follower(Walker):
     def _fault(self, node: Node, operands: Arrays, fused: Arrays, alone: Arrays) -> Fault | None:
         if node not in self._sums:
             return self.audit.judge(node, operands, fused, alone)
-        undone = fused[0].transpose(np.argsort(node.instruction.params["axes"]))
-        return self.audit.judge(self._sums[node], self._terms[node], [undone], operands)
+        return self.audit.judge(self._sums[node], self._terms[node], [untransposed(node, fused[0])], operands)
 
 
 class _Bodies(Walker):
@@ -224,8 +223,8 @@ def _cut_short(loop: Node, operands: Arrays, count: int) -> tuple[Node, list[np.
             short = [Var(var.type.with_shape((count, *var.type.shape[1:]))) for var in variables[whole:]]
             return [*variables[:whole], *short]
 
-        node = Node(instruction.with_params(length=count), cut(loop.inputs, fixed + carried), [], loop.source)
-        node.outputs = cut(loop.outputs, carried)
+        inputs, outputs = cut(loop.inputs, fixed + carried), cut(loop.outputs, carried)
+        node = Node(instruction.with_params(length=count), inputs, outputs, loop.source)
         return node, [*operands[: fixed + carried], *[x[rows] for x in operands[fixed + carried :]]]
     condition, body = instruction.subgraphs
     counter, flag = dtypes.tensor_type((), dtypes.int64.strong), condition.outputs[0].type

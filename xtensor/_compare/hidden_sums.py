@@ -24,11 +24,7 @@ _SHARE_OF_A_BOUND = 1 / 8  # real orders seldom use more
 JUMPS = ("floor", "ceil", "round", "trunc", "sign", "floor_divide")  # these give floats that act as indices
 
 
-def is_discrete(node: Node) -> bool:
-    return node.instruction.op.name in JUMPS or all(var.type.dtype.kind in "biu" for var in node.outputs)
-
-
-def is_sum(node: Node) -> bool:
+def _is_sum(node: Node) -> bool:
     """Whether the order of its arithmetic is free."""
     return not node.instruction.subgraphs and not node.instruction.op.elementwise and may_round(node)
 
@@ -37,7 +33,11 @@ def transposed_sums(graph: Graph) -> dict[Node, Node]:
     """Each transpose of a sum, and that sum. The lowering makes one product of the two, so these are common."""
     makers = {node.outputs[0]: node for node in graph.nodes if len(node.outputs) == 1}
     pairs = [(node, makers.get(node.inputs[0])) for node in graph.nodes if node.instruction.op is movement.transpose_op]
-    return {node: maker for node, maker in pairs if maker is not None and is_sum(maker)}
+    return {node: maker for node, maker in pairs if maker is not None and _is_sum(maker)}
+
+
+def untransposed(transpose: Node, result: np.ndarray) -> np.ndarray:
+    return result.transpose(np.argsort(transpose.instruction.params["axes"]))
 
 
 def _since_sums(graph: Graph, last: Node) -> tuple[Graph, list[Node]]:
@@ -46,7 +46,7 @@ def _since_sums(graph: Graph, last: Node) -> tuple[Graph, list[Node]]:
     for node in reversed(graph.nodes[: graph.nodes.index(last)]):
         if needed.isdisjoint(node.outputs) or node.instruction.subgraphs:
             continue
-        if is_sum(node):
+        if _is_sum(node):
             sums.append(node)
         else:
             between.append(node)
@@ -90,24 +90,23 @@ def order_explains(
 
 
 class _Nudged(Walker):
-    """The reference, with each sum moved by a part of its bound. Conditions and indices stay as they were `fixed`."""
+    """The reference, with each sum moved by a part of its bound. Conditions and indices keep their first values."""
 
-    def __init__(self, fixed: dict[tuple[Node, Path], Arrays]) -> None:
-        self.fixed = fixed
+    def __init__(self) -> None:
+        self.fixed: dict[tuple[Node, Path], Arrays] = {}
         self.generator: np.random.Generator | None = None
 
     def apply(self, node: Node, operands: list[Any], path: Path) -> Arrays:
         results = evaluate(node, operands)
-        if is_discrete(node):
+        if node.instruction.op.name in JUMPS or all(var.type.dtype.kind in "biu" for var in node.outputs):
             return self.fixed.setdefault((node, path), results)
-        if self.generator is None or not is_sum(node):
+        if self.generator is None or not _is_sum(node):
             return results
         for n, bound in enumerate(tolerances_of(node, results, promoted(node, operands))):
             if bound is not None and is_inexact(x := results[n]):
                 step = np.maximum(np.nan_to_num(bound, posinf=0) * _SHARE_OF_A_BOUND, np.where(bound > 0, ulp(x), 0))
-                results[n] = cast(
-                    widened(x) + self.generator.choice([-1, 1], x.shape) * step, node.outputs[n].type.dtype
-                )
+                signs = self.generator.choice([-1, 1], x.shape)
+                results[n] = cast(widened(x) + signs * step, node.outputs[n].type.dtype)
         return results
 
 
@@ -116,7 +115,7 @@ def reordering_explains(graph: Graph, arguments: Arrays, plain: Arrays, observed
     """Whether two runs of a program are no further apart than other orders of its sums take them."""
     if any(outcomes_differ(x, y).any() for x, y in zip(plain, observed)):
         return False
-    walker = _Nudged({})
+    walker = _Nudged()
     settled = walker.run(graph, arguments)
     walker.generator = np.random.default_rng(0)
     unexplained = list(range(len(plain)))

@@ -26,7 +26,7 @@ from xtensor._compare.reference.interpreter import (
 from xtensor._compare.reference.table import finite_size, widened
 
 KINDS = ("nan", "inf", "value", "subnormal", "signed_zero")  # of several in one op, the first is reported
-EXAMPLES = 3
+_EXAMPLES = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +56,7 @@ def is_inexact(x: np.ndarray) -> bool:
     return x.dtype.kind not in "biu" and x.dtype.itemsize > 0
 
 
-def _parts(x: np.ndarray) -> tuple[np.ndarray, ...]:
+def parts_of(x: np.ndarray) -> tuple[np.ndarray, ...]:
     return (x.real, x.imag) if x.dtype.kind == "c" else (x,)
 
 
@@ -70,7 +70,7 @@ def bits_differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if not is_inexact(a):
         return np.asarray(a != b) if a.dtype.itemsize else np.zeros(a.shape, bool)
     bits = f"u{a.real.dtype.itemsize}"
-    return _either([(x.view(bits) != y.view(bits)) & ((x == x) | (y == y)) for x, y in zip(_parts(a), _parts(b))])
+    return _either([(x.view(bits) != y.view(bits)) & ((x == x) | (y == y)) for x, y in zip(parts_of(a), parts_of(b))])
 
 
 def identical(first: Arrays, second: Arrays) -> bool:
@@ -82,18 +82,18 @@ def identical(first: Arrays, second: Arrays) -> bool:
 
 @np.errstate(all="ignore")
 def _outcome(part: np.ndarray) -> np.ndarray:
+    """0 for a finite element, 1 for NaN, 2 for -inf and 3 for +inf."""
     return np.where(np.isfinite(part), np.int8(0), np.int8(1) + (part > 0) + (part > 0) + (part < 0))
 
 
+@np.errstate(all="ignore")
 def largest_difference(a: np.ndarray, b: np.ndarray) -> float:
     """Infinity where only one has a NaN or an infinity."""
     wrong = bits_differ(a, b)
     if not is_inexact(a):
         return float(np.abs(a[wrong].astype(np.longdouble) - b[wrong]).max(initial=0))
-    with np.errstate(all="ignore"):
-        gaps = [
-            np.where(bits_differ(x, y), np.abs(x - y), 0) for x, y in zip(*[_parts(widened(z[wrong])) for z in (a, b)])
-        ]
+    pairs = zip(parts_of(widened(a[wrong])), parts_of(widened(b[wrong])))
+    gaps = [np.where(bits_differ(x, y), np.abs(x - y), 0) for x, y in pairs]
     return float(np.where(np.isnan(gaps), np.inf, gaps).max(initial=0))
 
 
@@ -115,14 +115,14 @@ def outcomes_differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Where the difference is more than a matter of digits: in NaN, in an infinity, in an integer or in a bool."""
     if not is_inexact(a):
         return bits_differ(a, b)
-    return _either([_outcome(x) != _outcome(y) for x, y in zip(_parts(a), _parts(b))])
+    return _either([_outcome(x) != _outcome(y) for x, y in zip(parts_of(a), parts_of(b))])
 
 
 @np.errstate(all="ignore")
 def digests(arrays: Arrays) -> tuple[int, int]:
     """Checksums that differ where `bits_differ` does, and where `outcomes_differ` does."""
     bits = outcome = 0
-    for part in (part for x in arrays if x.dtype.itemsize for part in _parts(x)):
+    for part in (part for x in arrays if x.dtype.itemsize for part in parts_of(x)):
         if not is_inexact(part):
             outcome = _checksum(part, outcome)
         elif not np.isfinite(part).all():
@@ -152,7 +152,7 @@ def outside(actual: np.ndarray, expected: np.ndarray, tolerance: Any, zeros_sign
         close = np.isfinite(e) & (np.abs(reached - e) <= tolerance)
         return bits_differ(a, e) & (~close | (zeros_signed & (a == e)))
 
-    parts = zip(_parts(widened(actual)), _parts(widened(expected)))
+    parts = zip(parts_of(widened(actual)), parts_of(widened(expected)))
     wrong = _either([part_outside(np.asarray(a), np.asarray(e)) for a, e in parts]) & ~np.isposinf(tolerance)
     return wrong & ~(np.isnan(tolerance) & np.isnan(actual))
 
@@ -171,7 +171,7 @@ def _kinds(actual: np.ndarray, expected: np.ndarray, flushing_explains: Any) -> 
     """For each element, the position in KINDS of the way in which it differs, if it does."""
     if not is_inexact(actual):
         return np.where(flushing_explains, KINDS.index("subnormal"), np.full(actual.shape, KINDS.index("value")))
-    pairs = list(zip(_parts(actual), _parts(expected)))
+    pairs = list(zip(parts_of(actual), parts_of(expected)))
     tests = {
         "signed_zero": ~_either([(a != e) & ((a == a) | (e == e)) for a, e in pairs]),
         "subnormal": np.asarray(flushing_explains | (_flushed(actual) == _flushed(expected))),
@@ -186,7 +186,7 @@ def shown(x: Any) -> str:
     return format(float(x), ".4g") if x.dtype.name == "bfloat16" else str(x)
 
 
-def _examples(flat: Sequence[int], inputs: Arrays, outputs: Mapping[str, np.ndarray]) -> tuple[Example, ...]:
+def _examples(flat: np.ndarray, inputs: Arrays, outputs: Mapping[str, np.ndarray]) -> tuple[Example, ...]:
     shape = next(iter(outputs.values())).shape
 
     def at(x: np.ndarray, index: tuple[int, ...]) -> str:
@@ -194,7 +194,7 @@ def _examples(flat: Sequence[int], inputs: Arrays, outputs: Mapping[str, np.ndar
             return shown(x[index if x.shape else ()])
         return f"[{', '.join(map(shown, x.flat[:4]))}{', ...' * (x.size > 4)}] of shape {x.shape}"
 
-    indices = [tuple(map(int, np.unravel_index(n, shape))) for n in flat[:EXAMPLES]]
+    indices = [tuple(map(int, np.unravel_index(n, shape))) for n in flat[:_EXAMPLES]]
     return tuple(
         Example(index, tuple(at(x, index) for x in inputs), {who: at(x, index) for who, x in outputs.items()})
         for index in indices
@@ -208,9 +208,7 @@ def fault_at(wrong: np.ndarray, inputs: Arrays, outputs: Mapping[str, np.ndarray
     if kind is None:
         kinds = _kinds(actual.flat[flat], expected.flat[flat], False)
         kind, flat = KINDS[kinds.min()], flat[kinds == kinds.min()]
-    return Fault(
-        kind, int(wrong.sum()), wrong.size, actual.dtype.name, _examples(list(flat[:EXAMPLES]), inputs, outputs)
-    )
+    return Fault(kind, int(wrong.sum()), wrong.size, actual.dtype.name, _examples(flat, inputs, outputs))
 
 
 def _errors(node: Node, operands: Arrays, results: Arrays) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
@@ -248,11 +246,11 @@ def faults_of(node: Node, operands: Arrays, results: Mapping[str, Arrays]) -> li
         for n, flat, kinds, right in _errors(node, arrays[: len(operands)], arrays[len(operands) :]):
             count += len(flat)
             for kind in set(np.unique(kinds)) - firsts.keys():
-                picked = np.flatnonzero(kinds == kind)[:EXAMPLES]
+                picked = np.flatnonzero(kinds == kind)[:_EXAMPLES]
                 firsts[kind] = n, flat[picked] + (part.start or 0), right[picked]
     faults = []
     for kind, (n, flat, right) in sorted(firsts.items()):
-        examples = _examples(list(flat), operands, {who: arrays[n] for who, arrays in results.items()})
+        examples = _examples(flat, operands, {who: arrays[n] for who, arrays in results.items()})
         for example, value in zip(examples, right):
             example.outputs["reference"] = shown(value)
         faults.append(Fault(KINDS[kind], count, sum(x.size for x in actual), actual[n].dtype.name, examples))

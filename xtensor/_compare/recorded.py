@@ -47,11 +47,6 @@ def write_run(path: Any, run: Run, demands: Demands) -> None:
     write_record(path, KIND, fields, [steps, *run.outputs.values(), *run.inputs])
 
 
-def read_origin(fields: Any) -> Provenance:
-    simulation = bool(fields.get("simulated")), tuple(map(str, fields.get("modelled", ())))
-    return Provenance(str(fields["label"]), str(fields["hardware"]), dict(fields["versions"]), *simulation)
-
-
 def read_run(fields: Any, arrays: list[np.ndarray]) -> RecordedRun:
     sites = [Site(*(site[field.name] for field in dataclasses.fields(Site))) for site in fields["sites"]]
     known = range(len(sites))  # indexing it refuses a site that the record lacks
@@ -76,7 +71,5 @@ def read_run(fields: Any, arrays: list[np.ndarray]) -> RecordedRun:
     demands = to_demands("record", **fields.get("demands", {}))
     count = len(fields["outputs"])
     outputs = dict(zip(fields["outputs"], arrays[1 : count + 1], strict=True))
-    origin = read_origin(fields["origin"])
-    return RecordedRun(
-        origin, str(fields["name"]), fields["fingerprint"], arrays[count + 1 :], outputs, demands, survey
-    )
+    origin, inputs = Provenance.from_json(fields["origin"]), arrays[count + 1 :]
+    return RecordedRun(origin, str(fields["name"]), fields["fingerprint"], inputs, outputs, demands, survey)

@@ -12,7 +12,7 @@ from xtensor._compare.sides import Provenance
 from xtensor._core.sites import Site, located
 
 _JSON_VERSION = 1
-_SHOWN_EXAMPLES = 4
+_OUTPUTS_WITH_EXAMPLE = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,19 +60,19 @@ class Difference:
             )
             lines.append('  Compare a smaller part, withdraw `nondeterministic`, or ask only for kinds=("nan", "inf").')
         if self.output is not None:
-            lines.append(
-                f"  As a result only one side has {'a NaN' if self.kind == 'nan' else 'an infinity'} in {self.output}."
-            )
+            value = "a NaN" if self.kind == "nan" else "an infinity"
+            lines.append(f"  As a result only one side has {value} in {self.output}.")
         return "\n".join(lines + example_lines(self.examples))
 
 
+def example_text(example: Example) -> str:
+    place = f"at {list(example.index)}: " if example.index else ""
+    inputs = f"inputs {', '.join(example.inputs)} -> " if example.inputs else ""
+    return place + inputs + "; ".join(f"{who}: {value}" for who, value in example.outputs.items())
+
+
 def example_lines(examples: Sequence[Example]) -> list[str]:
-    lines = []
-    for example in examples:
-        inputs = f"inputs {', '.join(example.inputs)} -> " if example.inputs else ""
-        outputs = "; ".join(f"{who}: {value}" for who, value in example.outputs.items())
-        lines.append(f"    {f'at {list(example.index)}: ' * bool(example.index)}{inputs}{outputs}")
-    return lines
+    return [f"    {example_text(example)}" for example in examples]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -117,7 +117,8 @@ class Report:
         for n, (name, fault) in enumerate(sorted(self.outputs.items(), key=lambda item: -self.largest[item[0]])):
             elements = f"{fault.count} of {fault.size} {fault.dtype} elements"
             lines.append(f"{name}: {elements} have other bits. The largest difference is {self.largest[name]:.3g}.")
-            lines += example_lines(fault.examples[: n < _SHOWN_EXAMPLES])
+            if n < _OUTPUTS_WITH_EXAMPLE:
+                lines += example_lines(fault.examples[:1])
         return "\n".join([*lines, *self.notes, *self.sides[0].caveats, *self.sides[1].caveats])
 
     __repr__ = __str__

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import os
 import re
@@ -24,25 +23,24 @@ from xtensor._compare.report import Report
 from xtensor._compare.run import LiveRun, Run
 from xtensor._compare.sides import Side
 from xtensor._compare.subject import Subject
-from xtensor._compare.target import Target
+from xtensor._compare.target import Target, parse_settings
 from xtensor._compare.verdict import decide
-from xtensor._core.settings import parse_setting
 from xtensor._core.state import local
 from xtensor.errors import ArgumentError
 
 _SIDES = 'A side is a device, "cuda-sim", "reference", an xt.Target or the path of a record'
+_ROUNDED_INPUTS = "The inputs differ from the recorded ones in their last digits, so the recorded ones were used."
 _INPUT_SLACK = 64  # in eps; enough for what a random draw or an initializer rounds
 
 
 def _live(spec: Any, others: Sequence[Any] = ()) -> tuple[Side, Policy]:
-    target = spec if isinstance(spec, Target) else None
     asked = any(isinstance(other, Target) and other.reproducible for other in others)
     changes: dict[str, Any] = {"reproducible": True} if asked else {}
-    for name in ("fast_math", "reproducible"):
-        if (given := getattr(target, name, None)) is not None:
-            changes[name] = parse_setting(name, given)
+    if isinstance(spec, Target):
+        changes |= parse_settings(spec)
+        spec = spec.device
     policy = local.state.settings.replace(**changes).policy
-    return side_for(target.device if target else spec, policy), policy
+    return side_for(spec, policy), policy
 
 
 def _resolve(spec: Any, others: Sequence[Any]) -> tuple[Side, Policy] | RecordedRun:
@@ -76,10 +74,8 @@ def compare(f: Callable[..., Any], args: Sequence[Any], on: Any, demands: Demand
             subjects[policy] = Subject("compare", f, args, policy)
         subject = subjects[policy]
         if recorded and _differs_by_rounding(subject, recorded):
-            subject = _with_inputs(subject, recorded.inputs)
-            notes.append(
-                "The inputs differ from the recorded ones in their last digits, so the recorded ones were used."
-            )
+            subject = subject.with_inputs(recorded.inputs)
+            notes.append(_ROUNDED_INPUTS)
         runs.append(LiveRun(subject, runner))
     return decide(runs[0], runs[1], demands, notes)
 
@@ -99,13 +95,6 @@ def _differs_by_rounding(subject: Subject, recorded: Run) -> bool:
         and not identical(subject.inputs, recorded.inputs)
         and all(map(near, subject.inputs, recorded.inputs))
     )
-
-
-def _with_inputs(subject: Subject, inputs: list[np.ndarray]) -> Subject:
-    subject, given = copy.copy(subject), iter(inputs)
-    subject.arguments = [next(given) if x.dtype.itemsize else x for x in subject.arguments]
-    subject.inputs = inputs
-    return subject
 
 
 def record(f: Callable[..., Any], args: Sequence[Any], path: Any, device: Any, demands: Demands) -> None:

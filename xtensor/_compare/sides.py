@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,11 @@ class Provenance:
     versions: dict[str, str]
     simulated: bool = False
     modelled: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Provenance:
+        simulated, modelled = bool(data.get("simulated")), tuple(map(str, data.get("modelled", ())))
+        return cls(str(data["label"]), str(data["hardware"]), dict(data["versions"]), simulated, modelled)
 
     @property
     def caveats(self) -> list[str]:
@@ -110,13 +115,10 @@ class DeviceSide(CompiledSide):
             values = [self._value(var.type, x) for var, x in zip(graph.inputs, arguments, strict=True)]
         except _pjrt.XlaError as error:
             raise _pjrt.explain(error) from None
-        program = self._programs.get(graph)
-        if program is None:
+        if graph not in self._programs:
             settings = unwatched(local.state.settings)
-            program = self._programs[graph] = program_on(
-                "compare", graph, values, self._placement, settings, checking=False
-            )
-        results: list[Any] = program.run(values)
+            self._programs[graph] = program_on("compare", graph, values, self._placement, settings, checking=False)
+        results: list[Any] = self._programs[graph].run(values)
         del values
         return [results.pop(0).to_numpy("compare") for _ in graph.outputs]
 

@@ -39,9 +39,9 @@ class SimulatedSide(CompiledSide):
         return dataclasses.replace(super().origin(), simulated=True, modelled=tuple(sorted(self._modelled)))
 
     def run(self, graph: Graph, arguments: Arrays) -> list[np.ndarray]:
-        lowering = self._lowerings.get(graph) or self._lowerings.setdefault(
-            graph, lower_for(graph, "cuda", checking=False)
-        )
+        if graph not in self._lowerings:
+            self._lowerings[graph] = lower_for(graph, "cuda", checking=False)
+        lowering = self._lowerings[graph]
         results = iter(() if lowering.host_only else self._simulate(graph, lowering, arguments))
         return [np.zeros(t.shape, float0.dtype) if t.dtype is float0 else next(results) for t in lowering.results]
 

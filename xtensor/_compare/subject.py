@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import hashlib
 import re
@@ -50,6 +51,12 @@ class Subject:
         self.flat = flatten(self.graph)
         outputs = enumerate(self.graph.output_types)
         self.output_names = [f"result{leaf_path(out_tree, n)}" for n, t in outputs if t.dtype is not float0]
+
+    def with_inputs(self, inputs: list[np.ndarray]) -> Subject:
+        subject, given = copy.copy(self), iter(inputs)
+        subject.arguments = [next(given) if x.dtype.itemsize else x for x in self.arguments]
+        subject.inputs = inputs
+        return subject
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -35,6 +35,10 @@ class Target:
             simulated_target(self.device) or device_name(self.device)
         elif self.fast_math:
             raise ArgumentError("[Target] The reference has no fast math. Leave out fast_math, or name a device.")
-        for name in ("fast_math", "reproducible"):
-            if getattr(self, name) is not None:
-                parse_setting(name, getattr(self, name))
+        parse_settings(self)
+
+
+def parse_settings(target: Target) -> dict[str, Any]:
+    """The settings that `target` gives a value."""
+    given = {"fast_math": target.fast_math, "reproducible": target.reproducible}
+    return {name: parse_setting(name, value) for name, value in given.items() if value is not None}

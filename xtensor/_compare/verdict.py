@@ -31,6 +31,8 @@ from xtensor._core.sites import Site, iteration_of
 from xtensor.errors import RecordError
 
 _BITS, _OUTCOME = 0, 1  # which of a step's digests
+_DIFFER = {_BITS: bits_differ, _OUTCOME: outcomes_differ}  # the test that each digest stands for
+_EVERY_OUTPUT = -1  # as a set of bits
 _NON_FINITE = ("nan", "inf")
 _REORDERED = (
     "On {}, reading the results of ops changed the order of some sums. Each op was checked in that run, and the plain "
@@ -38,7 +40,7 @@ _REORDERED = (
 )
 
 
-def require_same_work(a: Run, b: Run) -> None:
+def _require_same_work(a: Run, b: Run) -> None:
     if a.fingerprint != b.fingerprint:
         raise RecordError(
             f"[compare] {a.origin.label} and {b.origin.label} did not run the same computation: {a.name} and {b.name} "
@@ -53,25 +55,26 @@ def require_same_work(a: Run, b: Run) -> None:
 
 def decide(a: Run, b: Run, demands: Demands, notes: Sequence[str] = ()) -> Report:
     """Where nothing is demanded, a record's own demands hold."""
-    require_same_work(a, b)
+    _require_same_work(a, b)
     if demands == Demands():
         demands = strictest([run.demands for run in (a, b) if not isinstance(run, LiveRun)])
     if a.origin.label == b.origin.label:
         for n, run in enumerate((a, b), 1):
             run.origin = dataclasses.replace(run.origin, label=f"{run.origin.label} (side {n})")
     labels = a.origin.label, b.origin.label
+    pairs = dict(zip(a.outputs, zip(a.outputs.values(), b.outputs.values())))
     outputs = {
         name: fault_at(wrong, (), dict(zip(labels, pair)))
-        for name, *pair in zip(a.outputs, a.outputs.values(), b.outputs.values())
+        for name, pair in pairs.items()
         if (wrong := bits_differ(*pair)).any()
     }
-    largest = {name: largest_difference(x, y) for name, x, y in zip(a.outputs, a.outputs.values(), b.outputs.values())}
+    largest = {name: largest_difference(*pair) for name, pair in pairs.items()}
     first, differences = None, []
     if outputs:
         search = _Search(a, b)
         differences = search.differences()
         first = next((each for each in differences if demands.counts(each.kind)), None)
-        if first is None or (first.kind == "unchecked"):
+        if first is None or first.kind == "unchecked":
             first = search.beyond(demands) or first
         if first is not None:
             differences = [each for each in differences if each.kind != first.kind]
@@ -83,6 +86,7 @@ def decide(a: Run, b: Run, demands: Demands, notes: Sequence[str] = ()) -> Repor
 class _Search:
     def __init__(self, a: Run, b: Run) -> None:
         self.runs = a, b
+        self.labels = a.origin.label, b.origin.label
         self.surveys = a.survey(b), b.survey(a)
         self.live = [run for run in self.runs if isinstance(run, LiveRun)]
         # A live side knows where the lines are now.
@@ -101,6 +105,7 @@ class _Search:
         return sum(bool(not identical([x], [y]) and test(x, y)) << n for n, (x, y) in enumerate(pairs))
 
     def _name(self, outputs: int) -> str:
+        """The name of the first of `outputs`."""
         return list(self.runs[0].outputs)[(outputs & -outputs).bit_length() - 1]
 
     def _reaches(self, step: Step) -> int:
@@ -109,10 +114,10 @@ class _Search:
     def _findings(self) -> list[tuple[Step, Difference]]:
         """The ops that are outside their bounds, in the order of execution."""
         found = []
-        for run, survey, other in zip(self.runs, self.surveys, self.surveys[::-1]):
+        for label, survey, other in zip(self.labels, self.surveys, self.surveys[::-1]):
             for step, fault, fused in survey.findings:
                 if fused or survey.steps[step] != other.steps.get(step):  # sides that are wrong alike still agree
-                    difference = self._difference(step, fault.kind, fault, run.origin.label)
+                    difference = self._difference(step, fault.kind, fault, label)
                     found.append((_position(survey, step), step, dataclasses.replace(difference, fused=fused)))
         return [(step, difference) for _, step, difference in sorted(found, key=lambda item: item[0])]
 
@@ -126,8 +131,8 @@ class _Search:
         for step, difference in sorted(findings, key=lambda item: item[1].kind not in _NON_FINITE):
             firsts.setdefault(difference.kind, difference)
             blamed |= self._reaches(step)
-        for survey in self.surveys:  # its search ended at a fused fault, which may have hidden others
-            blamed |= -any(finding.fused for finding in survey.findings)
+        if any(finding.fused for survey in self.surveys for finding in survey.findings):
+            blamed = _EVERY_OUTPUT  # the search ended at that fault, which may have hidden others
         if outputs := self._outputs(lambda x, y: True) & ~(self.surveys[0].rounded | self.surveys[1].rounded) & ~blamed:
             difference = self._parting(outputs, _BITS, None)
             firsts.setdefault(difference.kind, difference)
@@ -153,7 +158,8 @@ class _Search:
         if not causes and (parting := self._first_step(outputs, _OUTCOME)):
             survey = self.surveys[0]
             causes = [item for item in upstream if _position(survey, item[0]) <= _position(survey, parting)]
-        for step, difference in (causes or upstream)[-1:]:
+        if upstream:
+            step, difference = (causes or upstream)[-1]
             return dataclasses.replace(difference, kind=kind, output=self._name(outputs & self._reaches(step)))
         return dataclasses.replace(self._parting(outputs, _OUTCOME, kind), output=self._name(outputs))
 
@@ -184,7 +190,7 @@ class _Search:
         if found := self._first_fused(digest, kind):
             return found
         pair = [run.outputs[self._name(outputs)] for run in self.runs]
-        fault = fault_at(np.asarray(bits_differ(*pair)), (), {run.origin.label: x for run, x in zip(self.runs, pair)})
+        fault = fault_at(np.asarray(bits_differ(*pair)), (), dict(zip(self.labels, pair)))
         last = [n for n, reached in enumerate(self.surveys[0].reaches) if reached & outputs & -outputs]
         self.sites = [*self.sites, Site.at("result", user_source())]
         return self._difference((last[-1] if last else -1, ()), kind or fault.kind, fault)
@@ -202,19 +208,17 @@ class _Search:
             return a.side.run(start, a.inputs), b.side.run(other, b.inputs)
 
         def wrong_in(start: Graph) -> list[Var]:
-            differ = outcomes_differ if digest == _OUTCOME else bits_differ
-            return [var for var, x, y in zip(start.outputs, *both(start)) if differ(x, y).any()]
+            return [var for var, x, y in zip(start.outputs, *both(start)) if _DIFFER[digest](x, y).any()]
 
         found = first_wrong(a.graph, wrong_in)
         fault = found and self._between((), *both(found[1]), digest)
         return self._difference((a.numbers[found[0]], ()), kind or fault.kind, fault) if found and fault else None
 
     def _between(self, operands: Arrays, first: Arrays, second: Arrays, digest: int) -> Fault | None:
-        labels = [run.origin.label for run in self.runs]
         for pair in zip(first, second):
-            wrong = np.asarray((outcomes_differ if digest == _OUTCOME else bits_differ)(*pair))
+            wrong = np.asarray(_DIFFER[digest](*pair))
             if wrong.any():
-                return fault_at(wrong, operands, dict(zip(labels, pair)))
+                return fault_at(wrong, operands, dict(zip(self.labels, pair)))
         return None
 
 

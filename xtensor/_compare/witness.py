@@ -16,7 +16,7 @@ from lowering.dtypes import tensor_type
 from lowering.expand import control
 from lowering.ir.graph import Graph, Node, Var
 from xtensor._compare.fusion import bytes_of, observed_segments, watched_in
-from xtensor._compare.hidden_sums import transposed_sums
+from xtensor._compare.hidden_sums import transposed_sums, untransposed
 from xtensor._compare.judge import identical, judge
 from xtensor._compare.reference.interpreter import Arrays, evaluate, may_round
 from xtensor._compare.reference.walk import Path, Walker
@@ -82,7 +82,7 @@ class Witness(Alone):
                 seen.update(zip(part.outputs, self.side.run(part, [values[var] for var in part.inputs])))
             results: Any = [seen.pop(var, None) for var in node.outputs]
             if maker := transposes.get(node):  # the lowering makes one product of the two, whose order may be its own
-                undone = [results[0].transpose(np.argsort(node.instruction.params["axes"]))]
+                undone = [untransposed(node, results[0])]
                 right = identical(undone, operands) or not judge(maker, terms[maker], {"": undone})
             elif node in rounding:
                 right = not judge(node, operands, {"": results})

@@ -8,12 +8,6 @@ from typing import Any
 import xtensor as xt
 from xtensor._compare.samples.sample import elementwise
 
-
-def _compensated(x: Any, y: Any) -> Any:
-    total = x + y
-    return (total - x) - y
-
-
 _CHAINS: dict[str, Callable[..., Any]] = {
     "x * y + z": lambda x, y, z: x * y + z,
     "x * x - y * y": lambda x, y: x * x - y * y,
@@ -26,7 +20,7 @@ _CHAINS: dict[str, Callable[..., Any]] = {
     "x - x": lambda x: x - x,
     "(x + 1024) - 1024": lambda x: (x + 1024.0) - 1024.0,
     "(x * 3) * 0.1": lambda x: (x * 3.0) * 0.1,
-    "((x + y) - x) - y": _compensated,
+    "((x + y) - x) - y": lambda x, y: ((x + y) - x) - y,
     "1 / (x + 0)": lambda x: 1 / (x + 0.0),
     "x * 0": lambda x: x * 0.0,
     "x * (y > 0)": lambda x, y: x * (y > 0),

@@ -48,9 +48,8 @@ def _placed(x: np.ndarray, *placements: tuple[float, float]) -> np.ndarray:
     """`x` with each value at its place: 0 is the first element, 1 the middle one and 2 the last."""
     x = x.copy()
     for place, value in placements:
-        x.flat[int(place * (x.size - 1) / 2)] = (
-            complex(value, value) if x.dtype.kind == "c" and abs(value) < 1 else value
-        )
+        in_both_parts = x.dtype.kind == "c" and abs(value) < 1
+        x.flat[int(place * (x.size - 1) / 2)] = complex(value, value) if in_both_parts else value
     return x
 
 
@@ -73,9 +72,8 @@ def _special_rounds(usual: list[np.ndarray], dtype: DType, together: bool) -> It
     if together:
         values = [np.nan, -0.0, np.inf, tiny, -np.inf]
         for turn in range(len(values)):
-            yield [
-                _placed(x, *[((n + turn) % len(values) / 2, value) for n, value in enumerate(values)]) for x in zeros
-            ]
+            placements = [((n + turn) % len(values) / 2, value) for n, value in enumerate(values)]
+            yield [_placed(x, *placements) for x in zeros]
         return
     alone = [(usual, np.nan), (usual, np.inf), (usual, -np.inf), (ones, -0.0), (minus_ones, -0.0), (zeros, tiny)]
     for place in range(3):

@@ -12,7 +12,6 @@ import numpy as np
 from xtensor._compare.archive import write_record
 from xtensor._compare.conformance.cell import Cell
 from xtensor._compare.judge import Fault
-from xtensor._compare.recorded import read_origin
 from xtensor._compare.sides import Provenance
 
 KIND = "conformance"
@@ -49,4 +48,4 @@ def read_conformance(fields: Any, arrays: list[np.ndarray]) -> Conformance:
         )
         for cell in fields["cells"]
     ]
-    return Conformance(read_origin(fields["origin"]), cells)
+    return Conformance(Provenance.from_json(fields["origin"]), cells)
