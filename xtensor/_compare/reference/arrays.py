@@ -16,6 +16,7 @@ from xtensor._compare.reference.bounds import (
     sum_bound,
     term_sizes,
 )
+from xtensor._compare.reference.casts import complex_from
 from xtensor._compare.reference.sums import count_along, in_rows
 from xtensor._compare.reference.table import finite_size, reference, ulp, widened
 
@@ -106,7 +107,7 @@ def _mean_tolerance(expected: np.ndarray, x: np.ndarray, count: np.ndarray, axes
 def _mean(x: np.ndarray, count: np.ndarray, axes: Shape) -> np.ndarray:
     x = widened(x)
     if x.dtype.kind == "c":
-        return np.stack([_mean(part, count, axes) for part in (x.real, x.imag)], -1).view(x.dtype)[..., 0]
+        return complex_from(_mean(x.real, count, axes), _mean(x.imag, count, axes))
     unit = _unit(x, axes)
     return np.sum(x / unit, axes) / widened(count) * unit.squeeze(axes)
 

@@ -2,42 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from lowering import dtypes
 from xtensor._compare.reference.casts import cast, complex_from
 from xtensor._compare.reference.table import reference, widened
 
-_AS_IN_NUMPY: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "subtract": np.subtract,
-    "negative": np.negative,
-    "where": np.where,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "trunc": np.trunc,
-    "round": np.rint,
-    "signbit": np.signbit,
-    "copysign": np.copysign,
-    "bitwise_and": np.bitwise_and,
-    "bitwise_or": np.bitwise_or,
-    "bitwise_xor": np.bitwise_xor,
-    "bitwise_invert": np.invert,
-    "bitwise_left_shift": np.left_shift,
-    "bitwise_right_shift": np.right_shift,
-    "real": np.real,
-    "imag": np.imag,
-    "conj": np.conj,
-    "complex": complex_from,
-    "isnan": np.isnan,
-    "isinf": np.isinf,
-    "isfinite": np.isfinite,
-}
-for _name, _function in _AS_IN_NUMPY.items():
-    reference(_name)(_function)
+_AS_IN_NUMPY = (
+    *("add", "subtract", "negative", "where", "floor", "ceil", "trunc", "signbit", "copysign"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_invert", "bitwise_left_shift", "bitwise_right_shift"),
+    *("real", "imag", "conj", "isnan", "isinf", "isfinite"),
+)
+for _name in _AS_IN_NUMPY:
+    reference(_name)(getattr(np, _name))
+reference("round")(np.rint)
+reference("complex")(complex_from)
 
 
 @reference("multiply")

@@ -29,7 +29,7 @@ _COMPARISONS = {
     "GT": np.greater,
     "GE": np.greater_equal,
 }
-_ELEMENTWISE: dict[HloOp, Callable[..., Any]] = {
+_FROM_OPERANDS: dict[HloOp, Callable[..., Any]] = {
     hlo.add: np.add,
     hlo.subtract: np.subtract,
     hlo.multiply: np.multiply,
@@ -72,6 +72,7 @@ def _broadcast(result: TensorType, x: np.ndarray, axes: Any) -> np.ndarray:
     return np.broadcast_to(np.expand_dims(x, [n for n in range(result.ndim) if n not in axes]), result.shape)
 
 
+# These take the result's type before the operands.
 _WITH_RESULT: dict[HloOp, Callable[..., Any]] = {
     hlo.reduce: _reduce,
     hlo.broadcast_in_dim: _broadcast,
@@ -92,7 +93,7 @@ def _run(graph: HloGraph, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
 
     for node in graph.nodes:
         (output,), op = node.outputs, node.instruction.op
-        function = _ELEMENTWISE.get(op) or functools.partial(_WITH_RESULT[op], output.type)
+        function = _FROM_OPERANDS.get(op) or functools.partial(_WITH_RESULT[op], output.type)
         values[output] = cast(function(*map(read, node.inputs), **node.instruction.params), output.type.dtype)
     return [np.array(read(var)) for var in graph.outputs]
 

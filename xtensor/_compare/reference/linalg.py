@@ -54,10 +54,8 @@ def _register(
         def bounded(a: np.ndarray, *others: np.ndarray, **params: Any) -> Arrays:
             return bounds(_backward_error(a, eps), a, *others, **params) if a.size else []
 
-        found = zip(
-            each(bounded, 0.0, operands, params), expected if isinstance(expected, list | tuple) else [expected]
-        )
-        return [_with_rounding(bound, x) for bound, x in found]
+        results = expected if isinstance(expected, list | tuple) else [expected]
+        return list(map(_with_rounding, each(bounded, 0.0, operands, params), results))
 
     @reference(op, tolerance)
     def evaluate_stack(*operands: np.ndarray, **params: Any) -> Any:

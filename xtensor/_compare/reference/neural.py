@@ -94,10 +94,10 @@ def _cross_entropy(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
 def _standardize_tolerance(expected: Any, x: np.ndarray, axes: Shape, eps: float, center: bool) -> list[np.ndarray]:
     y, gain = (np.abs(widened(result)) for result in expected)
     info, count = np.finfo(x.dtype), count_along(x, axes)
-    unit, least = float(info.eps), float(info.smallest_subnormal)
+    rounding, least = float(info.eps), float(info.smallest_subnormal)
     size, gain = np.abs(x.astype(np.longdouble)).sum(axes, keepdims=True), gain.astype(np.longdouble)
-    shift = center * (size * (roundings(count) / max(count, 1) * unit) + least) * gain  # the error of the mean
-    relative = (roundings(count) + 6) * unit + shift * shift + least * gain * gain
+    shift = center * (size * (roundings(count) / max(count, 1) * rounding) + least) * gain  # the error of the mean
+    relative = (roundings(count) + 6) * rounding + shift * shift + least * gain * gain
     bounds = y * relative + shift + least, gain * relative + least
     return [np.nan_to_num(widened(bound), posinf=np.inf) for bound in bounds]
 

@@ -75,10 +75,8 @@ def as_matrices(x: np.ndarray, y: np.ndarray, contract: Any, batch: Any) -> tupl
 
     def stacked(a: np.ndarray, side: int) -> tuple[np.ndarray, Shape]:
         free = tuple(axis for axis in range(a.ndim) if axis not in contract[side] + batch[side])
-        groups = (batch[side], free, contract[side])
-        return a.transpose(sum(groups, ())).reshape([count_along(a, g) for g in groups]), tuple(
-            a.shape[n] for n in free
-        )
+        lengths = [count_along(a, axes) for axes in (batch[side], free, contract[side])]
+        return a.transpose(batch[side] + free + contract[side]).reshape(lengths), tuple(a.shape[n] for n in free)
 
     (left, rows), (right, columns) = stacked(widened(x), 0), stacked(widened(y), 1)
     return left, right.mT, lambda z: z.reshape(tuple(x.shape[axis] for axis in batch[0]) + rows + columns)
