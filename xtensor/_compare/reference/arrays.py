@@ -18,7 +18,9 @@ from xtensor._compare.reference.bounds import (
 )
 from xtensor._compare.reference.casts import complex_from
 from xtensor._compare.reference.sums import count_along, in_rows
-from xtensor._compare.reference.table import finite_size, reference, ulp, widened
+from xtensor._compare.reference.table import Table, finite_size, ulp, widened
+
+reference = Table()
 
 
 @reference("argsort")

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from lowering.dtypes import DType
-from xtensor._compare.reference.table import reference, widened
+from xtensor._compare.reference.table import Table, widened
+
+reference = Table()
 
 
 def complex_from(real: np.ndarray, imag: Any) -> np.ndarray:

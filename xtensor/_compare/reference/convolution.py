@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from xtensor._compare.reference.bounds import matrix_product_bound
-from xtensor._compare.reference.table import reference, widened
+from xtensor._compare.reference.table import Table, widened
+
+reference = Table()
 
 _Product = tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]
 

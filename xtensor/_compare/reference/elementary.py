@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from xtensor._compare.reference.casts import complex_from, odd_float64
-from xtensor._compare.reference.table import reference, ulp, widened
+from xtensor._compare.reference.table import Table, ulp, widened
+
+reference = Table()
 
 REAL_ULPS, COMPLEX_ULPS = 4, 8
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from lowering import dtypes
 from xtensor._compare.reference.casts import cast, complex_from
-from xtensor._compare.reference.table import reference, widened
+from xtensor._compare.reference.table import Table, widened
+
+reference = Table()
 
 _AS_IN_NUMPY = (
     *("add", "subtract", "negative", "where", "floor", "ceil", "trunc", "signbit", "copysign"),

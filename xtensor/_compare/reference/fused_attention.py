@@ -7,7 +7,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from xtensor._compare.reference.table import reference, widened
+from xtensor._compare.reference.table import Table, widened
+
+reference = Table()
 
 
 def _weights(q: np.ndarray, k: np.ndarray, bias: Any, scale: float, causal: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ import numpy as np
 from lowering.dtypes import float0
 from lowering.expand import arithmetic, control, conversion
 from lowering.ir.graph import Graph, Node
-from xtensor._compare.reference import (  # noqa: F401 (importing a family registers its references)
+from xtensor._compare.reference import (
     arrays,
     casts,
     convolution,
@@ -30,9 +30,13 @@ from xtensor._compare.reference.casts import cast
 from xtensor._compare.reference.exact_sums import EXACT_SUMS
 from xtensor._compare.reference.formulas import by_formula, scatter_product
 from xtensor._compare.reference.rounded import FUNCTIONS, correctly_rounded
-from xtensor._compare.reference.table import REFERENCES, Reference, widened
+from xtensor._compare.reference.table import Reference, widened
 from xtensor._compare.reference.walk import Path, Walker
 
+_FAMILIES = (
+    arrays, casts, convolution, elementary, exact, fused_attention, linalg, movement, neural, special, sums, threefry,
+)  # fmt: skip
+REFERENCES = {op: reference for family in _FAMILIES for op, reference in family.reference.items()}
 Arrays = Sequence[np.ndarray]
 BLOCK = 1 << 16  # elements; references compute in wide types, whose temporaries would dwarf a large operand
 # For each operand of these ops, the zero that stands for float0. Adding -0 leaves every other summand as it is.

@@ -15,7 +15,9 @@ from typing import Any
 import numpy as np
 
 from lowering.dtypes import Shape
-from xtensor._compare.reference.table import reference, ulp, widened
+from xtensor._compare.reference.table import Table, ulp, widened
+
+reference = Table()
 
 _ANCHOR_SHARE = 0.9
 _TILT = 2.0**-10

@@ -10,7 +10,9 @@ import numpy as np
 
 from lowering.dtypes import Shape, TensorType
 from xtensor._compare.reference.bounds import SHORT, log_sizes, peak_of, product_bound, sum_bound, term_sizes
-from xtensor._compare.reference.table import reference, widened
+from xtensor._compare.reference.table import Table, widened
+
+reference = Table()
 
 for _name in ("copy", "transfer", "shard", "stop_gradient", "checked"):
     reference(_name)(lambda x, *others, **_: x)

@@ -10,7 +10,9 @@ import numpy as np
 from lowering.dtypes import Shape
 from xtensor._compare.reference.bounds import roundings
 from xtensor._compare.reference.sums import count_along
-from xtensor._compare.reference.table import reference, widened
+from xtensor._compare.reference.table import Table, widened
+
+reference = Table()
 
 reference("relu")(lambda x: np.where(x <= 0, np.zeros_like(x), x))
 reference("finite_part")(lambda x: np.where(np.isfinite(x), x, np.zeros_like(x)))

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from xtensor._compare.reference.elementary import register_inexact, within_bound
-from xtensor._compare.reference.table import reference, widened
+from xtensor._compare.reference.table import Table, widened
+
+reference = Table()
 
 _SHIFT = 24  # the asymptotic series start this far out
 _BERNOULLI = [Fraction(b) for b in ("1/6", "-1/30", "1/42", "-1/30", "5/66", "-691/2730", "7/6", "-3617/510")]

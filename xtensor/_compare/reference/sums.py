@@ -17,7 +17,9 @@ from xtensor._compare.reference.bounds import (
     sum_bound,
     term_sizes,
 )
-from xtensor._compare.reference.table import reference, widened
+from xtensor._compare.reference.table import Table, widened
+
+reference = Table()
 
 
 def count_along(x: np.ndarray, axes: Shape) -> int:

@@ -27,19 +27,17 @@ class Reference(NamedTuple):
     signs_zeros: bool = False  # whatever its order, a real zero has the reference's sign, as an elementwise op's has
 
 
-REFERENCES: dict[str, Reference] = {}  # by the name of the op
+class Table(dict[str, Reference]):
+    """The references of one family, by the name of the op. As a decorator, it adds one."""
 
+    def __call__(
+        self, op: str, tolerance: Callable[..., Any] | None = None, signs_zeros: bool = False
+    ) -> Callable[[_Function], _Function]:
+        def add(evaluate: _Function) -> _Function:
+            self[op] = Reference(evaluate, tolerance, signs_zeros)
+            return evaluate
 
-def reference(
-    op: str, tolerance: Callable[..., Any] | None = None, signs_zeros: bool = False
-) -> Callable[[_Function], _Function]:
-    """A decorator that makes its function the reference of `op`."""
-
-    def add(evaluate: _Function) -> _Function:
-        REFERENCES[op] = Reference(evaluate, tolerance, signs_zeros)
-        return evaluate
-
-    return add
+        return add
 
 
 def widened(x: np.ndarray) -> np.ndarray:

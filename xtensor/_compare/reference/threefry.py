@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from xtensor._compare.reference.table import reference
+from xtensor._compare.reference.table import Table
+
+reference = Table()
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 
