@@ -111,13 +111,13 @@ def scan_op(
     ]
 
 
-def true_after(b: Builder, awaited: Sequence[Term]) -> Term:
-    """A condition that is true only at run time, and that reads an element of each float in `awaited`."""
+def delayed(b: Builder, terms: Sequence[Term], awaited: Sequence[Term]) -> list[Term]:
+    """`terms`, behind a condition that is true only at run time, and that reads each float in `awaited`."""
     ready = b.emit(hlo.runtime_one, [], (), dtypes.float32) > 0
     for x in awaited:
         if x.var.type.size and x.dtype.kind in "fc":
             ready |= x.slice((0,) * len(x.shape), (1,) * len(x.shape)).reshape(()).is_nan()
-    return ready
+    return [b.select(ready.broadcast(x.shape), x, 0) for x in terms]
 
 
 @traced_op(type_rules.passes_on, moves=True)
@@ -126,8 +126,8 @@ def barrier_op(b: Builder, *operands: Term, fuses: bool = False, **_: object) ->
     count = len(b.results)
     if b.backend != "cpu" and not fuses:
         return b.emit_many(hlo.optimization_barrier, operands, [x.var.type for x in operands])[:count]
-    ready = true_after(b, operands[count:])  # some CPU compilers drop a barrier before they merge equal ops
-    return [b.select(ready.broadcast(x.shape), x, 0) for x in operands[:count]]
+    # Some CPU compilers drop a barrier before they merge equal ops.
+    return delayed(b, operands[:count], operands[count:])
 
 
 @traced_op()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -106,6 +106,17 @@ class Node(Generic[AnyOp]):
         self.outputs = outputs
         self.source = source
 
+    def with_inputs(self, inputs: Sequence[Var]) -> Node[AnyOp]:
+        return Node(self.instruction, inputs, self.outputs, self.source)
+
+    def changed(self, inputs: Sequence[Var], outputs: Sequence[Var], **params: Any) -> Node[AnyOp]:
+        """The same op on other values, with some parameters replaced."""
+        return Node(self.instruction.with_params(**params), inputs, outputs, self.source)
+
+    def sibling(self, op: AnyOp, inputs: Sequence[Var], outputs: Sequence[Var], **params: Any) -> Node[AnyOp]:
+        """A node of another op, with this one's policy and source line."""
+        return Node(Instruction(op, params, self.instruction.policy), inputs, outputs, self.source)
+
 
 class Graph(Generic[AnyOp]):
     """Nodes in execution order. A graph is closed: it reads only its inputs and literals.
@@ -145,8 +156,18 @@ class Graph(Generic[AnyOp]):
             for subgraph in node.instruction.subgraphs:
                 yield from subgraph.walk()
 
+    def nodes_of(self, *ops: AnyOp) -> list[Node[AnyOp]]:
+        return [node for node in self.nodes if node.instruction.op in ops]
+
     def producers(self) -> dict[Var, Node[AnyOp]]:
         return {var: node for node in self.nodes for var in node.outputs}
+
+    def readers(self) -> defaultdict[Var, list[Node[AnyOp]]]:
+        found = defaultdict(list)
+        for node in self.nodes:
+            for var in node.inputs:
+                found[var].append(node)
+        return found
 
     def use_counts(self) -> Counter[Var]:
         """Being an output counts as a use."""

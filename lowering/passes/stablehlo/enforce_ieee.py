@@ -134,15 +134,12 @@ class _Enforcer(Rewriter[HloOp]):
             if not found:
                 return
             may_contract = all(found)
-        elif not (op.product is Flow.STARTS or self._by_constant(op, inputs)) or (
-            op is hlo.dot_general and _has_sum(node)
-        ):
+        elif op.product is Flow.STARTS:
+            if op is hlo.dot_general and _has_sum(node):
+                return
+        elif op is not hlo.divide or inputs[1] not in self.constants:  # LLVM divides by a power of two with a product
             return
         self.products.update((var, may_contract) for var in node.outputs if var.type.dtype.kind in "fc")
-
-    def _by_constant(self, op: HloOp, inputs: Sequence[Var]) -> bool:
-        """LLVM turns a division by a power of two into a product."""
-        return op is hlo.divide and inputs[1] in self.constants
 
     def _summand(self, node: HloNode, x: Var, may_contract: bool, may_drop_zero: bool) -> Var:
         contracts = x in self.products and not (may_contract and self.products[x])
@@ -167,10 +164,8 @@ class _Enforcer(Rewriter[HloOp]):
         wide, single = (result.with_element(dtype.strong) for dtype in (dtypes.float64, dtypes.float32))
         op, constant, last = node.instruction.op, self._constant(inputs[0]), inputs[-1]
         if not constant and isinstance(last, Literal) and _inverse_divides_exactly(last.value):
-            op, operands = (
-                hlo.multiply,
-                [self.insert(node, hlo.convert, inputs[:1], wide), Literal(wide, 1 / last.value)],
-            )
+            op = hlo.multiply
+            operands = [self.insert(node, hlo.convert, inputs[:1], wide), Literal(wide, 1 / last.value)]
         else:
             operands = [self.insert(node, hlo.convert, [x], wide) for x in inputs]
             hidden = -1 if constant else 0  # 1.0 times the run-time 1.0 would hide nothing

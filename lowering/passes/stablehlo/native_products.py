@@ -7,7 +7,7 @@ that overflow the cache, where its libraries are as fast or faster.
 from __future__ import annotations
 
 from lowering import dtypes
-from lowering.ir.graph import Graph, Instruction, Node
+from lowering.ir.graph import Graph
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.ops import HloGraph, HloNode
@@ -20,10 +20,8 @@ _PRODUCTS_PER_ELEMENT = 16  # for each core
 
 def native_products(graph: HloGraph, plan: Plan) -> HloGraph:
     def replaced(node: HloNode, form: str) -> HloNode:
-        call = Instruction(
-            hlo.custom_call, {"target": f"xtensor_{plan.target.matmul_kernel}_{form}"}, node.instruction.policy
-        )
-        return Node(call, node.inputs, node.outputs, node.source)
+        target = f"xtensor_{plan.target.matmul_kernel}_{form}"
+        return node.sibling(hlo.custom_call, node.inputs, node.outputs, target=target)
 
     nodes = [replaced(node, form) if (form := _form_of(node)) else node for node in graph.nodes]
     return Graph(graph.inputs, nodes, graph.outputs)

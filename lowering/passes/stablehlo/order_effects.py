@@ -1,7 +1,7 @@
 """Makes host callbacks with side effects run in program order.
 
 XLA orders operations only by the values that they share. So each such callback takes a byte from the one before it
-and gives a byte to the next, and loops and branches carry that byte. This runs on StableHLO nodes.
+and gives a byte to the next, and loops and branches carry that byte.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from lowering import dtypes
-from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.ir.graph import Graph, Literal, Var
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.ops import HloGraph, HloNode
@@ -29,14 +29,14 @@ def _chained(graph: HloGraph, baton: Var) -> tuple[list[HloNode], Var]:
     for node in graph.nodes:
         instruction = node.instruction
         if instruction.effectful:
+            inputs, baton = [*node.inputs, baton], Var(_BATON)
+            outputs = [*node.outputs, baton]
             if instruction.op is hlo.callback:
-                instruction = instruction.with_params(function=_passing_baton(instruction.params["function"]))
+                node = node.changed(inputs, outputs, function=_passing_baton(instruction.params["function"]))
             else:
                 tests = 1 if instruction.op is hlo.while_ else 0  # a loop's condition gives nothing but its answer
                 regions = [_region(region, n >= tests) for n, region in enumerate(instruction.subgraphs)]
-                instruction = instruction.with_params(graphs=tuple(regions))
-            taken, baton = baton, Var(_BATON)
-            node = Node(instruction, [*node.inputs, taken], [*node.outputs, baton], node.source)
+                node = node.changed(inputs, outputs, graphs=tuple(regions))
         nodes.append(node)
     return nodes, baton
 

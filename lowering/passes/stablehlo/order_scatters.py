@@ -6,8 +6,8 @@ in order to change a few rows.
 
 from __future__ import annotations
 
-from lowering.expand.control import true_after
-from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.expand.control import delayed
+from lowering.ir.graph import Graph, Literal, Var
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
@@ -28,9 +28,8 @@ def order_scatters(graph: HloGraph, plan: Plan) -> HloGraph:
             awaited = _unordered_reads(b.nodes, node)
             if 0 < len(awaited) <= _MOST_AWAITED and not isinstance(positions, Literal):
                 b.enter(node)
-                ready = true_after(b, [Term(b, var) for var in awaited]).broadcast(positions.type.shape)
-                inputs = [table, b.select(ready, Term(b, positions), 0).var, updates]
-                node = Node(node.instruction, inputs, node.outputs, node.source)
+                (later,) = delayed(b, [Term(b, positions)], [Term(b, var) for var in awaited])
+                node = node.with_inputs([table, later.var, updates])
         b.nodes.append(node)
     return Graph(graph.inputs, b.nodes, graph.outputs)
 

@@ -6,8 +6,8 @@ so XLA would copy the whole weight in order to write over it safely.
 
 from __future__ import annotations
 
-from lowering.expand.control import true_after
-from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.expand.control import delayed
+from lowering.ir.graph import Graph, Literal, Var
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
@@ -36,7 +36,7 @@ def order_updates(graph: HloGraph, plan: Plan) -> HloGraph:
             # A needless wait would keep the product in memory.
             if awaited in follows and not after & bits[old] and not isinstance(step.var, Literal):
                 b.enter(node)
-                ready = true_after(b, [Term(b, awaited)]).broadcast(step.shape)
-                node = Node(node.instruction, [node.inputs[0], b.select(ready, step, 0).var], node.outputs, node.source)
+                (step,) = delayed(b, [step], [Term(b, awaited)])
+                node = node.with_inputs([node.inputs[0], step.var])
         b.nodes.append(node)
     return Graph(graph.inputs, b.nodes, graph.outputs)

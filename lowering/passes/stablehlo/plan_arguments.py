@@ -17,28 +17,21 @@ def plan_arguments(graph: HloGraph, plan: Plan) -> HloGraph:
     graph = Graph([plan.inputs[n] for n in plan.arguments], graph.nodes, graph.outputs)
     donated = [position for position, n in enumerate(plan.arguments) if n in plan.donated]
     if plan.partitioning is None:
-        plan.aliases = _aliases(graph, donated)
+        plan.aliases = _aliases(graph, donated, [None] * len(graph.inputs), [None] * len(graph.outputs))
         return graph
     splits = tuple(plan.partitioning.arguments[n] for n in plan.arguments)
-    plan.aliases = _split_aliases(graph, donated, splits, plan.result_splits)
+    plan.aliases = _aliases(graph, donated, splits, plan.result_splits)
     for n, result in plan.aliases.items():
         plan.result_splits[result] = splits[n] or ()
     plan.partitioning = Partitioning(plan.partitioning.mesh, splits, tuple(plan.result_splits))
     return graph
 
 
-def _aliases(graph: HloGraph, donated: list[int]) -> dict[int, int]:
-    """Pairs each donated argument with the next result of its type, as in `state = step(state)`."""
-    free: defaultdict[str, deque[int]] = defaultdict(deque)
-    for n, var in enumerate(graph.outputs):
-        free[var.type.mlir].append(n)
-    return {n: results.popleft() for n in donated if (results := free[graph.inputs[n].type.mlir])}
-
-
-def _split_aliases(
+def _aliases(
     graph: HloGraph, donated: list[int], arguments: Sequence[Split | None], results: Sequence[Split | None]
 ) -> dict[int, int]:
-    """On a mesh the result must be split as the argument is, or else be free to be."""
+    """Pairs each donated argument with the next result of its type, as in `state = step(state)`. On a mesh the result
+    must be split as the argument is, or have no split yet."""
     free: defaultdict[tuple[str, Split | None], deque[int]] = defaultdict(deque)
     for n, var in enumerate(graph.outputs):
         free[var.type.mlir, results[n]].append(n)

@@ -71,6 +71,9 @@ _SUMS: _Rules = {
     hlo.reduce: _sum,
     hlo.dot_general: lambda x, y, contract, batch, **_: exact_dot(x, y, contract, batch, x.builder.result.dtype),
 }
+# These have no replacement.
+_LIBRARY_ROUTINES = (hlo.convolution, hlo.fft, hlo.triangular_solve)
+_LIBRARY_FUNCTIONS = (hlo.exponential_minus_one, hlo.log_plus_one, hlo.rsqrt, hlo.tanh)
 
 
 def portable_functions(graph: HloGraph, plan: Plan) -> HloGraph:
@@ -78,9 +81,8 @@ def portable_functions(graph: HloGraph, plan: Plan) -> HloGraph:
 
 
 def exact_sums(graph: HloGraph, plan: Plan) -> HloGraph:
-    return in_every_graph(
-        simplify, in_every_graph(lambda inner, _: _Replacer(_SUMS, plan).run(inner), graph, plan), plan
-    )
+    replaced = in_every_graph(lambda inner, _: _Replacer(_SUMS, plan).run(inner), graph, plan)
+    return in_every_graph(simplify, replaced, plan)
 
 
 def may_vary(node: HloNode) -> bool:
@@ -99,12 +101,4 @@ def may_vary(node: HloNode) -> bool:
         return dtype.kind == "c"
     if op in _FUNCTIONS:
         return dtype is not dtypes.float64 and not (op is hlo.exponential and dtype.kind == "f")
-    return op in (
-        hlo.convolution,
-        hlo.fft,
-        hlo.triangular_solve,
-        hlo.exponential_minus_one,
-        hlo.log_plus_one,
-        hlo.rsqrt,
-        hlo.tanh,
-    )
+    return op in _LIBRARY_ROUTINES or op in _LIBRARY_FUNCTIONS

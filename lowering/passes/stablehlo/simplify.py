@@ -151,11 +151,8 @@ class _Simplifier(Rewriter[HloOp]):
 
     def convert(self, node: HloNode, x: Var) -> Var | None:
         result = node.outputs[0].type
-        if (
-            (inner := self.made_by(x, hlo.transpose))
-            and self.backend == "cpu"
-            and x.type.dtype.bits < result.dtype.bits
-        ):
+        inner = self.made_by(x, hlo.transpose)
+        if inner and self.backend == "cpu" and x.type.dtype.bits < result.dtype.bits:
             # The CPU widens a product's operands, and the product can then take the transpose.
             (source,), axes = inner.inputs, inner.instruction.params["axes"]
             widened = self.build(node, hlo.convert, [source], source.type.with_element(result.element))
@@ -187,9 +184,8 @@ class _Simplifier(Rewriter[HloOp]):
         """The sum of two neighbouring pieces, each padded with zeros, as one padded piece. The gradients of a
         tensor's slices meet like this, and a concatenation runs faster than their sum."""
         first, second = sorted(pads, key=lambda pad: pad.instruction.params["low"])
-        (low, high), (next_low, next_high) = (
-            [p.instruction.params[k] for k in ("low", "high")] for p in (first, second)
-        )
+        low, high = first.instruction.params["low"], first.instruction.params["high"]
+        next_low, next_high = second.instruction.params["low"], second.instruction.params["high"]
         axes = [axis for axis, ends in enumerate(zip(low, high, next_low, next_high)) if ends[:2] != ends[2:]]
         zeros = all(repr(_value(p.inputs[1])) == "0.0" and not any(p.instruction.params["interior"]) for p in pads)
         if not zeros or len(axes) != 1 or low[axes[0]] + first.inputs[0].type.shape[axes[0]] != next_low[axes[0]]:

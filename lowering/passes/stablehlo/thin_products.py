@@ -23,7 +23,7 @@ _READABLE = (dtypes.float32, dtypes.bfloat16, dtypes.float16, dtypes.int8)
 
 
 def thin_products(graph: HloGraph, plan: Plan) -> HloGraph:
-    if not any(node.instruction.op is hlo.dot_general and _matrix_side(node) is not None for node in graph.nodes):
+    if not any(_matrix_side(node) is not None for node in graph.nodes_of(hlo.dot_general)):
         return graph
     return remove_dead_code(_Replacer().run(graph))
 
@@ -54,12 +54,7 @@ class _Replacer(Rewriter[HloOp]):
                 self.stored[node.outputs[0]] = source
         if op is not hlo.dot_general or (side := _matrix_side(node)) is None:
             return self.keep(node, inputs)
-        (axis,), operands = (
-            node.instruction.params["contract"][side],
-            [inputs[1 - side], self.stored.get(inputs[side], inputs[side])],
-        )
-        return [
-            self.insert(
-                node, hlo.custom_call, operands, node.outputs[0].type, target=f"xtensor_thin_product_{'nt'[axis]}"
-            )
-        ]
+        (axis,) = node.instruction.params["contract"][side]
+        operands = [inputs[1 - side], self.stored.get(inputs[side], inputs[side])]
+        target = f"xtensor_thin_product_{'nt'[axis]}"
+        return [self.insert(node, hlo.custom_call, operands, node.outputs[0].type, target=target)]

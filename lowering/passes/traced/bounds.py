@@ -13,7 +13,7 @@ from lowering.expand import arithmetic, conversion, cumulative, indexing, moveme
 from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.ir.ops import TracedOp
 
-Interval = tuple[Any, Any]  # of floats, it holds those that are finite
+Interval = tuple[Any, Any]  # for floats, it covers only the finite values
 
 _DEEPEST = 24
 _MONOTONE: dict[TracedOp, Callable[[Any, Any], Any]] = {
@@ -34,7 +34,7 @@ def _spanning(*numbers: Any) -> Interval:
 
 
 class Bounds:
-    """`known` has those of any of the graph's inputs."""
+    """Works out bounds as they are asked for. `known` gives those of some of the graph's inputs."""
 
     def __init__(self, graph: Graph, known: dict[Var, Interval]) -> None:
         self._graph, self._known = graph, known
@@ -54,7 +54,7 @@ class Bounds:
         return self._known[var]
 
     def before_wrapping(self, node: Node, depth: int = 0) -> Interval | None:
-        """Of the node's result, if its dtype had no limits."""
+        """The bounds that the node's result would have if its dtype had no limits."""
         op, params, result = node.instruction.op, node.instruction.params, node.outputs[0].type
 
         def operand(n: int) -> Interval:
@@ -85,7 +85,7 @@ class Bounds:
         return None
 
     def inside(self, node: Node, subgraph: Graph) -> Bounds:
-        """For a branch of `node`, or its loop's body or condition."""
+        """The bounds inside a branch of `node`, or inside its loop's body or condition."""
         params = node.instruction.params
         operands = node.inputs[len(node.inputs) - len(subgraph.inputs) :]
         fixed, carried = node.instruction.groups[:2] if "groups" in params else (0, 0)
@@ -94,15 +94,10 @@ class Bounds:
         for n, before in enumerate(subgraph.inputs[fixed : fixed + carried]):
             first = known.pop(before)
             step = inner._producers.get(subgraph.outputs[n]) if "length" in params else None
-            if (
-                step
-                and step.instruction.op is arithmetic.add_op
-                and step.inputs[0] is before
-                and before.type.dtype.kind in "iu"
-            ):
-                stride = step.inputs[1]
-                if isinstance(stride, Literal):  # a counter
-                    counted = _spanning(*first, *[end + stride.value * (params["length"] - 1) for end in first])
-                    if holds(before.type.dtype.limits, counted):
-                        known[before] = counted
+            if step is None or step.instruction.op is not arithmetic.add_op or step.inputs[0] is not before:
+                continue
+            if before.type.dtype.kind in "iu" and isinstance(stride := step.inputs[1], Literal):  # a counter
+                counted = _spanning(*first, *[end + stride.value * (params["length"] - 1) for end in first])
+                if holds(before.type.dtype.limits, counted):
+                    known[before] = counted
         return inner

@@ -23,39 +23,37 @@ def hoist_transposes(graph: Graph, plan: Plan) -> Graph:
 
 
 class _Hoister(Rewriter):
-    def __init__(self, largest_left: int) -> None:
+    def __init__(self, largest_skipped: int) -> None:
         super().__init__()
-        self.largest_left = largest_left
+        self.largest_skipped = largest_skipped
 
     def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
-        params = node.instruction.params
-        if node.instruction.op is not control.scan_op or params["length"] < _FEWEST_STEPS:
+        if node.instruction.op is not control.scan_op or node.instruction.params["length"] < _FEWEST_STEPS:
             return self.keep(node, inputs)
-        (body,), (fixed, *other_groups) = params["graphs"], node.instruction.groups
+        (body,), (fixed, *other_groups) = node.instruction.subgraphs, node.instruction.groups
         outside = dict(zip(body.inputs[:fixed], inputs))
         flipped: dict[Var, Var] = {}
         nodes = []
         for inner in body.nodes:
-            instruction = inner.instruction
-            if (
-                instruction.op is contraction.dot_op
-                and (matrix := inner.inputs[1]) in outside
-                and matrix.type.size > self.largest_left
-                and _is_transposed(inner)
-            ):
+            matrix = _transposed_operand(inner)
+            if matrix is not None and matrix in outside and matrix.type.size > self.largest_skipped:
                 twin = flipped.setdefault(matrix, Var(matrix.type.with_shape(matrix.type.shape[::-1])))
-                instruction = instruction.with_params(contract=(instruction.params["contract"][0], (0,)))
-                inner = Node(instruction, [inner.inputs[0], twin], inner.outputs, inner.source)
+                contract = inner.instruction.params["contract"][0], (0,)
+                inner = inner.changed([inner.inputs[0], twin], inner.outputs, contract=contract)
             nodes.append(inner)
         added = [
             self.insert(node, movement.transpose_op, [outside[x]], twin.type, axes=(1, 0))
             for x, twin in flipped.items()
         ]
         body = Graph([*flipped.values(), *body.inputs], nodes, body.outputs)
-        instruction = node.instruction.with_params(graphs=(body,), groups=(fixed + len(added), *other_groups))
-        return self.keep(Node(instruction, inputs, node.outputs, node.source), [*added, *inputs])
+        groups = (fixed + len(added), *other_groups)
+        self.nodes.append(node.changed([*added, *inputs], node.outputs, graphs=(body,), groups=groups))
+        return node.outputs
 
 
-def _is_transposed(dot: Node) -> bool:
-    params = dot.instruction.params
-    return dot.inputs[1].type.ndim == 2 and params["contract"][1] == (1,) and not params["batch"][1]
+def _transposed_operand(node: Node) -> Var | None:
+    """The matrix `w`, if the node is `x @ w.T`."""
+    if node.instruction.op is not contraction.dot_op:
+        return None
+    w, params = node.inputs[1], node.instruction.params
+    return w if w.type.ndim == 2 and params["contract"][1] == (1,) and not params["batch"][1] else None

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from lowering import dtypes
-from lowering.dtypes import DType, TensorType, tensor_type
+from lowering.dtypes import DType, tensor_type
 from lowering.expand import arithmetic, checks, control, cumulative, elementary, indexing, reduction
 from lowering.ir.checks import FIRST_LOOP_SLOT, Check, Rule, Turn, fitting_range
-from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
+from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.ir.ops import TracedOp
 from lowering.passes.dead_code import remove_dead_code
 from lowering.passes.traced.bounds import Bounds, holds
@@ -33,20 +34,18 @@ def insert_checks(graph: Graph, plan: Plan) -> Graph:
     """`graph` has no calls left. Its scalar arguments are checked on the host."""
     if not plan.checking:
         return graph
-    checker = _Checker(graph)
-    start = Literal(checker.record_type, 0)
-    nodes, record = checker.run(graph, start, Bounds(graph, {}), (), {var for var in graph.inputs if var.type.scalar})
-    if record is start:
+    start = Literal(tensor_type((FIRST_LOOP_SLOT + _loop_depth(graph),), dtypes.uint64.strong), 0)
+    checker = _Checker([], start, Bounds(graph, {}), (), {var for var in graph.inputs if var.type.scalar})
+    checker.visit(graph)
+    if not checker.checks:
         return graph
     plan.checks = tuple(checker.checks)
-    return inline(Graph(graph.inputs, nodes, [*graph.outputs, record]), plan)
+    return inline(Graph(graph.inputs, checker.nodes, [*graph.outputs, checker.record]), plan)
 
 
 def _loop_depth(graph: Graph) -> int:
-    nested = [node.instruction for node in graph.nodes if node.instruction.subgraphs]
-    return max(
-        [(x.op is not control.switch_op) + _loop_depth(subgraph) for x in nested for subgraph in x.subgraphs], default=0
-    )
+    nested = [(node.instruction.op, subgraph) for node in graph.nodes for subgraph in node.instruction.subgraphs]
+    return max([(op is not control.switch_op) + _loop_depth(subgraph) for op, subgraph in nested], default=0)
 
 
 @functools.cache
@@ -82,11 +81,10 @@ def _operand_rules(node: Node, on_host: Collection[Var]) -> Iterator[tuple[Rule,
 
 
 def _overflow_rule(node: Node) -> Rule | None:
-    """Other integer arithmetic wraps. A total is no one's choice of width, and a Python int has none."""
+    """Only totals and Python ints are checked, since the user did not choose their width. Other integers wrap."""
     op, result = node.instruction.op, node.outputs[0].type
-    if result.dtype.kind != "i" or not (
-        op in _TOTALS or (result.scalar and op in (arithmetic.multiply_op, elementary.pow_op))
-    ):
+    on_python_ints = result.scalar and op in (arithmetic.multiply_op, elementary.pow_op)
+    if result.dtype.kind != "i" or not (op in _TOTALS or on_python_ints):
         return None
     if result.dtype.bits < 64:
         fix = f"Pass dtype=xt.int64, or dtype=xt.{result.dtype} to let it wrap."
@@ -99,125 +97,107 @@ def _inserted(items: Sequence[Any], position: int, item: Any) -> list[Any]:
     return [*items[:position], item, *items[position:]]
 
 
-def _append(
-    nodes: list[Node], near: Node, op: TracedOp, inputs: Sequence[Var], result: TensorType, **params: Any
-) -> Var:
-    nodes.append(Node(Instruction(op, params, near.instruction.policy), inputs, [Var(result)], near.source))
-    return nodes[-1].outputs[0]
-
-
+@dataclasses.dataclass
 class _Checker:
-    def __init__(self, graph: Graph) -> None:
-        self.checks: list[Check] = []
-        self.record_type = tensor_type((FIRST_LOOP_SLOT + _loop_depth(graph),), dtypes.uint64.strong)
+    """Copies the nodes of one graph, and adds their checks. Each subgraph gets a checker of its own."""
 
-    def run(
-        self, graph: Graph, record: Var, bounds: Bounds, turns: tuple[Turn, ...], on_host: Collection[Var]
-    ) -> tuple[list[Node], Var]:
-        """The nodes with their checks, and the record after them, which is the same if there are none."""
-        nodes: list[Node] = []
+    checks: list[Check]  # of the whole program
+    record: Var  # after the nodes so far
+    bounds: Bounds
+    turns: tuple[Turn, ...]  # the branches and loops around this graph
+    on_host: Collection[Var]  # the inputs that the host checks
+    nodes: list[Node] = dataclasses.field(default_factory=list)
 
-        def check(node: Node, rule: Rule, operands: Sequence[Var]) -> Var:
-            self.checks.append(Check(rule, node.source, operands[0].type.dtype.kind, turns))
-            params = {"number": len(self.checks), "ranges": rule.ranges}
-            return _append(nodes, node, checks.check_op, [record, *operands], self.record_type, **params)
-
+    def visit(self, graph: Graph) -> None:
         for node in graph.nodes:
-            instruction = node.instruction
-            if instruction.subgraphs:
-                through = self._through_branches if instruction.op is control.switch_op else self._through_loop
-                record = through(nodes, node, record, bounds, turns, on_host)
-                continue
-            nodes.append(node)
-            if not (instruction.checked and node.outputs):
-                continue
-            for rule, operands in _operand_rules(node, on_host):
-                if operands[0].type.size and not any(holds(each, bounds.of(operands[0])) for each in rule.ranges):
-                    record = check(node, rule, operands)
-            if overflow := _overflow_rule(node):
-                (result,), exact = node.outputs, bounds.before_wrapping(node)
-                if result.type.size and not (exact and holds(result.type.dtype.limits, exact)):
-                    in_floats = instruction.with_params()
-                    in_floats.compute = dtypes.float64
-                    estimate = Var(result.type.with_element(dtypes.float64.strong))
-                    nodes.append(Node(in_floats, node.inputs, [estimate], node.source))
-                    record = check(node, overflow, [estimate, result])
-        return nodes, record
+            if not node.instruction.subgraphs:
+                self.nodes.append(node)
+                if node.instruction.checked and node.outputs:
+                    self._add_checks(node)
+            elif node.instruction.op is control.switch_op:
+                self._visit_branches(node)
+            else:
+                self._visit_loop(node)
 
-    def _enter(
-        self, node: Node, graph: Graph, record: Var, bounds: Bounds, turns: tuple[Turn, ...], on_host: Collection[Var]
-    ) -> tuple[list[Node], Var]:
+    def _add_checks(self, node: Node) -> None:
+        for rule, operands in _operand_rules(node, self.on_host):
+            if operands[0].type.size and not any(holds(each, self.bounds.of(operands[0])) for each in rule.ranges):
+                self._check(node, rule, operands)
+        if overflow := _overflow_rule(node):
+            (result,), exact = node.outputs, self.bounds.before_wrapping(node)
+            if result.type.size and not (exact and holds(result.type.dtype.limits, exact)):
+                estimate = Var(result.type.with_element(dtypes.float64.strong))
+                in_floats = node.changed(node.inputs, [estimate])
+                in_floats.instruction.compute = dtypes.float64
+                self.nodes.append(in_floats)
+                self._check(node, overflow, [estimate, result])
+
+    def _check(self, node: Node, rule: Rule, operands: Sequence[Var]) -> None:
+        self.checks.append(Check(rule, node.source, operands[0].type.dtype.kind, self.turns))
+        inputs = [self.record, *operands]
+        self._update_record(node, checks.check_op, inputs, number=len(self.checks), ranges=rule.ranges)
+
+    def _update_record(self, near: Node, op: TracedOp, inputs: Sequence[Var], **params: Any) -> None:
+        self.record = Var(self.record.type)
+        self.nodes.append(near.sibling(op, inputs, [self.record], **params))
+
+    def _inside(self, node: Node, graph: Graph, turns: tuple[Turn, ...]) -> _Checker:
+        """A checker for a subgraph of `node`. Its first record is to become an input of that subgraph."""
         operands = node.inputs[len(node.inputs) - len(graph.inputs) :]
         unchanging = graph.inputs[: None if node.instruction.op is control.switch_op else node.instruction.groups.fixed]
-        passed_in = {inner for inner, outer in zip(unchanging, operands) if outer in on_host}
-        return self.run(graph, record, bounds.inside(node, graph), turns, passed_in)
+        on_host = {inner for inner, outer in zip(unchanging, operands) if outer in self.on_host}
+        return _Checker(self.checks, Var(self.record.type), self.bounds.inside(node, graph), turns, on_host)
 
-    def _through_branches(
-        self, nodes: list[Node], node: Node, record: Var, bounds: Bounds, turns: tuple[Turn, ...], on_host: Any
-    ) -> Var:
+    def _visit_branches(self, node: Node) -> None:
         earlier, graphs = len(self.checks), []
         for n, graph in enumerate(node.instruction.subgraphs):
-            before = Var(self.record_type)
-            inner, after = self._enter(node, graph, before, bounds, (*turns, Turn("switch", node.source, n)), on_host)
-            graphs.append(Graph([*graph.inputs, before], inner, [*graph.outputs, after]))
-        if len(self.checks) == earlier:
-            nodes.append(node)
-            return record
-        instruction, result = (
-            node.instruction.with_params(graphs=tuple(map(remove_dead_code, graphs))),
-            Var(record.type),
-        )
-        nodes.append(Node(instruction, [*node.inputs, record], [*node.outputs, result], node.source))
-        return result
+            inner = self._inside(node, graph, (*self.turns, Turn("switch", node.source, n)))
+            inputs = [*graph.inputs, inner.record]
+            inner.visit(graph)
+            graphs.append(Graph(inputs, inner.nodes, [*graph.outputs, inner.record]))
+        if len(self.checks) > earlier:
+            operands, self.record = [*node.inputs, self.record], Var(self.record.type)
+            node = node.changed(operands, [*node.outputs, self.record], graphs=tuple(map(remove_dead_code, graphs)))
+        self.nodes.append(node)
 
-    def _through_loop(
-        self, nodes: list[Node], node: Node, record: Var, bounds: Bounds, turns: tuple[Turn, ...], on_host: Any
-    ) -> Var:
+    def _visit_loop(self, node: Node) -> None:
         """The record is the last of the carry. A `while` ends at a failure, since it might never end otherwise."""
         params, (*conditions, body) = node.instruction.params, node.instruction.subgraphs
         fixed, carried, *sliced = params["groups"]
-        slot = FIRST_LOOP_SLOT + sum(turn.slot is not None for turn in turns)
-        turns = (
-            *turns,
-            Turn(node.instruction.op.name, node.source, params["length"] - 1 if params.get("reverse") else 0, slot),
-        )
-        earlier, before = len(self.checks), Var(self.record_type)
+        slot = FIRST_LOOP_SLOT + sum(turn.slot is not None for turn in self.turns)
+        first_iteration = params["length"] - 1 if params.get("reverse") else 0
+        turns = (*self.turns, Turn(node.instruction.op.name, node.source, first_iteration, slot))
 
-        def after_condition(nodes: list[Node], record: Var, state: Sequence[Var]) -> Var:
+        def repeat_condition(checker: _Checker, state: Sequence[Var]) -> None:
             """A condition cannot change the carry, so its checks run again outside it."""
             for condition in conditions:
-                given = Var(self.record_type)
-                inner, found = self._enter(node, condition, given, bounds, turns, on_host)
-                checking = remove_dead_code(Graph([*condition.inputs, given], inner, [found]), keep_effects=False)
-                if found is not given:
-                    record = _append(
-                        nodes, node, control.call_op, [*state, record], self.record_type, graphs=(checking,)
-                    )
-            return record
+                alone = self._inside(node, condition, turns)
+                given = alone.record
+                alone.visit(condition)
+                if alone.record is not given:
+                    whole = Graph([*condition.inputs, given], alone.nodes, [alone.record])
+                    checking = remove_dead_code(whole, keep_effects=False)
+                    checker._update_record(node, control.call_op, [*state, checker.record], graphs=(checking,))
 
-        steps: list[Node] = []
-        inner, after = self._enter(node, body, after_condition(steps, before, body.inputs), bounds, turns, on_host)
+        earlier, inner = len(self.checks), self._inside(node, body, turns)
+        inputs = _inserted(body.inputs, fixed + carried, inner.record)
+        repeat_condition(inner, body.inputs)
+        inner.visit(body)
         if len(self.checks) == earlier:
-            nodes.append(node)
-            return record
-        steps += inner
-        after = _append(steps, node, checks.count_iterations_op, [after], self.record_type, slot=slot, restart=False)
-        inputs = _inserted(body.inputs, fixed + carried, before)
-        graphs = [
-            *[self._while_passing(node, x) for x in conditions],
-            Graph(inputs, steps, _inserted(body.outputs, carried, after)),
-        ]
-        instruction = node.instruction.with_params(
-            graphs=tuple(map(remove_dead_code, graphs)), groups=(fixed, carried + 1, *sliced)
-        )
-        start = _append(nodes, node, checks.count_iterations_op, [record], self.record_type, slot=slot, restart=True)
-        result = Var(self.record_type)
-        operands, results = _inserted(node.inputs, fixed + carried, start), _inserted(node.outputs, carried, result)
-        nodes.append(Node(instruction, operands, results, node.source))
-        return after_condition(nodes, result, [*node.inputs[:fixed], *node.outputs])
+            self.nodes.append(node)
+            return
+        inner._update_record(node, checks.count_iterations_op, [inner.record], slot=slot, restart=False)
+        body = Graph(inputs, inner.nodes, _inserted(body.outputs, carried, inner.record))
+        graphs = tuple(map(remove_dead_code, [*[self._while_passing(node, x) for x in conditions], body]))
+        self._update_record(node, checks.count_iterations_op, [self.record], slot=slot, restart=True)
+        operands = _inserted(node.inputs, fixed + carried, self.record)
+        self.record = Var(self.record.type)
+        results = _inserted(node.outputs, carried, self.record)
+        self.nodes.append(node.changed(operands, results, graphs=graphs, groups=(fixed, carried + 1, *sliced)))
+        repeat_condition(self, [*node.inputs[:fixed], *node.outputs])
 
     def _while_passing(self, node: Node, condition: Graph) -> Graph:
-        nodes, record = list(condition.nodes), Var(self.record_type)
-        passing = _append(nodes, node, checks.passing_op, [record], _FLAG)
-        both = _append(nodes, node, arithmetic.bitwise_and_op, [*condition.outputs, passing], _FLAG)
-        return Graph([*condition.inputs, record], nodes, [both])
+        record, passing, both = Var(self.record.type), Var(_FLAG), Var(_FLAG)
+        test = node.sibling(checks.passing_op, [record], [passing])
+        join = node.sibling(arithmetic.bitwise_and_op, [*condition.outputs, passing], [both])
+        return Graph([*condition.inputs, record], [*condition.nodes, test, join], [both])

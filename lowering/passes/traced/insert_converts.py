@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowering.dtypes import DType
 from lowering.expand import conversion, movement
 from lowering.ir import scalars
-from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
+from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.passes.rewriter import Rewriter
 from lowering.plan import Plan
 
@@ -17,20 +18,16 @@ def insert_converts(graph: Graph, plan: Plan) -> Graph:
 
 class _Promoter(Rewriter):
     def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
-        instruction = node.instruction
-        if instruction.compute is not None:
-            inputs = [
-                self._convert(node, instruction, var) if promoted else var
-                for var, promoted in zip(inputs, instruction.promoted)
-            ]
-        if instruction.op.elementwise:
+        if (dtype := node.instruction.compute) is not None:
+            operands = zip(inputs, node.instruction.promoted)
+            inputs = [self._convert(node, var, dtype) if promoted else var for var, promoted in operands]
+        if node.instruction.op.elementwise:
             shape = node.outputs[0].type.shape
             inputs = [var if var.type.shape == shape else self._broadcast(node, var) for var in inputs]
         return self.keep(node, inputs)
 
-    def _convert(self, node: Node, instruction: Instruction, var: Var) -> Var:
-        dtype = instruction.compute
-        if dtype is None or (var.type.dtype is dtype and not isinstance(var, Literal)):
+    def _convert(self, node: Node, var: Var, dtype: DType) -> Var:
+        if var.type.dtype is dtype and not isinstance(var, Literal):
             return var
         converted = var.type.with_element(dtype.strong)
         if isinstance(var, Literal):

@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lowering.expand import control, movement
-from lowering.ir.graph import Graph, Instruction, Node, Var
+from lowering.ir.graph import Graph, Node, Var
 from lowering.plan import Plan
 
 _LARGEST_ROW = 2**17  # elements
 
 
 def pack_residuals(graph: Graph, plan: Plan) -> Graph:
-    scans = [node for node in graph.nodes if node.instruction.op is control.scan_op]
+    scans = graph.nodes_of(control.scan_op)
     if len(scans) < 2:
         return graph
     uses = graph.use_counts()
@@ -52,23 +52,20 @@ def _parted(
 def _writing(scan: Node, stacks: Sequence[Var], packed: Var) -> Node:
     (body,), row = scan.instruction.subgraphs, _row_of(packed)
     outputs, inner, parts = _parted(scan.outputs, body.outputs, stacks)
-    join = Node(Instruction(movement.concat_op, {"axis": 0}, scan.instruction.policy), parts, [row], scan.source)
+    join = scan.sibling(movement.concat_op, parts, [row], axis=0)
     body = Graph(body.inputs, [*body.nodes, join], [*inner, row])
-    return Node(scan.instruction.with_params(graphs=(body,)), scan.inputs, [*outputs, packed], scan.source)
+    return scan.changed(scan.inputs, [*outputs, packed], graphs=(body,))
 
 
 def _reading(scan: Node, stacks: Sequence[Var], packed: Var) -> Node:
     (body,), row = scan.instruction.subgraphs, _row_of(packed)
     inputs, inner, parts = _parted(scan.inputs, body.inputs, stacks)
     height, *rest = parts[0].type.shape
-    slices = []
+    slices, steps = [], (1,) * row.type.ndim
     for n, part in enumerate(parts):
-        bounds = {"starts": (n * height, *[0] * len(rest)), "stops": ((n + 1) * height, *rest)}
-        instruction = Instruction(
-            movement.slice_op, {**bounds, "steps": (1,) * part.type.ndim}, scan.instruction.policy
-        )
-        slices.append(Node(instruction, [row], [part], scan.source))
+        starts, stops = (n * height, *[0] * len(rest)), ((n + 1) * height, *rest)
+        slices.append(scan.sibling(movement.slice_op, [row], [part], starts=starts, stops=stops, steps=steps))
     fixed, carried, sliced = scan.instruction.groups
     body = Graph([*inner, row], [*slices, *body.nodes], body.outputs)
-    instruction = scan.instruction.with_params(graphs=(body,), groups=(fixed, carried, sliced + 1 - len(stacks)))
-    return Node(instruction, [*inputs, packed], scan.outputs, scan.source)
+    groups = (fixed, carried, sliced + 1 - len(stacks))
+    return scan.changed([*inputs, packed], scan.outputs, graphs=(body,), groups=groups)

@@ -40,14 +40,13 @@ def _scalar_uses(graph: Graph) -> tuple[ScalarUse, ...]:
 
     def visit(graph: Graph, scalars: dict[Var, int]) -> None:
         for node in graph.nodes:
-            instruction = node.instruction
-            for var, promoted in zip(node.inputs, instruction.promoted):
-                if promoted and var in scalars and instruction.compute not in (None, var.type.dtype):
-                    assert instruction.compute is not None
-                    if (key := (scalars[var], instruction.compute.name)) not in uses:
-                        where = instruction.op.name + (f" at {node.source}" if node.source else "")
-                        uses[key] = ScalarUse(scalars[var], instruction.compute, where)
-            for subgraph in instruction.subgraphs:
+            compute = node.instruction.compute
+            for var, promoted in zip(node.inputs, node.instruction.promoted):
+                converted = promoted and var in scalars and compute is not var.type.dtype
+                if converted and compute is not None and (key := (scalars[var], compute.name)) not in uses:
+                    where = node.instruction.op.name + (f" at {node.source}" if node.source else "")
+                    uses[key] = ScalarUse(scalars[var], compute, where)
+            for subgraph in node.instruction.subgraphs:
                 pairs = zip(reversed(subgraph.inputs), reversed(node.inputs))
                 visit(subgraph, {inner: scalars[outer] for inner, outer in pairs if outer in scalars})
 

@@ -6,12 +6,11 @@ more elementwise kernel beside it costs little, so this is only for products tha
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from lowering import dtypes
 from lowering.expand import contraction, control, movement
-from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
+from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.plan import Plan
 
 _WORTH_A_KERNEL = 2**18  # elements
@@ -24,11 +23,7 @@ def recompute_activations(graph: Graph, plan: Plan) -> Graph:
     if not slow:
         return graph
     position = {node: n for n, node in enumerate(graph.nodes)}
-    producers = graph.producers()
-    readers: defaultdict[Var, list[Node]] = defaultdict(list)
-    for node in graph.nodes:
-        for var in node.inputs:
-            readers[var].append(node)
+    producers, readers = graph.producers(), graph.readers()
     outputs = set(graph.outputs)
     twins: dict[Var, Var] = {}
     nodes: list[Node] = []
@@ -45,7 +40,7 @@ def recompute_activations(graph: Graph, plan: Plan) -> Graph:
                     nodes += _repeated_after(sorted(chain, key=position.__getitem__), cotangent)
                     twins[x] = nodes[-1].outputs[0]
             if x in twins:
-                node = Node(node.instruction, [twins[x], cotangent], node.outputs, node.source)
+                node = node.with_inputs([twins[x], cotangent])
         nodes.append(node)
     return Graph(graph.inputs, nodes, graph.outputs)
 
@@ -72,9 +67,8 @@ def _chain_to(last: Node, producers: dict[Var, Node], is_kept: Callable[[Var], b
     """The elementwise nodes that lead from kept values to `last`. Empty if it takes others, or too many."""
     chain = [last]
     for node in chain:
-        if len(chain) > _LONGEST_CHAIN or not (
-            node.instruction.op.elementwise or node.instruction.op is movement.broadcast_to_op
-        ):
+        op = node.instruction.op
+        if len(chain) > _LONGEST_CHAIN or not (op.elementwise or op is movement.broadcast_to_op):
             return []
         chain += [producers[var] for var in set(node.inputs) if not is_kept(var) and producers[var] not in chain]
     return chain
@@ -88,9 +82,9 @@ def _repeated_after(chain: Sequence[Node], awaited: Var) -> list[Node]:
         for var in node.inputs:
             if var not in copies and not isinstance(var, Literal):
                 copies[var] = Var(var.type)
-                wait = Instruction(control.barrier_op, {"fuses": True}, node.instruction.policy)
-                nodes.append(Node(wait, [var, awaited], [copies[var]], node.source))
+                nodes.append(node.sibling(control.barrier_op, [var, awaited], [copies[var]], fuses=True))
         (result,) = node.outputs
-        inputs, copies[result] = [copies.get(var, var) for var in node.inputs], Var(result.type)
+        inputs = [copies.get(var, var) for var in node.inputs]
+        copies[result] = Var(result.type)
         nodes.append(Node(node.instruction, inputs, [copies[result]], node.source))
     return nodes

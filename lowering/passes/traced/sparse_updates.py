@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from lowering import dtypes
 from lowering.expand import arithmetic, indexing, movement
-from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
+from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.passes.dead_code import remove_dead_code
 from lowering.passes.rewriter import Rewriter
 from lowering.plan import Plan
@@ -22,7 +22,7 @@ _GRADIENT_SIDES = {arithmetic.add_op: (1, 0), arithmetic.multiply_op: (1, 0), ar
 
 def sparse_updates(graph: Graph, plan: Plan) -> Graph:
     fewest = _fewest_rows_per_update(plan.target)
-    scatters = [node for node in graph.nodes if _is_sparse_sum(node, fewest)]
+    scatters = [node for node in graph.nodes_of(indexing.scatter_op) if _is_sparse_sum(node, fewest)]
     return remove_dead_code(_Folder(graph, scatters).run(graph)) if scatters else graph
 
 
@@ -32,7 +32,7 @@ def _fewest_rows_per_update(target: Target) -> int:
 
 
 def _is_sparse_sum(node: Node, fewest_rows: int) -> bool:
-    if node.instruction.op is not indexing.scatter_op or node.instruction.params["combine"] != "add":
+    if node.instruction.params["combine"] != "add":
         return False
     if node.instruction.policy.reproducible:  # its sums are those of `scatter_op`
         return False
@@ -46,16 +46,11 @@ class _Folder(Rewriter):
         super().__init__()
         self.uses = graph.use_counts()
         zeros: set[Var] = set()
-        for node in graph.nodes:
-            if node.instruction.op in (movement.full_op, movement.broadcast_to_op) and (
-                node.inputs[0] in zeros or _is_zero(node.inputs[0])
-            ):
+        for node in graph.nodes_of(movement.full_op, movement.broadcast_to_op):
+            if node.inputs[0] in zeros or _is_zero(node.inputs[0]):
                 zeros.add(node.outputs[0])
-        self.scalars = {
-            node.outputs[0]: node.inputs[0]
-            for node in graph.nodes
-            if node.instruction.op is movement.broadcast_to_op and not node.inputs[0].type.shape
-        }
+        broadcasts = graph.nodes_of(movement.broadcast_to_op)
+        self.scalars = {node.outputs[0]: node.inputs[0] for node in broadcasts if not node.inputs[0].type.shape}
         self.gradients: dict[Var, tuple[Node, Var | None]] = {  # each is a scatter into zeros, and any scale of it
             node.outputs[0]: (node, None) for node in scatters if node.inputs[0] in zeros
         }
@@ -71,9 +66,9 @@ class _Folder(Rewriter):
                 scale = scale or Literal(scalar, 1.0)
                 if op is arithmetic.subtract_op:
                     scale = self._negated(node, scale)
-                instruction = Instruction(indexing.scatter_totals_op, scatter.instruction.params, policy)
                 operands = [other, scatter.inputs[1], scale, *scatter.inputs[2:]]
-                self.nodes.append(Node(instruction, operands, node.outputs, node.source))
+                params = scatter.instruction.params
+                self.nodes.append(node.sibling(indexing.scatter_totals_op, operands, node.outputs, **params))
                 return node.outputs
             factor = Literal(scalar, other.value) if isinstance(other, Literal) else self.scalars.get(other)
             if scale is None and factor is not None:

@@ -41,7 +41,7 @@ class _Stripper(Rewriter):
         if "groups" in instruction.params:  # how a loop divides its operands into constants, carry and slices
             bounds = pairwise(accumulate(instruction.params["groups"], initial=0))
             instruction = instruction.with_params(groups=tuple(len(_with_data(inputs[a:b])) for a, b in bounds))
-        self.keep(Node(instruction, operands, results, node.source), operands)
+        self.nodes.append(Node(instruction, operands, results, node.source))
         return node.outputs
 
     def _sum_with_zero(self, node: Node, x: Var, negate: bool) -> Var:
