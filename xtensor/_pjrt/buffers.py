@@ -8,15 +8,13 @@ from xtensor._pjrt import process
 from xtensor._pjrt.bindings import JAXLIB_SERIES, ArrayType, RawArray, xla
 from xtensor._pjrt.clients import devices
 from xtensor._pjrt.device import Device
+from xtensor._pjrt.dlpack import capsule_pointer
 from xtensor._pjrt.process import require_threads
 
 _device_put = xla.batched_device_put
 _COPY_DURING_CALL = xla.HostBufferSemantics.IMMUTABLE_ONLY_DURING_CALL
 _ALWAYS_COPY = [xla.ArrayCopySemantics.ALWAYS_COPY]
 _USER_DEFINED_DTYPE = 2  # of np.dtype.isbuiltin
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 def upload(array: np.ndarray, device: Device) -> RawArray:
@@ -75,6 +73,6 @@ def _download_through_dlpack(raw: RawArray) -> np.ndarray:
     """For ml_dtypes' types, which the buffer protocol cannot describe."""
     result = np.empty(raw.aval.shape, raw.aval.dtype)
     capsule = xla.buffer_to_dlpack_managed_tensor(raw)  # keeps the memory in place while it lives
-    data = ctypes.c_void_p.from_address(_capsule_pointer(capsule, b"dltensor"))  # DLTensor's first field
+    data = ctypes.c_void_p.from_address(capsule_pointer(capsule, b"dltensor"))  # DLTensor's first field
     ctypes.memmove(result.ctypes.data, data, result.nbytes)
     return result

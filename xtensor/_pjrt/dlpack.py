@@ -18,7 +18,7 @@ _ZERO_COPY = xla.HostBufferSemantics.ZERO_COPY
 _VERSIONED_HEADER = 32  # bytes before the tensor in a DLManagedTensorVersioned
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -39,7 +39,7 @@ class _DLTensor(ctypes.Structure):
 
 def _described(capsule: Any) -> _DLTensor:
     name = _capsule_name(capsule)
-    return _DLTensor.from_address(_capsule_pointer(capsule, name) + _VERSIONED_HEADER * name.endswith(b"versioned"))
+    return _DLTensor.from_address(capsule_pointer(capsule, name) + _VERSIONED_HEADER * name.endswith(b"versioned"))
 
 
 class _Holding:
@@ -78,7 +78,6 @@ def can_share(view: np.ndarray) -> bool:
 
 def share(view: np.ndarray, device: Device) -> RawArray:
     """A CPU buffer on the memory of `view`, which it keeps alive."""
-
     array_type = ArrayType(view.shape, view.dtype)
     return xla.batched_device_put(array_type, device._sharding, [view], device._handles, True, False, _ZERO_COPY, True)
 

@@ -12,7 +12,7 @@ from xtensor._base.version import __version__
 from xtensor._pjrt import clients, cuda_driver, disk_cache, hardware, kernels, solvers
 from xtensor._pjrt.bindings import JAXLIB_VERSION, ArrayType, ShardedType, XlaError, result_handler
 from xtensor._pjrt.device import Device
-from xtensor._pjrt.inspection import Inspectable, dump_ptx
+from xtensor._pjrt.inspection import Inspectable
 from xtensor._pjrt.mesh import Mesh, Sharding, sharding_from_xla
 from xtensor._pjrt.mesh_callbacks import DeferredFailure
 from xtensor._pjrt.mlir import parse_module
@@ -28,7 +28,7 @@ class Executable(Inspectable):
     PJRT checks only the byte size of each argument: the caller answers for shapes and dtypes.
     """
 
-    __slots__ = ("_device", "_options", "_recompile", "execute", "handlers", "result_homes")
+    __slots__ = ("_device", "execute", "handlers", "result_homes")
 
     def __init__(
         self,
@@ -38,10 +38,8 @@ class Executable(Inspectable):
         options: Mapping[str, object],
         recompile: Callable[[Mapping[str, object]], object],
     ) -> None:
-        self._compiled = loaded
+        super().__init__(loaded, options, recompile)
         self._device = device
-        self._options = dict(options)
-        self._recompile = recompile
         self.execute = loaded.execute_sharded
         self.result_homes = _result_homes(loaded, device, len(results))
         self.handlers = [
@@ -51,7 +49,7 @@ class Executable(Inspectable):
     def ptx(self) -> str:
         if self._device.kind != "cuda":
             raise DeviceError(f"Only CUDA programs have PTX; this one was compiled for {self._device}.")
-        return dump_ptx(self._recompile, self._options)
+        return super().ptx()
 
 
 def _result_homes(loaded: Any, device: Device | Mesh, count: int) -> Sequence[Device | Sharding]:

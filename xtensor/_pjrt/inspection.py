@@ -18,8 +18,14 @@ class Memory:
 
 
 class Inspectable:
-    __slots__ = ("_compiled",)
-    _compiled: Any
+    __slots__ = ("_compiled", "_options", "_recompile")
+
+    def __init__(
+        self, compiled: Any, options: Mapping[str, object], recompile: Callable[[Mapping[str, object]], object]
+    ) -> None:
+        self._compiled = compiled
+        self._options = dict(options)
+        self._recompile = recompile
 
     def hlo(self) -> str:
         """The program after XLA's optimizations."""
@@ -32,11 +38,10 @@ class Inspectable:
         # XLA's own peak leaves out the CPU's temporaries.
         return Memory(arguments, outputs, aliased, temporaries, arguments + outputs - aliased + temporaries)
 
+    def ptx(self) -> str:
+        """Compiles again with dumping on, since an executable keeps only machine code."""
+        import tempfile
 
-def dump_ptx(recompile: Callable[[Mapping[str, object]], object], options: Mapping[str, object]) -> str:
-    """Compiles again with dumping on, since an executable keeps only machine code."""
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="xtensor-ptx-") as folder:
-        recompile({**options, "xla_dump_to": folder, "xla_dump_emitter_re": "ptx"})
-        return "\n".join(path.read_text() for path in sorted(Path(folder).rglob("*.ptx")))
+        with tempfile.TemporaryDirectory(prefix="xtensor-ptx-") as folder:
+            self._recompile({**self._options, "xla_dump_to": folder, "xla_dump_emitter_re": "ptx"})
+            return "\n".join(path.read_text() for path in sorted(Path(folder).rglob("*.ptx")))

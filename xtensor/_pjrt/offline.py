@@ -7,7 +7,7 @@ from typing import Any
 from xtensor._pjrt import cuda_plugin
 from xtensor._pjrt.bindings import xla
 from xtensor._pjrt.cuda_install import CudaUnavailable, find_install, install_command
-from xtensor._pjrt.inspection import Inspectable, dump_ptx
+from xtensor._pjrt.inspection import Inspectable
 from xtensor._pjrt.mlir import parse_module
 from xtensor._pjrt.options import compile_with_options
 from xtensor.errors import DeviceError
@@ -16,15 +16,7 @@ from xtensor.errors import DeviceError
 class OfflineExecutable(Inspectable):
     """A CUDA program that can be inspected but not run. It was not autotuned, as it would be on a GPU."""
 
-    __slots__ = ("_options", "_recompile")
-
-    def __init__(self, text: str, options: Mapping[str, object], handles: tuple[Any, ...]) -> None:
-        self._options = dict(options)
-        self._recompile = functools.partial(_compile, text, handles)
-        self._compiled = self._recompile(options)
-
-    def ptx(self) -> str:
-        return dump_ptx(self._recompile, self._options)
+    __slots__ = ()
 
 
 def compile_offline(
@@ -33,7 +25,8 @@ def compile_offline(
     """Compiles for `device_count` GPUs of the architecture `target`. Needs the wheels, but no driver."""
     if device_count < 1:
         raise DeviceError(f"The number of devices must be at least 1, not {device_count}.")
-    return OfflineExecutable(text, options, _compile_only_devices(target, device_count))
+    compile_with = functools.partial(_compile, text, _compile_only_devices(target, device_count))
+    return OfflineExecutable(compile_with(options), options, compile_with)
 
 
 def require_compiler(target: str) -> None:
