@@ -20,7 +20,9 @@ Shape = tuple[int, ...]
 def _limits(kind: str, bits: int) -> tuple[Any, Any]:
     if kind == "i":
         return -(1 << bits - 1), (1 << bits - 1) - 1
-    return (0, 1) if kind == "b" else (0, (1 << bits) - 1) if kind == "u" else (-math.inf, math.inf)
+    if kind == "u":
+        return 0, (1 << bits) - 1
+    return (0, 1) if kind == "b" else (-math.inf, math.inf)
 
 
 class DType:
@@ -151,6 +153,11 @@ def sized(kind: str, bits: int) -> DType:
 
 def complex_of(dtype: DType) -> DType:
     return dtype if dtype.kind == "c" else sized("c", dtype.bits)
+
+
+def counting_to(count: int) -> DType:
+    """The narrower of int32 and int64 that holds `count`."""
+    return int32 if count < 2**31 else int64
 
 
 def narrowed(dtype: DType) -> DType:

@@ -169,7 +169,8 @@ def _run(passes: Sequence[Pass], ir: type[Operation], graph: Graph[Any], plan: P
     inspection = _inspections[-1]
     for each in passes:
         if inspection.choices.get(each.name, each.runs_for(plan.target)):
-            before, graph = graph, in_every_graph(each.run, graph, plan) if each.enters else each.run(graph, plan)
+            before = graph
+            graph = in_every_graph(each.run, graph, plan) if each.enters else each.run(graph, plan)
             if inspection.verifies and graph is not before:
                 try:
                     verify(graph, ir)
@@ -193,8 +194,8 @@ def flatten(graph: Graph) -> Graph:
 
 
 def formula_of(graph: Graph) -> hlo.HloGraph:
-    """What reproducible ops on promoted operands come to, in exact ops and sums."""
-    plan = Plan(Target("cpu", partitioned=True), graph.inputs, (), None, checking=False)  # a mesh's has no branches
+    """Expands reproducible ops on promoted operands into exact ops and sums."""
+    plan = Plan(Target("cpu", partitioned=True), graph.inputs, (), None, checking=False)  # so nothing branches
     return remove_dead_code(portable_functions(expand(graph, plan), plan))
 
 
@@ -231,7 +232,7 @@ def _compile_options(graph: hlo.HloGraph, plan: Plan) -> dict[str, object]:
 
 
 def _is_strict_extremum(node: hlo.HloNode) -> bool:
-    """Only these need to stay out of the CPU's fastest reductions, which some versions then lose for sums too."""
+    """Only these must avoid the CPU's fastest reductions. On some versions, that takes those from sums as well."""
     instruction = node.instruction
     reduces = instruction.op is hlo.reduce and instruction.params["combiner"] in (hlo.maximum, hlo.minimum)
     return reduces and node.outputs[0].type.dtype.kind == "f" and not instruction.policy.cpu.no_nans

@@ -55,9 +55,7 @@ def trunc_op(b: Builder, x: Term) -> Term:
 
 @elementwise_op
 def round_op(b: Builder, x: Term) -> Term:
-    if x.dtype.kind == "c":
-        return b.complex(round_op.expand(b, x.real), round_op.expand(b, x.imag))
-    return b.map(hlo.round_nearest_even, x)
+    return x.by_parts(lambda part: b.map(hlo.round_nearest_even, part))
 
 
 @elementwise_op
@@ -72,7 +70,7 @@ def signbit_op(b: Builder, x: Term) -> Term:
 
 @elementwise_op
 def nextafter_op(b: Builder, x: Term, toward: Term) -> Term:
-    bits = x.bitcast(dtypes.sized("i", x.dtype.bits))
+    bits = x.to_bits()
     stepped = b.select((x < toward) ^ x.sign_bit(), bits + 1, bits - 1).bitcast(x.dtype)
     smallest = x.like(float(dtypes.finfo(x.dtype).smallest_subnormal)).copysign(toward)
     result = b.select(x.eq(toward), toward, b.select(x.eq(0), smallest, stepped))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from lowering import dtypes
@@ -22,17 +21,17 @@ def _may_overflow(b: Builder) -> bool:
 
 
 def _overflowed(x: Term) -> Term:
-    return ~(abs(x) < math.inf)
+    return ~x.is_finite()
 
 
 def _sums_of(term: _Scaled, x: Term, scales: Sequence[float], axes: Shape) -> _Scaled:
     """Gives the sum of `term(x, scale)`, for any of `scales`. A GPU takes those of a large tensor together."""
     b = x.builder
-    whole = len(axes) == len(x.shape) and x.var.type.size > _TERMS_OF_A_KERNEL
+    whole = len(axes) == x.ndim and x.size > _TERMS_OF_A_KERNEL
     if b.backend == "cuda" and whole and len(scales) > 1 and not (b.target.partitioned or b.reproducible):
         found = dict(zip(scales, totals([term(x, scale) for scale in scales])))
         return lambda _, scale: found[scale]
-    return lambda x, scale: term(x, scale).reduce(hlo.add, 0, axes)
+    return lambda x, scale: term(x, scale).sum(axes)
 
 
 def _times(x: Term, scale: float) -> Term:
@@ -42,7 +41,7 @@ def _times(x: Term, scale: float) -> Term:
 @traced_op()
 def mean_op(b: Builder, x: Term, count: Term, axes: Shape) -> Term:
     if x.dtype.kind == "c":
-        return b.complex(mean_op.expand(b, x.real, count, axes), mean_op.expand(b, x.imag, count, axes))
+        return x.by_parts(lambda part: mean_op.expand(b, part, count, axes))
     wide = x.dtype.accumulator
     count = convert(count, wide).broadcast(b.result.shape)
     unguarded = _may_overflow(b) or x.dtype is dtypes.float16  # a sum of float16 cannot leave the range of float32

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 
 from lowering import dtypes
@@ -14,16 +13,12 @@ from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
 
 
-def _entry(record: Term, slot: int) -> Term:
-    return record.slice((slot,), (slot + 1,)).reshape(())
-
-
 def _within(x: Term, ranges: Ranges) -> Term:
     least, most = x.dtype.limits
     bounds = [(max(low, least), min(high, most)) for low, high in ranges]
     tests = [(x >= low) & (x <= high) for low, high in bounds if low <= high]
     if x.dtype.kind == "f":
-        tests.append(~(abs(x) < math.inf))
+        tests.append(~x.is_finite())
     return functools.reduce(operator.or_, tests) if tests else x.ne(x)
 
 
@@ -36,9 +31,8 @@ def checked_op(b: Builder, x: Term, *_: Term, **params: object) -> Term:
 def check_op(b: Builder, record: Term, x: Term, *witness: Term, number: int, ranges: Ranges) -> Term:
     """A `witness` is a mask of the right elements, or the integers that the floats `x` would be without overflow."""
     if x.dtype.kind == "c":
-        return check_op.expand(
-            b, check_op.expand(b, record, x.real, number=number, ranges=ranges), x.imag, number=number, ranges=ranges
-        )
+        record = check_op.expand(b, record, x.real, number=number, ranges=ranges)
+        return check_op.expand(b, record, x.imag, number=number, ranges=ranges)
     if x.dtype.kind in "bf":
         x = x.to(dtypes.float64 if x.dtype.kind == "f" else dtypes.int32)
     if not witness:
@@ -48,15 +42,15 @@ def check_op(b: Builder, record: Term, x: Term, *witness: Term, number: int, ran
     else:
         right = ~(abs(x - witness[0].to(x.dtype)) >= 2.0 ** (witness[0].dtype.bits - 1))
     bits = x.to(dtypes.sized(x.dtype.kind, 64)).bitcast(dtypes.uint64)
-    worst = b.select(right, 0, (bits ^ SCRAMBLE).maximum(1)).reduce(hlo.maximum, 0, range(len(x.shape)))
-    rest = record.slice((FIRST_LOOP_SLOT,), record.shape)
+    worst = b.select(right, 0, (bits ^ SCRAMBLE).maximum(1)).reduce(hlo.maximum, 0, range(x.ndim))
+    rest = record.slice_axis(0, FIRST_LOOP_SLOT)
     failed = b.concat([b.constant(number, dtypes.uint64, (1,)), worst.reshape((1,)), rest], 0)
     return b.select((passing_op.expand(b, record) & worst.ne(0)).broadcast(record.shape), failed, record)
 
 
 @traced_op(lambda node: type_rules.gives_flag(node.outputs))
 def passing_op(b: Builder, record: Term) -> Term:
-    return _entry(record, 0).eq(0)
+    return record.slice_axis(0, 0, 1).reshape(()).eq(0)
 
 
 @traced_op(type_rules.passes_on)

@@ -95,6 +95,4 @@ def isinf_op(b: Builder, x: Term) -> Term:
 
 @elementwise_op
 def isfinite_op(b: Builder, x: Term) -> Term:
-    if x.dtype.kind == "c":
-        return isfinite_op.expand(b, x.real) & isfinite_op.expand(b, x.imag)
-    return abs(x) < math.inf
+    return x.real.is_finite() & x.imag.is_finite() if x.dtype.kind == "c" else x.is_finite()

@@ -8,6 +8,7 @@ import math
 from lowering import dtypes
 from lowering.dtypes import DType, Shape
 from lowering.expand.conversion import convert
+from lowering.expand.reduction import free_axes
 from lowering.ir import type_rules
 from lowering.ir.ops import traced_op
 from lowering.ir.promotion import holds_every_value
@@ -17,7 +18,7 @@ from lowering.stablehlo.builder import Builder, Term
 # A kernel may add its products one by one, and float32 stalls at 2**24 of them. Longer sums go in blocks of these many.
 _TERMS_OF_A_LOOP = 2**12
 _TERMS_OF_A_LIBRARY = 2**16
-_Pairs = tuple[Shape, ...]  # the axes of each operand
+Pairs = tuple[Shape, ...]  # the axes of each operand
 
 
 def summing_dtype(operand: DType, result: DType) -> DType:
@@ -48,7 +49,7 @@ def _as_matrices(x: Term, contract: Shape, batch: Shape) -> tuple[Term, int]:
     XLA would do this with transposes even where they move nothing, and with its simplifier off each
     of those is a copy.
     """
-    if len(x.shape) == len(batch) + 2 and len(contract) == 1 and batch == tuple(range(len(batch))):
+    if x.ndim == len(batch) + 2 and len(contract) == 1 and batch == tuple(range(len(batch))):
         return x, contract[0]
     order, shape, contracted = _matrix_form(x.shape, contract, batch)
     return x.transpose(order).reshape(shape), contracted
@@ -56,7 +57,7 @@ def _as_matrices(x: Term, contract: Shape, batch: Shape) -> tuple[Term, int]:
 
 @functools.lru_cache(maxsize=1024)
 def _matrix_form(shape: Shape, contract: Shape, batch: Shape) -> tuple[Shape, Shape, int]:
-    free = tuple(axis for axis in range(len(shape)) if axis not in contract + batch)
+    free = free_axes(len(shape), contract, batch)
     free_first = bool(free and contract and free[0] < contract[0])
     groups = [free, contract] if free_first else [contract, free] if free else [contract]
     lengths = [math.prod(shape[axis] for axis in group) for group in groups]
@@ -64,11 +65,9 @@ def _matrix_form(shape: Shape, contract: Shape, batch: Shape) -> tuple[Shape, Sh
 
 
 @traced_op(type_rules.contracts)
-def dot_op(
-    b: Builder, x: Term, y: Term, contract: tuple[Shape, Shape], batch: tuple[Shape, Shape], **_: object
-) -> Term:
+def dot_op(b: Builder, x: Term, y: Term, contract: Pairs, batch: Pairs, **_: object) -> Term:
     result = b.result
-    if x.var.type.size == 0:
+    if x.size == 0:
         return b.constant(0, result.dtype, result.shape)
     if b.reproducible and result.dtype.kind in "fc":  # `exact_sums` rounds this once
         fed = x.dtype if x.dtype.kind in "fc" and not x.dtype.storage_only else _float_holding(x.dtype)
@@ -90,25 +89,23 @@ def dot_op(
     return convert(product.reshape(result.shape), result.dtype)
 
 
-def summed_products(x: Term, y: Term, contract: _Pairs, batch: _Pairs, shape: Shape, dtype: DType) -> Term:
+def summed_products(x: Term, y: Term, contract: Pairs, batch: Pairs, shape: Shape, dtype: DType) -> Term:
     vector = _has_vector(x.shape, contract[0], batch[0]) or _has_vector(y.shape, contract[1], batch[1])
     block = _TERMS_OF_A_LOOP if vector and x.builder.backend == "cpu" else _TERMS_OF_A_LIBRARY
-    if dtype.kind not in "fc" or math.prod([x.shape[axis] for axis in contract[0]]) <= 4 * block:
+    if dtype.kind not in "fc" or x.size_along(contract[0]) <= 4 * block:
         product = _product(x, y, contract, batch, shape, dtype)
     else:
         product = _product_in_blocks(x, y, contract, batch, shape, dtype.accumulator, block)
     return product.plus_zero() if vector else product
 
 
-def _product(x: Term, y: Term, contract: _Pairs, batch: _Pairs, shape: Shape, dtype: DType) -> Term:
+def _product(x: Term, y: Term, contract: Pairs, batch: Pairs, shape: Shape, dtype: DType) -> Term:
     b = x.builder
     exact = not b.allowed.tf32 and not x.dtype.narrow
     return b.emit(hlo.dot_general, [x, y], shape, dtype, contract=contract, batch=batch, full_precision=exact)
 
 
-def _product_in_blocks(
-    x: Term, y: Term, contract: _Pairs, batch: _Pairs, shape: Shape, dtype: DType, terms: int
-) -> Term:
+def _product_in_blocks(x: Term, y: Term, contract: Pairs, batch: Pairs, shape: Shape, dtype: DType, terms: int) -> Term:
     """The blocks of the longest summed axis are one more batch axis. What is left over is a product of its own."""
     b = x.builder
     axes = max(zip(*contract), key=lambda pair: x.shape[pair[0]])
@@ -116,30 +113,25 @@ def _product_in_blocks(
     alike = x.shape == y.shape and contract[0] == contract[1] and batch[0] == batch[1] == tuple(sorted(batch[0]))
     if alike and len(shape) == len(batch[0]) and x.dtype.kind == "f":  # XLA's reductions go in blocks already
         with b.permitting(contract=True):
-            return (x.to(dtype) * y.to(dtype)).reduce(hlo.add, 0, contract[0])
-    block = max(terms * length // math.prod([x.shape[axis] for axis in contract[0]]), 1)
+            return (x.to(dtype) * y.to(dtype)).sum(contract[0])
+    block = max(terms * length // x.size_along(contract[0]), 1)
     block = next((n for n in range(block, block // 2, -1) if length % n == 0), block)  # a remainder costs a copy
     whole = length - length % block
-
-    def part(z: Term, axis: int, start: int, stop: int) -> Term:
-        starts = tuple([start * (n == axis) for n in range(len(z.shape))])
-        return z.slice(starts, (*z.shape[:axis], stop, *z.shape[axis + 1 :]))
-
     blocks = [
-        part(z, axis, 0, whole).reshape((*z.shape[:axis], whole // block, block, *z.shape[axis + 1 :]))
+        z.slice_axis(axis, 0, whole).reshape((*z.shape[:axis], whole // block, block, *z.shape[axis + 1 :]))
         for z, axis in zip((x, y), axes)
     ]
     summed = tuple([tuple([n + (n >= axis) for n in own]) for own, axis in zip(contract, axes)])
     paired = tuple([(axis, *[n + (n > axis) for n in own]) for own, axis in zip(batch, axes)])
-    total = _product(blocks[0], blocks[1], summed, paired, (whole // block, *shape), dtype).reduce(hlo.add, 0, [0])
+    total = _product(blocks[0], blocks[1], summed, paired, (whole // block, *shape), dtype).sum([0])
     if whole == length:
         return total
-    rest = [part(z, axis, whole, length) for z, axis in zip((x, y), axes)]
+    rest = [z.slice_axis(axis, whole) for z, axis in zip((x, y), axes)]
     return total + _product(rest[0], rest[1], contract, batch, shape, dtype)
 
 
 @functools.lru_cache(maxsize=1024)
 def _has_vector(shape: Shape, contract: Shape, batch: Shape) -> bool:
     """XLA's own loops, and not a library, may then compute the product."""
-    free = [axis for axis in range(len(shape)) if axis not in contract + batch]
+    free = free_axes(len(shape), contract, batch)
     return any(all(shape[axis] == 1 for axis in axes) for axes in (free, contract))

@@ -41,21 +41,19 @@ def switch_op(b: Builder, index: Term, *operands: Term, graphs: Sequence[Graph])
 def _off_the_calling_thread(b: Builder, state: Sequence[Term]) -> Sequence[Term]:
     """XLA counts a loop's body once, and runs a program of few flops in the caller, where Ctrl-C cannot end it. So the
     state passes a branch that is never taken, and that has enough of them."""
-    sizes = {n: x.var.type.size for n, x in enumerate(state) if x.var.type.size}
+    sizes = {n: x.size for n, x in enumerate(state) if x.size}
     if b.backend != "cpu" or b.target.partitioned or not sizes:
         return state
     one = b.emit(hlo.runtime_one, [], (), dtypes.float32)
 
     def costly(one: Term) -> list[Term]:
         many = (_FLOPS_OF_A_SMALL_PROGRAM,)
-        return [(b.iota(many, one.dtype, 0) > one.broadcast(many)).reduce(hlo.and_, True, [0])]
+        return [(b.iota(many, one.dtype, 0) > one.broadcast(many)).all([0])]
 
-    branches = (b.region([one.var.type], lambda one: [one < 0]), b.region([one.var.type], costly))
-    never = b.emit(hlo.case, [(one < 0).to(dtypes.int32), one], (), dtypes.bool_, graphs=branches)
+    (never,) = b.case((one < 0).to(dtypes.int32), [one], lambda one: [one < 0], costly)
     smallest = min(sizes, key=sizes.__getitem__)
-    return [
-        b.select(never.broadcast(x.shape), int(x.literal == 0), x) if n == smallest else x for n, x in enumerate(state)
-    ]
+    x = state[smallest]
+    return [*state[:smallest], b.select(never.broadcast(x.shape), int(x.literal == 0), x), *state[smallest + 1 :]]
 
 
 @traced_op(type_rules.loops, moves=True)
@@ -78,17 +76,13 @@ def _as_stacked(b: Builder, stack: TensorType) -> TensorType:
 
 @traced_op(type_rules.scans, moves=True)
 def scan_op(
-    b: Builder,
-    *operands: Term,
-    graphs: Sequence[Graph],
-    groups: tuple[int, int, int],
-    length: int,
-    reverse: bool,
+    b: Builder, *operands: Term, graphs: Sequence[Graph], groups: tuple[int, int, int], length: int, reverse: bool
 ) -> list[Term]:
-    first_carry, first_sliced = groups[0], groups[0] + groups[1]
-    types = b.results[groups[1] :]
+    fixed, carried = groups[:2]
+    first_sliced = fixed + carried
+    types = b.results[carried:]
     if length == 0:
-        return [*operands[first_carry:first_sliced], *[allocate(b, result) for result in types]]
+        return [*operands[fixed:first_sliced], *[allocate(b, result) for result in types]]
     stacks = [allocate(b, _as_stacked(b, result)) for result in types]
 
     def step(counter: Term, *state: Term) -> list[Term]:
@@ -97,26 +91,23 @@ def scan_op(
         rows = [read_window(x, position, (0,), (None,)).reshape(x.shape[1:]) for x in sliced]
         results = b.splice(graphs[0], [*state[:first_sliced], *rows])
         filled = [
-            write_window(y, row.bitcast(y.dtype), position, (0,), (None,))
-            for y, row in zip(stacked, results[groups[1] :])
+            write_window(y, row.bitcast(y.dtype), position, (0,), (None,)) for y, row in zip(stacked, results[carried:])
         ]
-        return [counter + 1, *state[:first_carry], *results[: groups[1]], *sliced, *filled]
+        return [counter + 1, *state[:fixed], *results[:carried], *sliced, *filled]
 
-    start = b.constant(0, dtypes.int32 if length < 2**31 else dtypes.int64)
+    start = b.constant(0, dtypes.counting_to(length))
     (start,) = _off_the_calling_thread(b, [start]) if length > _LONG_LOOP else (start,)
     _, *final = b.loop([start, *operands, *stacks], lambda counter, *_: counter < length, step)
-    return [
-        *final[first_carry:first_sliced],
-        *[y.bitcast(result.dtype) for y, result in zip(final[len(operands) :], types)],
-    ]
+    stacks = [y.bitcast(result.dtype) for y, result in zip(final[len(operands) :], types)]
+    return [*final[fixed:first_sliced], *stacks]
 
 
 def delayed(b: Builder, terms: Sequence[Term], awaited: Sequence[Term]) -> list[Term]:
     """`terms`, behind a condition that is true only at run time, and that reads each float in `awaited`."""
     ready = b.emit(hlo.runtime_one, [], (), dtypes.float32) > 0
     for x in awaited:
-        if x.var.type.size and x.dtype.kind in "fc":
-            ready |= x.slice((0,) * len(x.shape), (1,) * len(x.shape)).reshape(()).is_nan()
+        if x.size and x.dtype.kind in "fc":
+            ready |= x.slice((0,) * x.ndim, (1,) * x.ndim).reshape(()).is_nan()
     return [b.select(ready.broadcast(x.shape), x, 0) for x in terms]
 
 

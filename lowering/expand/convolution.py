@@ -81,7 +81,7 @@ def _group_by_group(x: Term, w: Term, shape: Shape, groups: int, convolve: Calla
 
     def step(group: Term, x: Term, w: Term, y: Term) -> list[Term]:
         def place(z: Term) -> tuple[list[Term], Shape, Shape]:
-            return [group * (z.shape[-1] // groups)], (len(z.shape) - 1,), (z.shape[-1] // groups,)
+            return [group * (z.shape[-1] // groups)], (z.ndim - 1,), (z.shape[-1] // groups,)
 
         return [group + 1, x, w, write_window(y, convolve(*[read_window(z, *place(z)) for z in (x, w)]), *place(y))]
 
@@ -115,21 +115,19 @@ def _with_padding_multiplied(result: Term, op: TracedOp, factor: Term, g: Geomet
     padded = any(map(any, g.padding)) or (backward and max(*g.window, *g.stride) > 1)
     if not padded or not _may_meet_infinity(b):
         return result
-    bad, channels = ~(abs(factor) < math.inf), result.shape[-1]
+    bad, channels = ~factor.is_finite(), result.shape[-1]
     positions, taps = range(rank), range(rank, 2 * rank)
     if backward:
-        bad = bad.reshape((*factor.shape[:-1], g.groups, factor.shape[-1] // g.groups)).reduce(
-            hlo.or_, False, [rank + 2]
-        )
+        bad = _in_groups(bad, g).any([rank + 2])
         bad = bad.transpose((*positions, rank + 1, rank)).reshape((*g.window, channels))
     else:
-        bad = bad.reduce(hlo.or_, False, [rank if op is conv_op else 0])
+        bad = bad.any([rank if op is conv_op else 0])
     given, kept = (positions, taps) if op is conv_kernel_gradient_op else (taps, positions)
     grid = (*(g.lengths if backward else g.output_lengths), *g.window, channels)
 
     def spoiled(_: Term, bad: Term) -> list[Term]:
         zeros = _meets_padding(b, g, backward).broadcast(grid, range(2 * rank))
-        return [(zeros & bad.broadcast(grid, (*given, 2 * rank))).reduce(hlo.or_, False, given)]
+        return [(zeros & bad.broadcast(grid, (*given, 2 * rank))).any(given)]
 
     none = b.constant(False, dtypes.bool_, (*[grid[axis] for axis in kept], channels))
     (hit,) = unless_none(bad, [none], spoiled, bad) if branches_cheaply(b, math.prod(grid)) else spoiled(none, bad)
@@ -142,16 +140,16 @@ def _product(form: _Form) -> TracedOp:
 
     def expand(b: Builder, first: Term, second: Term, geometry: Geometry) -> Term:
         result = b.result
-        if not (first.var.type.size and second.var.type.size and result.size):
+        if not (first.size and second.size and result.size):
             return b.constant(0, result.dtype, result.shape)
         if b.reproducible and result.dtype.kind in "fc":
             return _exactly(op, first, second, geometry).reshape(result.shape)
         fed, given = product_dtypes(b, result.dtype, result.dtype)
         if b.backend == "cuda" and op is not conv_input_gradient_op and _may_meet_infinity(b):
             # The copy joins the kernel that makes the input, where the steps below would be kernels of their own.
-            first = _padded(first, ((0, 0), *geometry.padding, (0, 0)))
+            first = _padded_input(first, geometry)
             geometry = geometry._replace(lengths=first.shape[1:-1], padding=((0, 0),) * len(geometry.window))
-        terms = second.var.type.size // second.shape[-1]
+        terms = second.size // second.shape[-1]
         if op is not conv_input_gradient_op and terms > _MOST_TERMS:
             fed = given = dtypes.float64
         found = convert(form(convert(first, fed), convert(second, fed), geometry, result.shape, given), result.dtype)
@@ -162,17 +160,16 @@ def _product(form: _Form) -> TracedOp:
 
 
 def _exactly(op: TracedOp, first: Term, second: Term, g: Geometry) -> Term:
-    """With the groups and the channels in them as the last two axes."""
+    """The correctly rounded result, whose last two axes are the groups and the channels in each."""
     rank = len(g.window)
     taps, channel, stride = tuple(range(rank + 1, 2 * rank + 1)), 2 * rank + 2, g.stride
     if op is conv_input_gradient_op:
         x, other, stride = _spread(second, g), _flipped(first, rank), (1,) * rank
         contract = (*taps, channel), (*range(rank), rank + 2)
     else:
-        x, other, leading = _padded(first, ((0, 0), *g.padding, (0, 0))), second, tuple(range(rank + 1))
+        x, other, leading = _padded_input(first, g), second, tuple(range(rank + 1))
         contract = (*taps, channel) if op is conv_op else leading, leading
-    other = other.reshape((*other.shape[:-1], g.groups, other.shape[-1] // g.groups))
-    found = windows_dot(x, g.window, stride, g.dilation, other, contract, g.groups)
+    found = windows_dot(x, g.window, stride, g.dilation, _in_groups(other, g), contract, g.groups)
     return found.transpose((*range(1, rank + 2), 0, rank + 2))
 
 
@@ -190,21 +187,17 @@ def _depthwise(name: str, padded: Term, other: Term, g: Geometry, stride: Shape,
         return more + shape if is_kernel else shape[:1] + more + shape[1:]
 
     steps = b.concat([b.constant(n, dtypes.int32, (1,)) for n in more + stride + more + g.dilation], 0)
-    operands = [
-        padded.reshape(planar(padded.shape, False)),
-        other.reshape(planar(other.shape, name == "depthwise")),
-        steps,
-    ]
-    return call_kernel(name, operands, padded.var.type.with_shape(planar(shape, name != "depthwise"))).reshape(shape)
+    forward = name == "depthwise"  # otherwise the kernel is the result, and not an operand
+    operands = [padded.reshape(planar(padded.shape, False)), other.reshape(planar(other.shape, forward)), steps]
+    return call_kernel(name, operands, padded.var.type.with_shape(planar(shape, not forward))).reshape(shape)
 
 
 @_product
 def conv_op(x: Term, w: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
     if _has_depthwise_kernel(x, g, w.shape):
-        return _depthwise("depthwise", _padded(x, ((0, 0), *g.padding, (0, 0))), w, g, g.stride, shape)
-    return _convolve(
-        x, w, shape, dtype, g.padding, feature_groups=g.groups, window_strides=g.stride, rhs_dilation=g.dilation
-    )
+        return _depthwise("depthwise", _padded_input(x, g), w, g, g.stride, shape)
+    steps = {"window_strides": g.stride, "rhs_dilation": g.dilation}
+    return _convolve(x, w, shape, dtype, g.padding, _CHANNELS_LAST, g.groups, 1, **steps)
 
 
 @_product
@@ -216,11 +209,11 @@ def conv_kernel_gradient_op(x: Term, y: Term, g: Geometry, shape: Shape, dtype: 
     if x.builder.backend != "cpu":
         return _convolve(x, y, shape, dtype, padding, ("f*b", "i*o", "*bf"), 1, g.groups, **steps)
     if _has_depthwise_kernel(x, g, shape):
-        return _depthwise("depthwise_kernel_gradient", _padded(x, ((0, 0), *g.padding, (0, 0))), y, g, g.stride, shape)
+        return _depthwise("depthwise_kernel_gradient", _padded_input(x, g), y, g, g.stride, shape)
     if g.groups == 1 and math.prod(shape[:-1]) <= outputs and math.prod(g.window) <= _MOST_PATCH_TAPS:
         return _kernel_gradient_by_patches(x, y, g, shape, dtype)
     spatial = range(1, rank + 1)
-    x = x.reshape((*x.shape[:-1], g.groups, inputs)).transpose((rank + 2, *spatial, rank + 1, 0))
+    x = _in_groups(x, g).transpose((rank + 2, *spatial, rank + 1, 0))
     x, y = x.reshape((inputs, *g.lengths, g.groups * y.shape[0])), y.transpose((*spatial, 0, rank + 1))
     found = _convolve(x, y, (inputs, *g.window, outputs), dtype, padding, _CHANNELS_LAST, g.groups, 1, **steps)
     return found.transpose((*spatial, 0, rank + 1))
@@ -241,11 +234,20 @@ def _kernel_gradient_by_patches(x: Term, y: Term, g: Geometry, shape: Shape, dty
 
 
 def _padded(x: Term, padding: Sequence[tuple[int, int]], interior: Shape = ()) -> Term:
-    b, (low, high), interior = x.builder, zip(*padding), interior or (0,) * len(x.shape)
+    b, (low, high), interior = x.builder, zip(*padding), interior or (0,) * x.ndim
     if not any(low + high + interior):
         return x
     shape = tuple(before + n + (n - 1) * gap + after for before, n, gap, after in zip(low, x.shape, interior, high))
     return b.emit(hlo.pad, [x, b.constant(0, x.dtype)], shape, x.dtype, low=low, high=high, interior=interior)
+
+
+def _padded_input(x: Term, g: Geometry) -> Term:
+    return _padded(x, ((0, 0), *g.padding, (0, 0)))
+
+
+def _in_groups(x: Term, g: Geometry) -> Term:
+    """Splits the last axis into the groups and the channels in each."""
+    return x.reshape((*x.shape[:-1], g.groups, x.shape[-1] // g.groups))
 
 
 def _flipped(w: Term, rank: int) -> Term:
@@ -264,14 +266,14 @@ def _spread(y: Term, g: Geometry) -> Term:
 
 @_product
 def conv_input_gradient_op(w: Term, y: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
-    rank, (inputs, outputs) = len(g.window), w.shape[-2:]
+    rank = len(g.window)
     if _has_depthwise_kernel(w, g, w.shape):
         return _depthwise("depthwise", _spread(y, g), _flipped(w, rank), g, (1,) * rank, shape)
     if w.builder.backend == "cpu" and max(g.stride) > 1 and max(g.dilation) == 1:
         return _input_gradient_by_phase(w, y, g, shape, dtype)
     if g.groups > 1:
-        w = w.reshape((*g.window, inputs, g.groups, outputs // g.groups))
-        w = w.transpose((*range(rank), rank + 1, rank, rank + 2)).reshape((*g.window, shape[-1], outputs // g.groups))
+        w = _in_groups(w, g).transpose((*range(rank), rank + 1, rank, rank + 2))
+        w = w.reshape((*g.window, shape[-1], w.shape[-1]))
     labels, steps = ("b*f", "*oi", "b*f"), {"lhs_dilation": g.stride, "rhs_dilation": g.dilation}
     w = _flipped(w, rank)
     if w.builder.backend == "cpu":

@@ -33,12 +33,12 @@ def _scan(x: Term, op: HloOp, identity: Any) -> Term:
         operands, regions = [x, b.constant(identity, x.dtype)], (b.combiner(op, x.dtype),)
         return b.emit(hlo.reduce_window, operands, x.shape, x.dtype, graphs=regions, **params)
     count = -(-length // _BLOCK)
-    padded = b.concat([x, b.constant(identity, x.dtype, (outer, count * _BLOCK - length, inner))], 1)
+    padded = x.extend(1, fill=identity, after=-length % _BLOCK)
     blocks = _scan(padded.reshape((outer * count, _BLOCK, inner)), op, identity).reshape((outer, count, _BLOCK, inner))
     totals = blocks.slice((0, 0, _BLOCK - 1, 0), (outer, count - 1, _BLOCK, inner)).reshape((outer, count - 1, inner))
-    before = b.concat([b.constant(identity, x.dtype, (outer, 1, inner)), _scan(totals, op, identity)], 1)
+    before = _scan(totals, op, identity).extend(1, fill=identity, before=1)
     joined = b.map(op, before.broadcast(blocks.shape, (0, 1, 3)), blocks)
-    return joined.reshape(padded.shape).slice((0, 0, 0), x.shape)
+    return joined.reshape(padded.shape).slice_axis(1, 0, length)
 
 
 @traced_op(type_rules.keeps_shape)
@@ -46,7 +46,7 @@ def cumulative_sum_op(b: Builder, x: Term, axis: int) -> Term:
     if b.reproducible and x.dtype.kind in "fc":
         return exact_sum(lambda digits: cumulative_sum_op.expand(b, digits, axis), [x], x.shape[axis])
     if x.dtype.kind == "c":
-        return b.complex(cumulative_sum_op.expand(b, x.real, axis), cumulative_sum_op.expand(b, x.imag, axis))
+        return x.by_parts(lambda part: cumulative_sum_op.expand(b, part, axis))
     wide = _in_three_axes(x, axis).to(x.dtype.accumulator)
     sums = call_kernel("cumulative_sum", [wide]) if has_kernels(b) else _scan(wide, hlo.add, -0.0)
     return sums.to(x.dtype).reshape(x.shape)
@@ -57,16 +57,13 @@ def _products_by_pairs(x: Term) -> Term:
     b, (outer, length, inner) = x.builder, x.shape
     if length < 2:
         return x
-    half, first = length // 2, x.slice((0, 0, 0), (outer, 1, inner))
-
-    def alternate(start: int, stop: int) -> Term:
-        return x.slice((0, start, 0), (outer, stop, inner), (1, 2, 1))
-
-    odd = _products_by_pairs(multiply_op.expand(b, alternate(0, length - 1), alternate(1, length)))
-    # The last of these is cut off if the length is even.
-    following = alternate(2, length) if length % 2 else b.concat([alternate(2, length), first], 1)
+    half, first = length // 2, x.slice_axis(1, 0, 1)
+    odd = _products_by_pairs(multiply_op.expand(b, x.slice_axis(1, 0, length - 1, 2), x.slice_axis(1, 1, step=2)))
+    following = x.slice_axis(1, 2, step=2)
+    if length % 2 == 0:  # this element only fills a place, and is cut off below
+        following = b.concat([following, first], 1)
     pairs = b.concat([y.reshape((outer, half, 1, inner)) for y in (odd, multiply_op.expand(b, odd, following))], 2)
-    return b.concat([first, pairs.reshape((outer, 2 * half, inner)).slice((0, 0, 0), (outer, length - 1, inner))], 1)
+    return b.concat([first, pairs.reshape((outer, 2 * half, inner)).slice_axis(1, 0, length - 1)], 1)
 
 
 @traced_op(type_rules.keeps_shape)
@@ -96,7 +93,7 @@ def true_positions_op(b: Builder, mask: Term) -> Term:
 
 def true_positions(mask: Term, index: DType) -> Term:
     """A running count gives each true element its own slot. The false ones are written out of range."""
-    b, axis = mask.builder, len(mask.shape) - 1
+    b, axis = mask.builder, mask.ndim - 1
     positions = b.iota(mask.shape, index, axis)
     slots = b.select(mask, cumulative_sum_op.expand(b, mask.to(index), axis) - 1, ~positions).reshape(mask.shape + (1,))
     return scatter(b.constant(-1, index, mask.shape), positions, slots, (axis,), axis, None, unique=True)

@@ -8,7 +8,6 @@ from lowering.expand.matrices import (
     adjoint,
     along_columns,
     along_leading,
-    by_parts,
     conjugate,
     corner,
     diagonal,
@@ -46,18 +45,18 @@ def _hermitian_from_lower(a: Term) -> Term:
 
 def _anchored(v: Term) -> tuple[Term, Term]:
     """Turns each column so that its anchor is real and positive. Also gives what each was multiplied by."""
-    b, rows = v.builder, len(v.shape) - 2
+    b, rows = v.builder, v.ndim - 2
     size, row = abs(v), b.iota(v.shape, dtypes.int32, rows)
     large = size >= along_columns(size.reduce(hlo.maximum, 0, [rows]) * ANCHOR_SHARE, v.shape)
     last = v.shape[rows] - 1
     is_anchor = row.eq(along_columns(b.select(large, row, last).reduce(hlo.minimum, last, [rows]), v.shape))
-    turn = conjugate(phase(b.select(is_anchor, v, 0).reduce(hlo.add, 0, [rows])))
+    turn = conjugate(phase(b.select(is_anchor, v, 0).sum([rows])))
     return _without_imag(is_anchor, v * along_columns(turn, v.shape)), turn
 
 
 def _finished(ok: Term, *results: Term) -> list[Term]:
     """Adding zero clears the sign of a zero, which kernels and turns leave at random."""
-    return [or_nan(ok, by_parts(lambda part: part + 0.0, x)) for x in results]
+    return [or_nan(ok, x.by_parts(lambda part: part + 0.0)) for x in results]
 
 
 def _of_empty(b: Builder) -> list[Term]:
@@ -67,10 +66,8 @@ def _of_empty(b: Builder) -> list[Term]:
 
 def _resized(x: Term, length: int, fill: float) -> Term:
     """Trims or pads the last axis."""
-    b, leading = x.builder, x.shape[:-1]
-    if length <= x.shape[-1]:
-        return x.slice((0,) * len(x.shape), (*leading, length))
-    return b.concat([x, b.constant(fill, x.dtype, (*leading, length - x.shape[-1]))], len(leading))
+    missing = length - x.shape[-1]
+    return x.extend(x.ndim - 1, fill, after=missing) if missing > 0 else x.slice_axis(-1, 0, length)
 
 
 @traced_op()
@@ -79,13 +76,13 @@ def cholesky_op(b: Builder, a: Term) -> Term:
     factor, info = solver_calls.potrf(a)
     roots = diagonal(factor)
     # An overflow inside can leave NaN without a report.
-    positive = ((roots.real if a.dtype.kind == "c" else roots) > 0).reduce(hlo.and_, True, [len(roots.shape) - 1])
+    positive = ((roots.real if a.dtype.kind == "c" else roots) > 0).all([roots.ndim - 1])
     return or_nan(finite & positive & info.eq(0), b.select(offsets(b, a.shape) <= 0, factor, 0))
 
 
 @traced_op()
 def qr_op(b: Builder, a: Term, complete: bool) -> list[Term]:
-    if a.var.type.size == 0:
+    if a.size == 0:
         return _of_empty(b)
     m, n = a.shape[-2:]
     k, width = min(m, n), b.results[0].shape[-1]
@@ -106,9 +103,8 @@ def _completed(basis: Term, whole: Term) -> Term:
     """`basis`, followed by the further columns of `whole`, anchored."""
     if basis.shape == whole.shape:
         return basis
-    last = len(whole.shape) - 1
-    rest = whole.slice((0,) * last + basis.shape[-1:], whole.shape)
-    return whole.builder.concat([basis, _anchored(rest)[0]], last)
+    rest = whole.slice_axis(-1, basis.shape[-1])
+    return whole.builder.concat([basis, _anchored(rest)[0]], whole.ndim - 1)
 
 
 @traced_op()
@@ -121,7 +117,7 @@ def eigh_op(b: Builder, a: Term, vectors: bool) -> list[Term]:
 
 @traced_op()
 def svd_op(b: Builder, a: Term, vectors: bool, full: bool) -> list[Term]:
-    if a.var.type.size == 0:
+    if a.size == 0:
         return _of_empty(b)
     a, finite = screened(a)
     a, scale = moderated(a)
@@ -137,11 +133,11 @@ def svd_op(b: Builder, a: Term, vectors: bool, full: bool) -> list[Term]:
 
 def _ascending_order(key: Term) -> Term:
     """A stable argsort by counting, which is nothing beside the decomposition."""
-    b, last = key.builder, len(key.shape)
+    b, last = key.builder, key.ndim
     shape = (*key.shape, key.shape[-1])
     own, other = along_leading(key, shape), along_columns(key, shape)
     before = (other < own) | (other.eq(own) & (offsets(b, shape) < 0))
-    return solver_calls.inverted(before.to(dtypes.int32).reduce(hlo.add, 0, [last]))
+    return solver_calls.inverted(before.to(dtypes.int32).sum([last]))
 
 
 @traced_op()
@@ -153,8 +149,8 @@ def eig_op(b: Builder, a: Term, vectors: bool) -> list[Term]:
     results = [scaled(take_columns(w, order), scale)]
     if vectors:
         v = take_columns(v, order)
-        length = b.map(hlo.sqrt, (v.real * v.real + v.imag * v.imag).reduce(hlo.add, 0, [len(v.shape) - 2]))
-        results.append(_anchored(by_parts(lambda part: part / along_columns(length, v.shape), v))[0])
+        length = b.map(hlo.sqrt, (v.real * v.real + v.imag * v.imag).sum([v.ndim - 2]))
+        results.append(_anchored(v.by_parts(lambda part: part / along_columns(length, v.shape)))[0])
     return _finished(finite & info.eq(0), *results)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from lowering import dtypes
 from lowering.dtypes import DType, Shape, float64, int64
 from lowering.expand.conversion import convert
-from lowering.expand.elementary.floats import bits_of, clamp, is_finite, negated_where, select, times_power_of_two
+from lowering.expand.elementary.floats import negated_where, select, times_power_of_two
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
 
@@ -21,12 +21,12 @@ _WINDOW = 61  # bits
 
 def _bit_length(x: Term) -> Term:
     """Of an integer from 1 to 2**53. A larger one may count one more."""
-    return (bits_of(x.to(float64)) >> 52) - 1022
+    return (x.to(float64).to_bits() >> 52) - 1022
 
 
 def _as_integer(x: Term) -> tuple[Term, Term]:
     """`abs(x)` as an integer times a power of two. NaN and infinity count as 0."""
-    bits = bits_of(convert(x, float64))
+    bits = convert(x, float64).to_bits()
     field, fraction = (bits >> 52) & 0x7FF, bits & (2**52 - 1)
     return select(field.eq(0x7FF), 0, select(field > 0, fraction | 2**52, fraction)), field.maximum(1) - 1075
 
@@ -35,7 +35,7 @@ def _places(tensors: Sequence[Term], width: int) -> tuple[Term, Term]:
     """The lowest binary place that the tensors use, and how many digits from there hold each element."""
     lows, highs = [], []
     for x in tensors:
-        (integer, exponent), axes = _as_integer(x), range(len(x.shape))
+        (integer, exponent), axes = _as_integer(x), range(x.ndim)
         lowest = exponent + _bit_length(integer & -integer) - 1
         lows.append(select(integer.eq(0), _NO_PLACE, lowest).reduce(hlo.minimum, _NO_PLACE, axes))
         highs.append(select(integer.eq(0), -_NO_PLACE, exponent + 53).reduce(hlo.maximum, -_NO_PLACE, axes))
@@ -67,12 +67,10 @@ class _Window(NamedTuple):
 
     def rounded(self, dtype: DType) -> Term:
         info, size = dtypes.finfo(dtype), abs(self.bits)
-        dropped = (_bit_length(size >> 10) + (9 - int(info.nmant))).maximum(
-            int(info.minexp - info.nmant) - self.exponent
-        )
-        dropped = clamp(dropped, 1, 63)
+        if_normal = _bit_length(size >> 10) + (9 - int(info.nmant))
+        dropped = if_normal.maximum(int(info.minexp - info.nmant) - self.exponent).clamp(1, 63)
         nearest = (size + ((size.like(1) << (dropped - 1)) - 1) + ((size >> dropped) & 1)) >> dropped
-        value = times_power_of_two(nearest.to(float64), clamp(self.exponent + dropped, -1100, 1100))
+        value = times_power_of_two(nearest.to(float64), (self.exponent + dropped).clamp(-1100, 1100))
         return convert(negated_where(self.bits < 0, value), dtype)
 
 
@@ -118,7 +116,7 @@ def exact_products(multiply: Callable[[Term, Term], Term], x: Term, y: Term, mos
     short that it multiplies them without error."""
     b, width = x.builder, (53 - most.bit_length()) // 2
     (x_low, x_count), (y_low, y_count) = _places([x], width), _places([y], width)
-    special = multiply(*[convert(select(is_finite(z), z.ne(0).to(z.dtype).copysign(z), z), float64) for z in (x, y)])
+    special = multiply(*[convert(select(z.is_finite(), z.ne(0).to(z.dtype).copysign(z), z), float64) for z in (x, y)])
 
     def pair(i: Term, end: Term, total: Term, n: Term, x: Term, x_low: Term, y: Term, y_low: Term) -> list[Term]:
         digits = _digit(x, x_low + i * width, width), _digit(y, y_low + (n - i) * width, width)
@@ -130,4 +128,4 @@ def exact_products(multiply: Callable[[Term, Term], Term], x: Term, y: Term, mos
 
     operands, count = [x_count, y_count, x, x_low, y, y_low], (x_count + y_count - 1).maximum(0)
     finite = _rounded_total(at, operands, x_low + y_low, count, width, special.shape, dtype)
-    return select(is_finite(special), finite, convert(special, dtype))
+    return select(special.is_finite(), finite, convert(special, dtype))

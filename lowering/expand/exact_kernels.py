@@ -10,20 +10,16 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import DType, Shape, tensor_type
+from lowering.expand.contraction import Pairs
 from lowering.expand.conversion import convert
 from lowering.expand.native_calls import call_kernel, has_kernels
+from lowering.expand.reduction import free_axes
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
-
-Pairs = tuple[Shape, ...]  # the axes of each operand
 
 
 def strides_of(shape: Shape) -> Shape:
     return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
-
-
-def free_axes(rank: int, *used: Shape) -> Shape:
-    return tuple([axis for axis in range(rank) if axis not in sum(used, ())])
 
 
 class Strided(NamedTuple):
@@ -59,16 +55,15 @@ def _call(name: str, floats: Sequence[Term], others: Sequence[Term], shape: Shap
     b, info = floats[0].builder, dtypes.finfo(dtype)
     operands = [*[convert(x, dtypes.float32) for x in floats], *others, _integers(b, [info.nmant + 1, info.minexp])]
     instructions = (b.target.matmul_kernel or "plain").removeprefix("matmul_")
-    return convert(
-        call_kernel(f"exact_{name}_{instructions}", operands, tensor_type(shape, dtypes.float32.strong)), dtype
-    )
+    result = call_kernel(f"exact_{name}_{instructions}", operands, tensor_type(shape, dtypes.float32.strong))
+    return convert(result, dtype)
 
 
 def kernel_sum(x: Term, axes: Shape) -> Term:
-    kept, axes = free_axes(len(x.shape), axes), tuple(sorted(axes))
+    kept, axes = free_axes(x.ndim, axes), tuple(sorted(axes))
     before = tuple([axis for axis in kept if axis < axes[-1]])
     groups = before, axes, kept[len(before) :]
-    terms = x.transpose(sum(groups, ())).reshape(tuple([math.prod([x.shape[n] for n in group]) for group in groups]))
+    terms = x.transpose(sum(groups, ())).reshape(tuple(map(x.size_along, groups)))
     return _call("reduce", [terms], [], tuple([x.shape[axis] for axis in kept]), x.dtype)
 
 

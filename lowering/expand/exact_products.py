@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from lowering import dtypes
 from lowering.dtypes import DType, Shape, float64, int32
+from lowering.expand.contraction import Pairs
 from lowering.expand.conversion import convert
 from lowering.expand.cumulative import true_positions
 from lowering.expand.digits import exact_products, exact_sum
-from lowering.expand.elementary.floats import bits_of, is_finite
-from lowering.expand.exact_kernels import Pairs, Strided, free_axes, kernel_product, kernels_take, strides_of
+from lowering.expand.exact_kernels import Strided, kernel_product, kernels_take, strides_of
 from lowering.expand.indexing import gather, read_window, scatter
+from lowering.expand.reduction import free_axes
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
 
@@ -25,13 +25,12 @@ _ROUNDING = 1.01 * 2.0**-53  # of one addition, with room for the errors of the 
 def exact_dot(x: Term, y: Term, contract: Pairs, batch: Pairs, dtype: DType) -> Term:
     b, product = x.builder, _Product(x.shape, y.shape, contract, batch)
     if x.dtype.kind == "c":
-        with_parts = tuple([(*axes, len(z.shape)) for axes, z in zip(contract, (x, y))])
+        with_parts = tuple([(*axes, z.ndim) for axes, z in zip(contract, (x, y))])
         pairs = [_stacked(y.real, -y.imag), _stacked(y.imag, y.real)]
         return b.complex(*[exact_dot(_stacked(x.real, x.imag), z, with_parts, batch, dtype.component) for z in pairs])
     if kernels_take(b, x.dtype, dtype):
         return kernel_product(Strided.of(x), Strided.of(y), contract, batch, product.shape, dtype)
-    size = math.prod(product.shape)
-    bounded = size * product.length >= _WORTH_A_BOUND and _WORTH_ONE_BY_ONE <= size < 2**31
+    bounded = product.size * product.length >= _WORTH_A_BOUND and _WORTH_ONE_BY_ONE <= product.size < 2**31
     with b.in_any_order():
         if bounded and float64 not in (x.dtype, dtype):
             return product.by_bound(x, y, dtype)
@@ -39,7 +38,7 @@ def exact_dot(x: Term, y: Term, contract: Pairs, batch: Pairs, dtype: DType) -> 
 
 
 def _stacked(*parts: Term) -> Term:
-    return parts[0].builder.concat([x.reshape((*x.shape, 1)) for x in parts], len(parts[0].shape))
+    return parts[0].builder.concat([x.reshape((*x.shape, 1)) for x in parts], parts[0].ndim)
 
 
 class _Product:
@@ -52,7 +51,7 @@ class _Product:
             free = free_axes(len(lengths), summed, paired)
             self.places.append(dict(sorted([*zip(paired, shared), *[(a, n) for n, a in enumerate(free, len(shape))]])))
             shape += [lengths[axis] for axis in free]
-        self.shape = tuple(shape)
+        self.shape, self.size = tuple(shape), math.prod(shape)
 
     def plain(self, x: Term, y: Term) -> Term:
         params = {"contract": self.contract, "batch": self.batch, "full_precision": True}
@@ -64,32 +63,30 @@ class _Product:
         near = self.plain(*wide).plus_zero()
         error = near.like((self.length + 4) * _ROUNDING)
         for z, summed, places in zip(wide, self.contract, self.places):
-            norm, axes = b.map(hlo.sqrt, (z * z).reduce(hlo.add, 0, summed)), list(places.values())
+            norm, axes = b.map(hlo.sqrt, (z * z).sum(summed)), list(places.values())
             error *= norm.transpose(sorted(range(len(axes)), key=axes.__getitem__)).broadcast(self.shape, sorted(axes))
-        undecided = is_finite(near) & bits_of(convert(near - error, dtype)).ne(bits_of(convert(near + error, dtype)))
-        count = undecided.to(int32).reduce(hlo.add, 0, range(len(self.shape)))
+        undecided = near.is_finite() & convert(near - error, dtype).to_bits().ne(convert(near + error, dtype).to_bits())
+        count = undecided.to(int32).sum(range(near.ndim))
         operands = [x, y, convert(near, dtype), undecided, count]
-        branches: list[Callable[..., list[Term]]] = [
+        return b.case(
+            (count > 0).to(int32) + (count > self.size // _WORTH_ONE_BY_ONE).to(int32),
+            operands,
             lambda x, y, result, *_: [result],
             lambda *terms: [self._one_by_one(*terms)],
             lambda x, y, *_: [exact_products(self.plain, x, y, self.length, dtype)],
-        ]
-        choice = (count > 0).to(int32) + (count > math.prod(self.shape) // _WORTH_ONE_BY_ONE).to(int32)
-        regions = tuple([b.region([z.var.type for z in operands], branch) for branch in branches])
-        return b.emit(hlo.case, [choice, *operands], self.shape, dtype, graphs=regions)
+        )[0]
 
     def _one_by_one(self, x: Term, y: Term, result: Term, undecided: Term, count: Term) -> Term:
-        b, size = x.builder, math.prod(self.shape)
+        b, size = x.builder, self.size
         rows = max(min(_TERMS_OF_A_ROUND // self.length, size // (8 * _WORTH_ONE_BY_ONE)), 1)
 
         def step(done: Term, count: Term, positions: Term, x: Term, y: Term, result: Term) -> list[Term]:
             flat = read_window(positions, [done], (0,), (rows,))
-            index = [
-                b.map(hlo.remainder, flat / gap, flat.like(n)) for gap, n in zip(strides_of(self.shape), self.shape)
-            ]
+            layout = zip(strides_of(self.shape), self.shape)
+            index = [b.map(hlo.remainder, flat / stride, flat.like(n)) for stride, n in layout]
             left, right = (convert(self._row(z, side, index), float64) for side, z in enumerate((x, y)))
-            axes = range(1, len(left.shape))
-            totals = exact_sum(lambda z: z.reduce(hlo.add, 0, axes), [left * right], self.length, dtype=result.dtype)
+            axes = range(1, left.ndim)
+            totals = exact_sum(lambda z: z.sum(axes), [left * right], self.length, dtype=result.dtype)
             index[0] = b.select(flat < 0, ~b.iota((rows,), int32, 0), index[0])  # those past the last write nowhere
             result = scatter(result, totals, _stacked(*index), tuple(range(len(index))), 0, None, unique=True)
             return [done + rows, count, positions, x, y, result]
@@ -111,11 +108,9 @@ def windows_dot(x: Term, window: Shape, stride: Shape, gaps: Shape, y: Term, con
     """The product of `y` and the windows of the padded, channels-last `x`, which are (batch, *positions, *taps, group,
     channel in the group). `y` has its groups next to last too."""
     b, rank, (samples, *lengths, channels) = x.builder, len(window), x.shape
-    grid = (
-        *[(n - (taps - 1) * gap - 1) // step + 1 for n, taps, step, gap in zip(lengths, window, stride, gaps)],
-        *window,
-    )
-    shape, batch = (samples, *grid, groups, channels // groups), ((2 * rank + 1,), (len(y.shape) - 2,))
+    positions = [(n - (taps - 1) * gap - 1) // step + 1 for n, taps, step, gap in zip(lengths, window, stride, gaps)]
+    grid = (*positions, *window)
+    shape, batch = (samples, *grid, groups, channels // groups), ((2 * rank + 1,), (y.ndim - 2,))
     if kernels_take(b, x.dtype):
         first, *apart, _ = strides_of(x.shape)
         strides = (first, *[n * step for n, step in zip(apart * 2, stride + gaps)], channels // groups, 1)
@@ -123,6 +118,5 @@ def windows_dot(x: Term, window: Shape, stride: Shape, gaps: Shape, y: Term, con
         return kernel_product(Strided(x, shape, strides), Strided.of(y), contract, batch, result, x.dtype)
     index = [b.iota(grid, int32, n) * stride[n] + b.iota(grid, int32, rank + n) * gaps[n] for n in range(rank)]
     windows = gather(x, _stacked(*index), tuple(range(1, rank + 1)), 0)
-    return exact_dot(
-        windows.transpose((2 * rank, *range(2 * rank), 2 * rank + 1)).reshape(shape), y, contract, batch, x.dtype
-    )
+    windows = windows.transpose((2 * rank, *range(2 * rank), 2 * rank + 1)).reshape(shape)
+    return exact_dot(windows, y, contract, batch, x.dtype)

@@ -14,7 +14,7 @@ def fft_op(b: Builder, x: Term, kind: str, lengths: Shape) -> Term:
     if kind == "irfft" and b.backend == "cuda":
         # cuFFT's result is undefined unless the spectrum is that of a real signal. NumPy's is not: it inverts the
         # other axes first, and then ignores the imaginary parts of the constant and Nyquist terms.
-        last = len(x.shape) - 1
+        last = x.ndim - 1
         if len(lengths) > 1:
             x = x.transpose([last, *range(last)])
             x = b.emit(hlo.fft, [x], x.shape, x.dtype, kind="ifft", lengths=lengths[:-1])

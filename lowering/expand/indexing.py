@@ -36,7 +36,7 @@ def _window(x: Term, starts: Sequence[Term], axes: Shape, sizes: Sequence[int | 
     """A start and a size for every axis of `x`, with each start clamped so that the window fits."""
     b = x.builder
     index = _index_dtype(x.shape)
-    offsets, shape = [b.constant(0, index)] * len(x.shape), list(x.shape)
+    offsets, shape = [b.constant(0, index)] * x.ndim, list(x.shape)
     for start, axis, size in zip(starts, axes, sizes):
         shape[axis] = 1 if size is None else size
         last = x.shape[axis] - shape[axis]
@@ -45,7 +45,7 @@ def _window(x: Term, starts: Sequence[Term], axes: Shape, sizes: Sequence[int | 
         elif start.dtype is index:
             offsets[axis] = start  # XLA clamps it
         else:
-            offsets[axis] = _as_int64(start).maximum(0).minimum(last).to(index)
+            offsets[axis] = _as_int64(start).clamp(0, last).to(index)
     return offsets, tuple(shape)
 
 
@@ -75,7 +75,7 @@ def dynamic_slice_op(b: Builder, x: Term, *starts: Term, axes: Shape, sizes: Seq
 def dynamic_update_slice_op(
     b: Builder, x: Term, update: Term, *starts: Term, axes: Shape, sizes: Sequence[int | None]
 ) -> Term:
-    if update.var.type.size and x.literal is not None and update.literal is None and repr(x.literal) in ("0", "0.0"):
+    if update.size and x.literal is not None and update.literal is None and repr(x.literal) in ("0", "0.0"):
         offsets, shape = _window(x, starts, axes, sizes)
         if all(offset.literal is not None for offset in offsets):  # a pad fuses with its neighbours
             low = tuple(offset.literal for offset in offsets)
@@ -86,7 +86,7 @@ def dynamic_update_slice_op(
 
 
 def _index_dtype(shape: Shape) -> dtypes.DType:
-    return dtypes.int32 if max(shape, default=0) < 2**31 - 1 else dtypes.int64
+    return dtypes.counting_to(max(shape, default=0) + 1)
 
 
 def _as_int64(index: Term) -> Term:
@@ -103,17 +103,17 @@ def _positions(x: Term, indices: Sequence[Term], axes: Shape, clip: bool) -> tup
         index = index.to(dtype) if index.dtype.bits < 32 or index.dtype is dtype else _as_int64(index)
         wrapped = b.select(index < 0, index + length, index)
         if clip:
-            wrapped = wrapped.maximum(0).minimum(length - 1)
-        inside = wrapped.bitcast(dtypes.sized("u", wrapped.dtype.bits)) < length
+            wrapped = wrapped.clamp(0, length - 1)
+        inside = wrapped.to_bits("u") < length
         checks.append(inside)
         if wrapped.dtype is not dtype:
             wrapped = b.select(inside, wrapped, length).to(dtype)
         columns.append(wrapped.reshape(index.shape + (1,)))
-    return b.concat(columns, len(indices[0].shape)), functools.reduce(operator.and_, checks)
+    return b.concat(columns, indices[0].ndim), functools.reduce(operator.and_, checks)
 
 
 def gather(x: Term, positions: Term, axes: Shape, batch: int) -> Term:
-    rank = len(positions.shape) - 1
+    rank = positions.ndim - 1
     kept = [n for axis, n in enumerate(x.shape) if axis >= batch and axis not in axes]
     params = {"axes": axes, "batch": batch, "kept": tuple(range(rank, rank + len(kept))), "index_axis": rank}
     return x.builder.emit(hlo.gather, [x, positions], positions.shape[:-1] + tuple(kept), x.dtype, **params)
@@ -156,13 +156,13 @@ def _flip_negatives(bits: Term) -> Term:
 def gather_op(b: Builder, x: Term, *indices: Term, axes: Shape, batch: int, mode: str) -> Term:
     """`mode` says what an index out of range reads: "fill" NaN, "zero" 0, and "clip" the nearest element."""
     missing = {"f": math.nan, "c": complex(math.nan, math.nan)}.get(x.dtype.kind, 0) if mode != "zero" else 0
-    if x.var.type.size == 0:
+    if x.size == 0:
         return b.constant(missing, x.dtype, b.result.shape)
     positions, inside = _positions(x, indices, axes, clip=mode == "clip")
     found = gather(x, positions, axes, batch)
     if mode == "clip":
         return found
-    return b.select(inside.broadcast(found.shape, range(len(inside.shape))), found, missing)
+    return b.select(inside.broadcast(found.shape, range(inside.ndim)), found, missing)
 
 
 @traced_op(updates=True)
@@ -170,13 +170,13 @@ def scatter_op(
     b: Builder, x: Term, updates: Term, *indices: Term, axes: Shape, batch: int, mode: str, combine: str
 ) -> Term:
     exact = b.reproducible and combine == "add" and x.dtype.kind in "fc"
-    if updates.var.type.size == 0:
+    if updates.size == 0:
         return x.plus_zero() if exact else x
     positions, inside = _positions(x, indices, axes, clip=mode == "clip")
     if exact:
         return _exact_scatter(x, updates, positions, inside, axes, batch)
     if b.reproducible and combine == "multiply" and x.dtype.kind in "fc":
-        return _ordered_product(x, updates, positions, axes, batch) if x.var.type.size else x
+        return _ordered_product(x, updates, positions, axes, batch) if x.size else x
     unique = math.prod(positions.shape[batch:-1]) == 1
     if combine == "set":
         if b.backend == "cuda" and not unique:  # a GPU writes equal positions in any order
@@ -186,20 +186,20 @@ def scatter_op(
     combiner = (_BOOL_COMBINERS if x.dtype.kind == "b" else _COMBINERS)[combine]
     wide = _summing_dtype(x, updates, positions) if combiner is hlo.add else x.dtype.accumulator
     updates = updates.to(wide)
-    if _sorts(b) and combiner is hlo.add and wide.kind in "fc" and not unique and x.var.type.size:
+    if _sorts(b) and combiner is hlo.add and wide.kind in "fc" and not unique and x.size:
         updates, positions = _totals_by_sorting(x, updates, positions, axes, batch)
         axes, batch, unique = (*range(batch), *axes), 0, True
     return scatter(x.to(wide), updates, positions, axes, batch, combiner, unique).to(x.dtype)
 
 
 def _exact_scatter(x: Term, updates: Term, positions: Term, inside: Term, axes: Shape, batch: int) -> Term:
-    count = inside.var.type.size
-    if x.var.type.size <= updates.var.type.size:
+    count = inside.size
+    if x.size <= updates.size:
         add = functools.partial(scatter, axes=axes, batch=batch, combiner=hlo.add)
         return exact_sum(add, [x, updates], count + 1, [positions])
     # Of a large table, only the rows that are touched are summed.
     order, last = _last_writes(x, positions, axes, batch)
-    slots, shape = x.builder.select(inside, last, count).reshape((count, 1)), updates.shape[len(order.shape) :]
+    slots, shape = x.builder.select(inside, last, count).reshape((count, 1)), updates.shape[order.ndim :]
     rows = [z.reshape((count, *shape)) for z in (gather(x, positions, axes, batch), updates)]
     totals = _exact_scatter(rows[0], rows[1], slots, inside, (0,), 0).reshape(updates.shape)
     return scatter(x.plus_zero(), totals, _only(last.eq(order), positions), axes, batch, None, unique=True)
@@ -225,9 +225,9 @@ def scatter_totals_op(
         totals, axes, batch = totals + 0, (*range(batch), *axes), 0
     else:
         order, last = _last_writes(x, positions, axes, batch)
-        count = order.var.type.size
+        count = order.size
         slots = b.select(inside, last, count).reshape((count, 1))
-        rows = updates.reshape((count, *updates.shape[len(order.shape) :]))
+        rows = updates.reshape((count, *updates.shape[order.ndim :]))
         rows = rows.to(_summing_dtype(x, updates, positions))
         totals = scatter(rows.like(0), rows, slots, (0,), 0, hlo.add).to(x.dtype).reshape(updates.shape)
         positions = _only(last.eq(order), positions)
@@ -250,7 +250,7 @@ def scatter_totals_op(
 def _summing_dtype(x: Term, updates: Term, positions: Term) -> dtypes.DType:
     """Unless they are sorted, a position's updates are added one by one, and many of them lose float32's digits."""
     dtype, count = x.dtype.accumulator, math.prod(positions.shape[:-1])
-    most = _MOST_UPDATES if x.var.type.size > updates.var.type.size else _MOST_UPDATES_TO_A_SMALL_TABLE
+    most = _MOST_UPDATES if x.size > updates.size else _MOST_UPDATES_TO_A_SMALL_TABLE
     return _WIDER.get(dtype, dtype) if count > most and not _sorts(x.builder) else dtype
 
 
@@ -261,14 +261,14 @@ def _sorts(b: Builder) -> bool:
 def _only(kept: Term, positions: Term) -> Term:
     """Moves each of the other positions to a place of its own, out of range."""
     b = kept.builder
-    outside = ~b.iota((kept.var.type.size,), positions.dtype, 0).reshape(kept.shape)
-    spread = [x.broadcast(positions.shape, range(len(kept.shape))) for x in (kept, outside)]
+    outside = ~b.iota((kept.size,), positions.dtype, 0).reshape(kept.shape)
+    spread = [x.broadcast(positions.shape, range(kept.ndim)) for x in (kept, outside)]
     return b.select(spread[0], positions, spread[1])
 
 
 def _totals_by_sorting(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> tuple[Term, Term]:
     """Updates with no batch axes, and their distinct positions: each position's total, and the rest out of range."""
-    window = updates.shape[len(positions.shape) - 1 :]
+    window = updates.shape[positions.ndim - 1 :]
     keys, rows, positions = _sorted_updates(x, updates, positions, axes, batch)
     return running_sums(keys, rows).reshape((*keys.shape, *window)), _only(ends_of_runs(keys), positions)
 

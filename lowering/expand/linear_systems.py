@@ -10,7 +10,6 @@ from lowering.expand.conversion import convert
 from lowering.expand.matrices import (
     along_columns,
     along_leading,
-    by_parts,
     diagonal,
     is_finite,
     moderated_columns,
@@ -32,17 +31,17 @@ _SAFE_LOG = 700.0  # no product of float64s overflows or underflows if their log
 
 def _solution(x: Term, triangle: Term, rhs: Term, ok: Term) -> Term:
     """`x`, with NaN where `triangle` is singular or a column of `rhs` is not finite."""
-    row_axis = len(x.shape) - 2
+    row_axis = x.ndim - 2
     pivots = diagonal(triangle)
-    ok &= (pivots.ne(0) & is_finite(pivots)).reduce(hlo.and_, True, [row_axis])
-    columns = is_finite(rhs).reduce(hlo.and_, True, [row_axis])
+    ok &= (pivots.ne(0) & is_finite(pivots)).all([row_axis])
+    columns = is_finite(rhs).all([row_axis])
     return x.builder.select(along_leading(ok, x.shape) & along_columns(columns, x.shape), x, not_a_number(x))
 
 
 def _unscaled(x: Term, by_row: Term, by_column: Term) -> Term:
     """The two factors meet first, since either alone could take `x` out of range."""
     factor = along_leading(by_row, x.shape) * along_columns(by_column, x.shape)
-    return by_parts(lambda part: part * factor, x)
+    return x.by_parts(lambda part: part * factor)
 
 
 @traced_op()
@@ -63,7 +62,7 @@ def solve_op(b: Builder, a: Term, rhs: Term, transposed: bool) -> Term:
     a, finite = screened(a)
     a, factor, _ = moderated_columns(a)
     lu, pivots = solver_calls.getrf(a)
-    order, row_axis = solver_calls.permutation(pivots, inverse=transposed), len(a.shape) - 2
+    order, row_axis = solver_calls.permutation(pivots, inverse=transposed), a.ndim - 2
     x, _, undo = moderated_columns(scaled(rhs, factor) if transposed else take(rhs, order, row_axis))
     for lower in (not transposed, transposed):
         x = solver_calls.trsm(lu, x, lower, unit=lower, transposed=transposed)
@@ -86,7 +85,7 @@ def _determinant_factors(b: Builder, a: Term) -> tuple[Term, Term, Term]:
     a, finite = screened(a)
     a, _, undo = moderated_columns(a)
     lu, pivots = solver_calls.getrf(a)
-    last, wide = len(pivots.shape) - 1, dtypes.sized(a.dtype.kind, 64)
+    last, wide = pivots.ndim - 1, dtypes.sized(a.dtype.kind, 64)
     factors = convert(diagonal(lu), wide)
     factors = b.select(pivots.eq(b.iota(pivots.shape, dtypes.int32, last)), factors, -factors)
     factors = b.concat([factors, convert(undo, wide)], last)
@@ -97,11 +96,10 @@ def _determinant_factors(b: Builder, a: Term) -> tuple[Term, Term, Term]:
 
 
 def _sign_and_log(factors: Term, logs: Term) -> tuple[Term, Term]:
-    last = [len(factors.shape) - 1]
-    singular = factors.eq(0).reduce(hlo.or_, False, last)
-    return factors.builder.select(singular, 0, phase(factors).reduce(hlo.multiply, 1, last)), logs.reduce(
-        hlo.add, 0, last
-    )
+    last = [factors.ndim - 1]
+    singular = factors.eq(0).any(last)
+    sign = factors.builder.select(singular, 0, phase(factors).reduce(hlo.multiply, 1, last))
+    return sign, logs.sum(last)
 
 
 @traced_op()
@@ -117,9 +115,9 @@ def det_op(b: Builder, a: Term) -> Term:
     if a.shape[-1] == 0:
         return b.constant(1, a.dtype, b.result.shape)
     factors, logs, finite = _determinant_factors(b, a)
-    last = [len(factors.shape) - 1]
+    last = [factors.ndim - 1]
     sign, log = _sign_and_log(factors, logs)
     root = b.map(hlo.exponential, (log * 0.5).minimum(_SAFE_LOG))  # in halves, so that the last product rounds
-    in_range = abs(logs).reduce(hlo.add, 0, last) < _SAFE_LOG
+    in_range = abs(logs).sum(last) < _SAFE_LOG
     product = b.select(in_range, factors.reduce(hlo.multiply, 1, last), scaled(scaled(sign, root), root))
     return or_nan(finite, convert(product, a.dtype))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from lowering import dtypes
 from lowering.dtypes import Shape
@@ -16,17 +15,12 @@ def conjugate(x: Term) -> Term:
 
 
 def adjoint(x: Term) -> Term:
-    rank = len(x.shape)
-    return conjugate(x.transpose([*range(rank - 2), rank - 1, rank - 2]))
-
-
-def by_parts(function: Callable[[Term], Term], x: Term) -> Term:
-    return x.builder.complex(function(x.real), function(x.imag)) if x.dtype.kind == "c" else function(x)
+    return conjugate(x.transpose([*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]))
 
 
 def along_leading(x: Term, shape: Shape) -> Term:
     """Broadcasts `x` over the last axes of `shape`: one value for each matrix, or for each row."""
-    return x.broadcast(shape, range(len(x.shape)))
+    return x.broadcast(shape, range(x.ndim))
 
 
 def along_columns(x: Term, shape: Shape) -> Term:
@@ -44,27 +38,26 @@ def identity(b: Builder, shape: Shape, dtype: dtypes.DType) -> Term:
 
 
 def corner(x: Term, rows: int, columns: int) -> Term:
-    return x.slice((0,) * len(x.shape), (*x.shape[:-2], rows, columns))
+    return x.slice((0,) * x.ndim, (*x.shape[:-2], rows, columns))
 
 
 def diagonal(x: Term) -> Term:
     *leading, rows, columns = x.shape
     stop = (min(rows, columns) - 1) * (columns + 1) + 1
-    flat = x.reshape((*leading, rows * columns))
-    return flat.slice((0,) * len(flat.shape), (*leading, stop), (*[1] * len(leading), columns + 1))
+    return x.reshape((*leading, rows * columns)).slice_axis(-1, 0, stop, columns + 1)
 
 
 def take(x: Term, indices: Term, axis: int) -> Term:
     """Reorders `axis` of `x`. `indices` has the leading axes of `x` and one more, and is clamped."""
-    rank = len(indices.shape)
-    kept = tuple(other for other in range(rank - 1, len(x.shape)) if other != axis)
+    rank = indices.ndim
+    kept = tuple(other for other in range(rank - 1, x.ndim) if other != axis)
     return x.builder.emit(
         hlo.gather, [x, indices], x.shape, x.dtype, axes=(axis,), batch=rank - 1, kept=kept, index_axis=rank
     )
 
 
 def take_columns(x: Term, indices: Term) -> Term:
-    return take(x, indices, len(x.shape) - 1)
+    return take(x, indices, x.ndim - 1)
 
 
 def is_finite(x: Term) -> Term:
@@ -80,7 +73,7 @@ def _exponent_mask(dtype: dtypes.DType) -> int:
 
 
 def _exponent_bits(x: Term) -> Term:
-    return x.bitcast(dtypes.sized("i", x.dtype.bits)) & _exponent_mask(x.dtype)
+    return x.to_bits() & _exponent_mask(x.dtype)
 
 
 def screened(a: Term) -> tuple[Term, Term]:
@@ -88,8 +81,8 @@ def screened(a: Term) -> tuple[Term, Term]:
 
     Given NaN or infinity, LAPACK may print, loop for ever or return finite nonsense.
     """
-    b, rank = a.builder, len(a.shape)
-    finite = is_finite(a).reduce(hlo.and_, True, [rank - 2, rank - 1])
+    b, rank = a.builder, a.ndim
+    finite = is_finite(a).all([rank - 2, rank - 1])
     return b.select(along_leading(finite, a.shape), a, identity(b, a.shape, a.dtype)), finite
 
 
@@ -107,7 +100,7 @@ def _powers_of_two(a: Term, axes: list[int], ceiling: float) -> tuple[Term, Term
     real = a.dtype.component
     bits = _exponent_bits(a.real).maximum(_exponent_bits(a.imag)) if a.dtype.kind == "c" else _exponent_bits(a)
     power = bits.reduce(hlo.maximum, 0, axes).bitcast(real).maximum(float(dtypes.finfo(real).smallest_normal))
-    wanted = power.maximum(1 / _comfortable(a)).minimum(ceiling)
+    wanted = power.clamp(1 / _comfortable(a), ceiling)
     return wanted / power, power / wanted
 
 
@@ -118,7 +111,7 @@ def _comfortable(a: Term) -> float:
 
 def moderated(a: Term) -> tuple[Term, Term]:
     """Scales each matrix whose squares could overflow or underflow by a power of two, and gives what undoes it."""
-    factor, inverse = _powers_of_two(a, [len(a.shape) - 2, len(a.shape) - 1], _comfortable(a))
+    factor, inverse = _powers_of_two(a, [a.ndim - 2, a.ndim - 1], _comfortable(a))
     return scaled(a, factor), inverse
 
 
@@ -128,17 +121,17 @@ def moderated_columns(a: Term) -> tuple[Term, Term, Term]:
     That changes no digit of an LU or QR factor, but kernels take reciprocals of pivots, which must not overflow.
     """
     ceiling = 2.0 ** (int(dtypes.finfo(a.dtype).maxexp) - 1) / _comfortable(a)
-    factor, inverse = _powers_of_two(a, [len(a.shape) - 2], ceiling)
+    factor, inverse = _powers_of_two(a, [a.ndim - 2], ceiling)
     return scaled_columns(a, factor), factor, inverse
 
 
 def scaled_columns(x: Term, factor: Term) -> Term:
-    return by_parts(lambda part: part * along_columns(factor, x.shape), x)
+    return x.by_parts(lambda part: part * along_columns(factor, x.shape))
 
 
 def scaled(x: Term, factor: Term) -> Term:
     """`x` times a real factor for each matrix, or for each row."""
-    return by_parts(lambda part: part * along_leading(factor, x.shape), x)
+    return x.by_parts(lambda part: part * along_leading(factor, x.shape))
 
 
 def phase(x: Term) -> Term:
@@ -147,5 +140,5 @@ def phase(x: Term) -> Term:
     if x.dtype.kind != "c":
         return b.select(x < 0, x.like(-1), 1)
     larger = abs(x.real).maximum(abs(x.imag))
-    x = b.select(larger.eq(0), 1, by_parts(lambda part: part / larger, x))
-    return by_parts(lambda part: part / abs(x), x)
+    x = b.select(larger.eq(0), 1, x.by_parts(lambda part: part / larger))
+    return x.by_parts(lambda part: part / abs(x))

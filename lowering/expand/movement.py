@@ -53,6 +53,6 @@ def slice_op(b: Builder, x: Term, starts: Shape, stops: Shape, steps: Shape) -> 
 @traced_op(takes_float8=True)
 def pad_op(b: Builder, x: Term, low: Shape, high: Shape, interior: Shape) -> Term:
     zero = b.constant(0, x.dtype)
-    if x.var.type.size == 0:
+    if x.size == 0:
         return zero.broadcast(b.result.shape)
     return b.emit(hlo.pad, [x, zero], b.result.shape, x.dtype, low=low, high=high, interior=interior)

@@ -9,7 +9,7 @@ import math
 from lowering.dtypes import Shape
 from lowering.expand import elementary
 from lowering.expand.indexing import gather
-from lowering.expand.reduction import max_op
+from lowering.expand.reduction import max_op, spread
 from lowering.ir import scalars
 from lowering.ir.ops import elementwise_op, traced_op
 from lowering.stablehlo import ops as hlo
@@ -17,10 +17,6 @@ from lowering.stablehlo.builder import Builder, Term
 
 _MOST_SLICES = 9  # a small window is faster as elementwise ops than as a reduction
 SATURATED = 1000.0  # past this, a sigmoid is 0 or 1 in every dtype
-
-
-def spread(reduced: Term, shape: Shape, axes: Shape) -> Term:
-    return reduced.broadcast(shape, [axis for axis in range(len(shape)) if axis not in axes])
 
 
 def _exponentials(b: Builder, x: Term, axis: int) -> tuple[Term, Term, Term]:
@@ -40,7 +36,7 @@ def relu_op(b: Builder, x: Term) -> Term:
 
 @elementwise_op
 def finite_part_op(b: Builder, x: Term) -> Term:
-    return b.select(abs(x) < math.inf, x, 0)
+    return b.select(x.is_finite(), x, 0)
 
 
 def _opening(b: Builder, x: Term, linear: float, cubic: float) -> tuple[Term, Term]:
@@ -78,7 +74,7 @@ def first_max_op(b: Builder, x: Term, axes: Shape) -> Term:
     slices = []
     for position in itertools.product(*map(range, window)):
         at = dict(zip(axes, position))
-        starts = tuple([at.get(axis, 0) for axis in range(len(x.shape))])
+        starts = tuple([at.get(axis, 0) for axis in range(x.ndim)])
         stops = tuple([at[axis] + 1 if axis in at else n for axis, n in enumerate(x.shape)])
         slices.append(x.slice(starts, stops).reshape(b.result.shape))
     return functools.reduce(Term.maximum, slices)
@@ -87,7 +83,7 @@ def first_max_op(b: Builder, x: Term, axes: Shape) -> Term:
 @traced_op()
 def softmax_op(b: Builder, x: Term, axis: int, masked: bool) -> Term:
     *_, powers = _exponentials(b, x, axis)
-    total = powers.reduce(hlo.add, 0, [axis])
+    total = powers.sum([axis])
     return powers * spread(1 / (b.select(total.eq(0), 1, total) if masked else total), x.shape, (axis,))
 
 
@@ -96,7 +92,7 @@ def log_softmax_op(b: Builder, x: Term, axis: int) -> Term:
     """The ones are counted apart, so that a total just over 1 keeps its digits."""
     _, shifted, powers = _exponentials(b, x, axis)
     ones = b.select(shifted.eq(0), x.like(1), 0)
-    excess = (powers - ones).reduce(hlo.add, 0, [axis]) + (ones.reduce(hlo.add, 0, [axis]) - 1)
+    excess = (powers - ones).sum([axis]) + (ones.sum([axis]) - 1)
     return shifted - spread(_log1p(excess), x.shape, (axis,))
 
 
@@ -107,13 +103,13 @@ def _log1p(x: Term) -> Term:
 @traced_op()
 def cross_entropy_op(b: Builder, logits: Term, labels: Term) -> Term:
     """The label's own term is left out of the sum, so that a small loss keeps its digits."""
-    axis = len(labels.shape)
+    axis = labels.ndim
     top, shifted, powers = _exponentials(b, logits, axis)
     chosen = spread(labels, logits.shape, (axis,)).eq(b.iota(logits.shape, labels.dtype, axis))
-    if b.target.partitioned or not logits.var.type.size:
-        picked = b.select(chosen, shifted, 0).reduce(hlo.add, 0, [axis])
+    if b.target.partitioned or not logits.size:
+        picked = b.select(chosen, shifted, 0).sum([axis])
     else:
         picked = gather(logits, labels.reshape((*labels.shape, 1)), (axis,), axis) - top
-    others = b.select(chosen, 0, powers).reduce(hlo.add, 0, [axis])
+    others = b.select(chosen, 0, powers).sum([axis])
     excess = b.select(picked.eq(0), others, (others - 1) + b.map(hlo.exponential, picked))
     return b.select(labels < 0, math.nan, _log1p(excess) - picked)

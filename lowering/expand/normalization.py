@@ -6,8 +6,7 @@ import math
 
 from lowering import dtypes
 from lowering.dtypes import Shape
-from lowering.expand.neural import spread
-from lowering.expand.reduction import branches_cheaply, unless_none
+from lowering.expand.reduction import branches_cheaply, spread, unless_none
 from lowering.ir import type_rules
 from lowering.ir.ops import traced_op
 from lowering.stablehlo import ops as hlo
@@ -22,11 +21,11 @@ class _Rows:
     def __init__(self, x: Term, axes: Shape, eps: float, center: bool) -> None:
         self.b, self.axes, self.eps, self.center = x.builder, axes, eps, center
         self.exponent = int(dtypes.finfo(x.dtype).maxexp)
-        self.count, self.shrinking = math.prod([x.shape[axis] for axis in axes]), 2.0 ** -(self.exponent * 5 // 8)
+        self.count, self.shrinking = x.size_along(axes), 2.0 ** -(self.exponent * 5 // 8)
         self.underflow_shows = eps < 2.0 ** (-self.exponent // 2)
 
     def _mean(self, x: Term) -> Term:
-        return x.reduce(hlo.add, 0, self.axes) / self.count
+        return x.sum(self.axes) / self.count
 
     def _less(self, x: Term, mean: Term) -> Term:
         return x - spread(mean, x.shape, self.axes) if self.center else x
@@ -36,7 +35,7 @@ class _Rows:
         return self.b.select(variance.eq(math.inf), math.nan, 1 / self.b.map(hlo.sqrt, variance))
 
     def plain(self, x: Term) -> tuple[list[Term], Term]:
-        """Also the rows for which these are not good enough."""
+        """The statistics by the usual formulas, and the rows for which those are not good enough."""
         mean = self._mean(x)
         deviations = self._less(x, mean)
         variance = self._mean(deviations * deviations)
@@ -61,7 +60,7 @@ class _Rows:
         with b.permitting(no_nans=True):  # a NaN reaches the sums in any case
             size = abs(x).reduce(hlo.maximum, -math.inf, self.axes)
         early = self.center and (stores or b.backend == "cpu") and not b.reproducible
-        sums = [terms.reduce(hlo.add, 0, self.axes) for terms in (x * self.shrinking, x)] if early else []
+        sums = [terms.sum(self.axes) for terms in (x * self.shrinking, x)] if early else []
         size, *sums = kept(size, *sums)
         scale = self._scale(size)
         x, mean = x * spread(scale, x.shape, self.axes), scale.like(0)
@@ -100,12 +99,9 @@ def standardize_op(b: Builder, x: Term, axes: Shape, eps: float, center: bool, s
     """Unless it `stores` its statistics, XLA may compute them again for each kernel that reads the result."""
     rows = _Rows(x, axes, eps, center)
 
-    if branches_cheaply(b, x.var.type.size) and not b.reproducible:  # or the bits would depend on the batch
+    if branches_cheaply(b, x.size) and not b.reproducible:  # or the bits would depend on the batch
         stack = b.shared(("standardize", axes, eps, center), rows.careful_where_needed, x)
-        count, *shape = stack.shape
-        *statistics, gain = [
-            stack.slice((n, *[0] * len(shape)), (n + 1, *shape)).reshape(tuple(shape)) for n in range(count)
-        ]
+        *statistics, gain = [stack.slice_axis(0, n, n + 1).reshape(stack.shape[1:]) for n in range(stack.shape[0])]
     else:
         *statistics, gain = rows.careful(x, stores)
     return [rows.normalized(x, *statistics), gain.reshape(b.results[1].shape)]

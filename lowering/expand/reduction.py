@@ -22,17 +22,26 @@ _ROWS_OF_A_KERNEL = 4096  # the most that one of XLA's GPU kernels sums down a c
 _COLUMNS_TO_FILL_A_GPU = 512
 
 
+def free_axes(rank: int, *used: Shape) -> Shape:
+    return tuple([axis for axis in range(rank) if axis not in sum(used, ())])
+
+
+def spread(reduced: Term, shape: Shape, axes: Shape) -> Term:
+    """Broadcasts the result of a reduction over `axes` back to `shape`."""
+    return reduced.broadcast(shape, [axis for axis in range(len(shape)) if axis not in axes])
+
+
 @traced_op(type_rules.reduces)
 def sum_op(b: Builder, x: Term, axes: Shape) -> Term:
     if b.reproducible:  # `exact_sums` rounds this once
-        return x.reduce(hlo.add, 0, axes) if axes else x.plus_zero()
+        return x.sum(axes) if axes else x.plus_zero()
     wide = x.to(x.dtype.accumulator)
     if b.backend == "cuda" and not b.target.partitioned and _has_long_columns(x.shape, axes):
         # XLA would sum these in two kernels. Here the second step is so short that it joins the kernel that reads it.
         groups = wide.reshape((FUSED_TERMS, math.prod(x.shape[: len(axes)]) // FUSED_TERMS, *b.result.shape))
-        halfway = groups.reduce(hlo.add, 0, [1])
+        halfway = groups.sum([1])
         return halfway.reduce(hlo.add, -0.0, [0]).plus_zero().to(x.dtype)  # with equal starts, XLA merges them
-    total = wide.reduce(hlo.add, 0, axes)
+    total = wide.sum(axes)
     return (total.plus_zero() if axes and b.backend == "cuda" else total).to(x.dtype)
 
 
@@ -54,19 +63,19 @@ def totals(terms: Sequence[Term]) -> list[Term]:
 @traced_op(type_rules.reduces)
 def prod_op(b: Builder, x: Term, axes: Shape) -> Term:
     wide = x.to(x.dtype.accumulator)
-    if not (b.reproducible and x.dtype.kind in "fc" and x.var.type.size):
+    if not (b.reproducible and x.dtype.kind in "fc" and x.size):
         return wide.reduce(hlo.multiply, 1, axes).to(x.dtype)
-    rows, kept = b.result.size, [axis for axis in range(len(x.shape)) if axis not in axes]
-    level = wide.transpose((*kept, *sorted(axes))).reshape((rows, x.var.type.size // rows))
+    rows, kept = b.result.size, free_axes(x.ndim, axes)
+    level = wide.transpose((*kept, *sorted(axes))).reshape((rows, x.size // rows))
     while (length := level.shape[1]) > 1:  # neighbours in pairs, so that ones at the end change nothing
-        even, odd = (level.slice((0, n), (rows, length - 1 + n), (1, 2)) for n in (0, 1))
-        level = b.concat([multiply_op.expand(b, even, odd), level.slice((0, length - length % 2), level.shape)], 1)
+        even, odd = level.slice_axis(1, 0, length - 1, 2), level.slice_axis(1, 1, length, 2)
+        level = b.concat([multiply_op.expand(b, even, odd), level.slice_axis(1, length - length % 2)], 1)
     return level.reshape(b.result.shape).to(x.dtype)
 
 
 def repaired(plain: Term, doubtful: Term, repair: Callable[..., Term], *operands: Term) -> Term:
     """`repair(plain, *operands)`, which changes only the `doubtful` results of a reduction of the last operand."""
-    if not branches_cheaply(plain.builder, operands[-1].var.type.size):
+    if not branches_cheaply(plain.builder, operands[-1].size):
         return repair(plain, *operands)
     return unless_none(doubtful, [plain], lambda *terms: [repair(*terms)], *operands)[0]
 
@@ -80,10 +89,8 @@ def unless_none(
     doubtful: Term, plain: Sequence[Term], repair: Callable[..., list[Term]], *operands: Term
 ) -> list[Term]:
     """`repair(*plain, *operands)`, or just `plain` if nothing is `doubtful`."""
-    b, types = doubtful.builder, [x.var.type for x in (*plain, *operands)]
-    branches = (b.region(types, lambda *terms: terms[: len(plain)]), b.region(types, repair))
-    choice = doubtful.reduce(hlo.or_, False, range(len(doubtful.shape))).to(dtypes.int32)
-    return b.emit_many(hlo.case, [choice, *plain, *operands], types[: len(plain)], graphs=branches)
+    choice = doubtful.any(range(doubtful.ndim)).to(dtypes.int32)
+    return doubtful.builder.case(choice, [*plain, *operands], lambda *terms: terms[: len(plain)], repair)
 
 
 def _extremum(x: Term, axes: Shape, largest: bool) -> Term:
@@ -93,22 +100,20 @@ def _extremum(x: Term, axes: Shape, largest: bool) -> Term:
 
 
 def _ordering_zeros(b: Builder, x: Term, axes: Shape, largest: bool) -> Term:
-    if axes and x.dtype.kind == "f" and x.var.type.size >= _LARGE and has_kernels(b):
-        lengths = [
-            math.prod(part) for part in (x.shape[: axes[0]], [x.shape[n] for n in axes], x.shape[axes[-1] + 1 :])
-        ]
+    if axes and x.dtype.kind == "f" and x.size >= _LARGE and has_kernels(b):
+        outer, length, inner = math.prod(x.shape[: axes[0]]), x.size_along(axes), math.prod(x.shape[axes[-1] + 1 :])
         adjacent = axes[-1] - axes[0] == len(axes) - 1
-        if adjacent and (lengths[2] if lengths[2] > 1 else lengths[1]) >= _LONG_ROW:
-            return call_kernel("max" if largest else "min", [x.reshape(tuple(lengths))], b.result)
+        if adjacent and (inner if inner > 1 else length) >= _LONG_ROW:
+            return call_kernel("max" if largest else "min", [x.reshape((outer, length, inner))], b.result)
     plain = _extremum(x, axes, largest)
-    if b.backend != "cpu" or x.dtype.kind != "f" or x.var.type.size < _LARGE or b.allowed.no_signed_zeros:
+    if b.backend != "cpu" or x.dtype.kind != "f" or x.size < _LARGE or b.allowed.no_signed_zeros:
         return plain
 
     def is_zero(y: Term, negative: bool) -> Term:
-        return y.bitcast(dtypes.sized("u", y.dtype.bits)).eq(negative << (y.dtype.bits - 1))
+        return y.to_bits("u").eq(negative << (y.dtype.bits - 1))
 
     def repair(plain: Term, x: Term) -> Term:
-        beaten = is_zero(plain, largest) & is_zero(x, not largest).reduce(hlo.or_, False, axes)
+        beaten = is_zero(plain, largest) & is_zero(x, not largest).any(axes)
         return b.select(beaten, -plain, plain)
 
     return repaired(plain, is_zero(plain, largest), repair, x)
@@ -126,14 +131,14 @@ def min_op(b: Builder, x: Term, axes: Shape) -> Term:
 
 def _first_position(b: Builder, x: Term, axis: int, largest: bool) -> Term:
     length = x.shape[axis]
-    index = dtypes.int32 if length < 2**31 else dtypes.int64
-    long_rows = axis == len(x.shape) - 1 and _LONG_ROW <= length < 2**31 and x.var.type.size >= _LARGE
+    index = dtypes.counting_to(length)
+    long_rows = axis == x.ndim - 1 and _LONG_ROW <= length < 2**31 and x.size >= _LARGE
     if long_rows and x.dtype.kind == "f" and has_kernels(b):
         found = call_kernel("argmax" if largest else "argmin", [x], b.result.with_element(index.strong))
         return found.to(b.result.dtype)
     # Two plain reductions vectorize, where one over (value, index) pairs does not.
     best = _extremum(x, (axis,), largest)
-    found = x.eq(best.broadcast(x.shape, [a for a in range(len(x.shape)) if a != axis]))
+    found = x.eq(spread(best, x.shape, (axis,)))
     if x.dtype.kind == "f" and not b.allowed.no_nans:
         found = found | x.is_nan()
     positions = b.select(found, b.iota(x.shape, index, axis), length - 1)

@@ -18,7 +18,7 @@ from lowering.stablehlo.builder import Term
 def sorted_with_order(keys: Term, largest: int) -> list[Term]:
     """A vector of integers from 0 to `largest` in stable order, and where each came from."""
     b, (count,) = keys.builder, keys.shape
-    order = b.iota(keys.shape, dtypes.int32 if count < 2**31 else dtypes.int64, 0)
+    order = b.iota(keys.shape, dtypes.counting_to(count), 0)
     bits = (count - 1).bit_length()
     if largest.bit_length() + bits < 32:  # one integer holds both, so half as much is moved, and no two are equal
         (packed,) = b.sort([keys.to(dtypes.int32) << bits | order], 0, stable=False)
@@ -31,7 +31,7 @@ def flat_keys(positions: Term, lengths: Shape, dtype: dtypes.DType) -> Term:
     b, count = positions.builder, positions.shape[0]
     keys, inside = b.constant(0, dtype, (count,)), b.constant(True, dtypes.bool_, (count,))
     for n, length in enumerate(lengths):
-        column = positions.slice((0, n), (count, n + 1)).reshape((count,)).to(dtype)
+        column = positions.slice_axis(1, n, n + 1).reshape((count,)).to(dtype)
         keys, inside = keys * length + column, inside & (column >= 0) & (column < length)
     return b.select(inside, keys, math.prod(lengths))
 
@@ -42,9 +42,8 @@ def running_sums(keys: Term, rows: Term) -> Term:
     length, width = rows.shape
     block = min(length, FUSED_TERMS)
     count = -(-length // block)
-    keys = b.concat([keys, b.constant(-1, keys.dtype, (count * block - length,))], 0).reshape((count, block))
-    rows = b.concat([rows, b.constant(0, rows.dtype, (count * block - length, width))], 0)
-    rows = rows.reshape((count, block, width))
+    keys = keys.extend(0, fill=-1, after=-length % block).reshape((count, block))
+    rows = rows.extend(0, fill=0, after=-length % block).reshape((count, block, width))
     nothing = complex(-0.0, -0.0) if rows.dtype.kind == "c" else -0.0
 
     pairs = (count, block, block)
@@ -55,28 +54,26 @@ def running_sums(keys: Term, rows: Term) -> Term:
     if count > 1:
         last_keys = keys.slice((0, block - 1), (count - 1, block)).reshape((count - 1,))
         last_sums = sums.slice((0, block - 1, 0), (count - 1, block, width)).reshape((count - 1, width))
-        carried = b.concat([b.constant(0, rows.dtype, (1, width)), running_sums(last_keys, last_sums)], 0)
-        continues = b.concat([b.constant(-2, keys.dtype, (1,)), last_keys], 0).broadcast(keys.shape, (0,)).eq(keys)
+        carried = running_sums(last_keys, last_sums).extend(0, fill=0, before=1)
+        continues = last_keys.extend(0, fill=-2, before=1).broadcast(keys.shape, (0,)).eq(keys)
         sums = sums + b.select(continues.broadcast(sums.shape, (0, 1)), carried.broadcast(sums.shape, (0, 2)), nothing)
-    return sums.reshape((count * block, width)).slice((0, 0), (length, width))
+    return sums.reshape((count * block, width)).slice_axis(0, 0, length)
 
 
 def products_of_runs(keys: Term, rows: Term) -> Term:
     """The first row of each run of equal keys becomes the run's product, taken in pairs as reproducible `prod` does."""
-    b, (length, width) = keys.builder, rows.shape
+    b, length = keys.builder, rows.shape[0]
     for step in (2**level for level in range((length - 1).bit_length())):
-        near, far = (rows.slice((start, 0), (length - step + start, width)) for start in (0, step))
-        same = keys.slice((0,), (length - step,)).eq(keys.slice((step,), (length,)))
+        near, far = rows.slice_axis(0, 0, length - step), rows.slice_axis(0, step)
+        same = keys.slice_axis(0, 0, length - step).eq(keys.slice_axis(0, step))
         paired = b.select(same.broadcast(near.shape, (0,)), multiply_op.expand(b, near, far), near)
-        rows = b.concat([paired, rows.slice((length - step, 0), rows.shape)], 0)
+        rows = b.concat([paired, rows.slice_axis(0, length - step)], 0)
     return rows
 
 
 def starts_of_runs(keys: Term) -> Term:
-    b = keys.builder
-    return b.concat([b.constant(-1, keys.dtype, (1,)), keys.slice((0,), (keys.shape[0] - 1,))], 0).ne(keys)
+    return keys.slice_axis(0, 0, keys.size - 1).extend(0, fill=-1, before=1).ne(keys)
 
 
 def ends_of_runs(keys: Term) -> Term:
-    b = keys.builder
-    return b.concat([keys.slice((1,), keys.shape), b.constant(-1, keys.dtype, (1,))], 0).ne(keys)
+    return keys.slice_axis(0, 1).extend(0, fill=-1, after=1).ne(keys)

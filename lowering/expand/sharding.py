@@ -15,6 +15,5 @@ def shard_op(b: Builder, x: Term, device: Any, mapped: int) -> Term:
     """The first `mapped` axes are those of `vmap`, which the constraint says nothing about."""
     if not b.target.partitioned:
         return x
-    return b.emit_many(hlo.sharding_constraint, [x], [x.var.type], split=device._split, open_axes=tuple(range(mapped)))[
-        0
-    ]
+    params = {"split": device._split, "open_axes": tuple(range(mapped))}
+    return b.emit_many(hlo.sharding_constraint, [x], [x.var.type], **params)[0]

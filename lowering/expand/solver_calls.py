@@ -37,7 +37,7 @@ def _call(
 
     def layout(ndim: int) -> Shape:
         order = row_major(ndim)
-        return order[1::-1] + order[2:] if column_major and ndim == len(a.shape) else order
+        return order[1::-1] + order[2:] if column_major and ndim == a.ndim else order
 
     def encoded(value: Setting) -> bool | np.uint8:
         return value if isinstance(value, bool) else np.uint8(ord(value) if isinstance(value, str) else value)
@@ -54,7 +54,7 @@ def _call(
         target=target,
         config=tuple((name, encoded(value)) for name, value in settings.items()),
         overwrites=overwrites,
-        operand_layouts=tuple(layout(len(x.shape)) for x in operands),
+        operand_layouts=tuple(layout(x.ndim) for x in operands),
         result_layouts=tuple(layout(result.ndim) for result in results),
     )
 
@@ -84,7 +84,7 @@ def getrf(a: Term) -> tuple[Term, Term]:
 
 def permutation(pivots: Term, inverse: bool) -> Term:
     """The original row that the swaps bring to each place, or the place that they take each row to."""
-    b, shape, last = pivots.builder, pivots.shape, len(pivots.shape) - 1
+    b, shape, last = pivots.builder, pivots.shape, pivots.ndim - 1
     if not _on_cpu(pivots):
         rows = b.emit(hlo.custom_call, [pivots], shape, pivots.dtype, target="cu_lu_pivots_to_permutation")
         return inverted(rows) if inverse else rows
@@ -104,9 +104,9 @@ def permutation(pivots: Term, inverse: bool) -> Term:
 def inverted(order: Term) -> Term:
     """The inverse of each permutation on the last axis."""
     b, shape = order.builder, (*order.shape, order.shape[-1])
-    last = len(order.shape)
+    last = order.ndim
     found = along_columns(order, shape).eq(b.iota(shape, dtypes.int32, last - 1))
-    return b.select(found, b.iota(shape, dtypes.int32, last), 0).reduce(hlo.add, 0, [last])
+    return b.select(found, b.iota(shape, dtypes.int32, last), 0).sum([last])
 
 
 def trsm(a: Term, rhs: Term, lower: bool, unit: bool, transposed: bool = False) -> Term:
@@ -186,10 +186,10 @@ def geev(a: Term, vectors: bool) -> list[Term]:
 
 def _unpacked(w: Term, packed: Term) -> Term:
     """The vector of the first of a conjugate pair has its two parts in adjacent columns."""
-    b, shape, last = w.builder, packed.shape, len(w.shape)
+    b, shape, last = w.builder, packed.shape, w.ndim
     paired = w.imag.ne(0)
     so_far = b.iota(shape, dtypes.int32, last) <= b.iota(shape, dtypes.int32, last - 1)
-    count = (along_columns(paired, shape) & so_far).to(dtypes.int32).reduce(hlo.add, 0, [last])
+    count = (along_columns(paired, shape) & so_far).to(dtypes.int32).sum([last])
     first = paired & (count & 1).eq(1)
     start = b.iota(w.shape, dtypes.int32, last - 1) - (paired & ~first).to(dtypes.int32)
     imag = take_columns(packed, start + 1)

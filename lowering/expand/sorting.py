@@ -15,7 +15,7 @@ def _keys(x: Term, descending: bool) -> Term:
     if x.dtype.kind == "b":
         keys = x.to(dtypes.uint8)
     else:
-        keys, sign = x.bitcast(dtypes.sized("u", x.dtype.bits)), 1 << (x.dtype.bits - 1)
+        keys, sign = x.to_bits("u"), 1 << (x.dtype.bits - 1)
         if x.dtype.kind == "i":
             keys = keys ^ sign
         elif x.dtype.kind == "f":
@@ -28,10 +28,9 @@ def _keys(x: Term, descending: bool) -> Term:
 def _sort_by_key(keys: Term, values: Term, axis: int) -> Term:
     b = keys.builder
     if has_kernels(b):
-        order = [*range(axis), *range(axis + 1, len(keys.shape)), axis]
-        rows = [x if order == sorted(order) else x.transpose(order) for x in (keys, values)]
-        result = call_kernel("sort_by_key", rows)
-        return result if order == sorted(order) else result.transpose([order.index(n) for n in sorted(order)])
+        order = [*range(axis), *range(axis + 1, keys.ndim), axis]
+        result = call_kernel("sort_by_key", [keys.transpose(order), values.transpose(order)])
+        return result.transpose([order.index(n) for n in range(keys.ndim)])
     return b.sort([keys, values], axis)[1]
 
 
@@ -42,7 +41,7 @@ def sort_op(b: Builder, x: Term, axis: int, descending: bool) -> Term:
 
 @traced_op()
 def argsort_op(b: Builder, x: Term, axis: int, descending: bool) -> Term:
-    positions = b.iota(x.shape, dtypes.int32 if x.shape[axis] < 2**31 else dtypes.int64, axis)
+    positions = b.iota(x.shape, dtypes.counting_to(x.shape[axis]), axis)
     return _sort_by_key(_keys(x, descending), positions, axis).to(b.result.dtype)
 
 

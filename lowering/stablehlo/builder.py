@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -123,9 +124,8 @@ class Builder:
         parts = [part for part in parts if part.shape[axis]] or parts[:1]
         if len(parts) == 1:
             return parts[0]
-        return self.emit(
-            hlo.concatenate, parts, shape[:axis] + (length,) + shape[axis + 1 :], parts[0].dtype, axis=axis
-        )
+        joined = shape[:axis] + (length,) + shape[axis + 1 :]
+        return self.emit(hlo.concatenate, parts, joined, parts[0].dtype, axis=axis)
 
     def region(self, types: Sequence[TensorType], body: Callable[..., Sequence[Term]]) -> HloGraph:
         """Builds a closed subgraph by calling `body` on its arguments."""
@@ -155,11 +155,13 @@ class Builder:
         """`function(x)`, written once for all calls that have this key and type."""
         return self._expander.shared(self, key, function, x)
 
+    def case(self, index: Term, operands: Sequence[Term], *branches: Callable[..., Sequence[Term]]) -> list[Term]:
+        """Runs one of `branches`. Each takes all the operands, and may read no other term."""
+        regions = tuple([self.region([x.var.type for x in operands], branch) for branch in branches])
+        return self.emit_many(hlo.case, [index, *operands], regions[0].output_types, graphs=regions)
+
     def loop(
-        self,
-        state: Sequence[Term],
-        condition: Callable[..., Term],
-        body: Callable[..., Sequence[Term]],
+        self, state: Sequence[Term], condition: Callable[..., Term], body: Callable[..., Sequence[Term]]
     ) -> list[Term]:
         """A `while`. Both functions take the whole state, and may read no other term."""
         types = [term.var.type for term in state]
@@ -194,6 +196,14 @@ class Term:
         return self.var.type.shape
 
     @property
+    def ndim(self) -> int:
+        return self.var.type.ndim
+
+    @property
+    def size(self) -> int:
+        return self.var.type.size
+
+    @property
     def dtype(self) -> DType:
         return self.var.type.dtype
 
@@ -201,6 +211,9 @@ class Term:
     def literal(self) -> Any:
         """The Python scalar that fills this value, or None if it is computed."""
         return self.var.value if isinstance(self.var, Literal) else None
+
+    def size_along(self, axes: Sequence[int]) -> int:
+        return math.prod([self.shape[axis] for axis in axes])
 
     def like(self, value: Any) -> Term:
         return value if isinstance(value, Term) else self.builder.constant(value, self.dtype, self.shape)
@@ -242,14 +255,26 @@ class Term:
     def imag(self) -> Term:
         return self.builder.emit(hlo.imag, [self], self.shape, self.dtype.component)
 
+    def by_parts(self, function: Callable[[Term], Term]) -> Term:
+        """Applies a real function to this value, or to both parts of a complex one."""
+        if self.dtype.kind != "c":
+            return function(self)
+        return self.builder.complex(function(self.real), function(self.imag))
+
+    def clamp(self, low: float, high: float) -> Term:
+        return self.maximum(low).minimum(high)
+
     def is_nan(self) -> Term:
         return self.ne(self)
 
     def is_inf(self) -> Term:
-        return abs(self).eq(float("inf"))
+        return abs(self).eq(math.inf)
+
+    def is_finite(self) -> Term:
+        return abs(self) < math.inf
 
     def sign_bit(self) -> Term:
-        return self.bitcast(dtypes.sized("i", self.dtype.bits)) < 0
+        return self.to_bits() < 0
 
     def copysign(self, sign: Term) -> Term:
         return self.builder.select(sign.sign_bit(), -abs(self), abs(self))
@@ -265,6 +290,10 @@ class Term:
     def bitcast(self, dtype: DType) -> Term:
         return self if dtype is self.dtype else self.builder.emit(hlo.bitcast_convert, [self], self.shape, dtype)
 
+    def to_bits(self, kind: str = "i") -> Term:
+        """The same bits as an integer, which is signed unless `kind` is "u"."""
+        return self.bitcast(dtypes.sized(kind, self.dtype.bits))
+
     def isolated(self) -> Term:
         """This real float, as the argument of an inexact function: the compiler can neither fold the function
         for a constant nor fuse an earlier product into it. It costs nothing where neither could happen."""
@@ -275,7 +304,7 @@ class Term:
 
     def broadcast(self, shape: Shape, axes: Sequence[int] | None = None) -> Term:
         """`axes` says where each axis of this value goes; by default they are the trailing ones."""
-        axes = tuple(range(len(shape) - len(self.shape), len(shape)) if axes is None else axes)
+        axes = tuple(range(len(shape) - self.ndim, len(shape)) if axes is None else axes)
         if self.literal is not None:
             return self.builder.constant(self.literal, self.dtype, shape, self.var.type.element)
         result = self.var.type.with_shape(shape)
@@ -294,22 +323,41 @@ class Term:
             return self
         return self.builder.emit(hlo.slice, [self], shape, self.dtype, starts=starts, stops=stops, steps=steps)
 
+    def slice_axis(self, axis: int, start: int, stop: int | None = None, step: int = 1) -> Term:
+        """Keeps the other axes whole."""
+        stop = self.shape[axis] if stop is None else stop
+        starts, stops, steps = [0] * self.ndim, list(self.shape), [1] * self.ndim
+        starts[axis], stops[axis], steps[axis] = start, stop, step
+        return self.slice(tuple(starts), tuple(stops), tuple(steps))
+
+    def extend(self, axis: int, fill: Any, before: int = 0, after: int = 0) -> Term:
+        """Concatenates the scalar `fill` onto either end of one axis."""
+        shapes = [(*self.shape[:axis], count, *self.shape[axis + 1 :]) for count in (before, after)]
+        first, last = [self.builder.constant(fill, self.dtype, shape) for shape in shapes]
+        return self.builder.concat([first, self, last], axis)
+
     def reduce(self, op: HloOp, initial: Any, axes: Sequence[int]) -> Term:
         """Folds `axes` with the binary `op`."""
         if not axes:
             return self
         builder = self.builder
         shape = tuple(n for axis, n in enumerate(self.shape) if axis not in axes)
-        if self.var.type.size == 0:
+        if self.size == 0:
             return builder.constant(initial, self.dtype, shape)
         operands = [self, builder.constant(initial, self.dtype)]
         return builder.emit(hlo.reduce, operands, shape, self.dtype, combiner=op, axes=tuple(axes))
 
+    def sum(self, axes: Sequence[int]) -> Term:
+        return self.reduce(hlo.add, 0, axes)
+
+    def any(self, axes: Sequence[int]) -> Term:
+        return self.reduce(hlo.or_, False, axes)
+
+    def all(self, axes: Sequence[int]) -> Term:
+        return self.reduce(hlo.and_, True, axes)
+
     def plus_zero(self) -> Term:
         """Turns -0 into 0. Some of XLA's kernels leave out the 0 that a sum starts from."""
-        builder = self.builder
-        if self.dtype.kind not in "fc" or builder.allowed.no_signed_zeros:
+        if self.dtype.kind not in "fc" or self.builder.allowed.no_signed_zeros:
             return self
-        if self.dtype.kind == "c":
-            return builder.complex(self.real.plus_zero(), self.imag.plus_zero())
-        return builder.select(self.eq(0), 0, self)
+        return self.by_parts(lambda part: self.builder.select(part.eq(0), 0, part))

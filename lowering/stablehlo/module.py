@@ -11,12 +11,12 @@ from lowering.dtypes import TensorType, tensor_type
 from lowering.ir.graph import Literal, Node, Var
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo import sharding
-from lowering.stablehlo.constants import spell_constant
 from lowering.stablehlo.ops import HloGraph, HloNode
-from lowering.stablehlo.spelling import layouts, signature
+from lowering.stablehlo.spelling import layouts, signature, spell_constant
 from lowering.stablehlo.subnormals import handler_on_every_device, handler_on_one_device
 from lowering.target import Partitioning
 
+_ONE = "%one"  # the argument that holds the run-time 1.0
 ONE_TYPE = tensor_type((), dtypes.float32.strong)
 
 
@@ -34,12 +34,11 @@ def emit_module(
     partitioning: Partitioning | None = None,
 ) -> Module:
     """`aliases` maps each donated argument to the result that reuses its memory."""
-    bodies = dict.fromkeys(
-        node.instruction.params["body"] for node in graph.walk() if node.instruction.op is hlo.function
-    )
+    calls = [node.instruction for node in graph.walk() if node.instruction.op is hlo.function]
+    bodies = dict.fromkeys(call.params["body"] for call in calls)
     takes_one = any(map(_reads_one, [graph, *bodies]))
     types = graph.input_types + [ONE_TYPE] * takes_one
-    names = [f"%arg{n}" for n in range(len(graph.inputs))] + ["%one"] * takes_one
+    names = [f"%arg{n}" for n in range(len(graph.inputs))] + [_ONE] * takes_one
     attributes = [[f"tf.aliasing_output = {aliases[n]} : i32"] if n in aliases else [] for n in range(len(types))]
     result_attributes: list[list[str]] = [[] for _ in graph.outputs]
     meshes: list[str] = []
@@ -54,7 +53,7 @@ def emit_module(
             if split is not None:
                 listed.append(sharding.split_attribute(split, type_))
 
-    printer = _Printer(backend, "%one", partitioning is not None)
+    printer = _Printer(backend, partitioning is not None)
     for body in bodies:
         printer.function(body)
     functions, printer.lines = printer.lines, []
@@ -84,10 +83,9 @@ def _annotated(type_: TensorType, attributes: Sequence[str]) -> str:
 
 
 class _Printer:
-    def __init__(self, backend: str, one: str, partitioned: bool) -> None:
+    def __init__(self, backend: str, partitioned: bool) -> None:
         self.partitioned = partitioned
         self.backend = backend
-        self.one = one
         self.lines: list[str] = []
         self.callbacks: list[Callable[..., Any]] = []
         self.numbers = itertools.count()
@@ -98,15 +96,12 @@ class _Printer:
     def function(self, body: HloGraph) -> None:
         """Defines a function of one tensor, and of the run-time 1.0 if it reads that."""
         name, (taken,), (given,) = f"@function{len(self.callees)}", body.input_types, body.output_types
-        one, its_type = (f", {self.one}", ONE_TYPE.mlir) if _reads_one(body) else ("", "")
-        declared = f"%x: {taken.mlir}" + f"{one}: {its_type}" * bool(one)
+        one, one_type = (f", {_ONE}", f", {ONE_TYPE.mlir}") if _reads_one(body) else ("", "")
+        declared = f"%x: {taken.mlir}" + (f", {_ONE}: {ONE_TYPE.mlir}" if one else "")
         self.lines.append(f"  func.func private {name}({declared}) -> {given.mlir} {{")
         self.block(body, ["%x"], "    ", "return")
         self.lines.append("  }")
-        self.callees[body] = (
-            f"func.call {name}(",
-            f"{one}) : ({taken.mlir}{f', {its_type}' * bool(one)}) -> {given.mlir}",
-        )
+        self.callees[body] = f"func.call {name}(", f"{one}) : ({taken.mlir}{one_type}) -> {given.mlir}"
 
     def block(self, graph: HloGraph, arguments: Sequence[str], indent: str, terminator: str) -> None:
         outer = self.indent, self.filled
@@ -144,9 +139,8 @@ class _Printer:
     def fill(self, scalar: str, result: TensorType) -> str:
         if not result.shape:
             return scalar
-        return self.define_once(
-            f"broadcast_in_dim {scalar}, dims = [] : (tensor<{result.dtype.mlir}>) -> {result.mlir}"
-        )
+        types = f"(tensor<{result.dtype.mlir}>) -> {result.mlir}"
+        return self.define_once(f"broadcast_in_dim {scalar}, dims = [] : {types}")
 
     def literal(self, var: Literal) -> str:
         key = var.key
@@ -157,7 +151,7 @@ class _Printer:
         return self.filled[key]
 
     def runtime_one(self, result: TensorType) -> str:
-        one = self.one
+        one = _ONE
         if result.dtype is not ONE_TYPE.dtype:
             one = self.define_once(f"convert {one} : ({ONE_TYPE.mlir}) -> tensor<{result.dtype.mlir}>")
         return self.fill(one, result)
@@ -180,9 +174,8 @@ class _Printer:
             self.lines.append(line + (", {" if index else " ({"))
             self.region(region, captured)
             line = self.indent + "}"
-        self.lines.append(
-            f"{line}{')' * bool(instruction.subgraphs)}{f' {{{attributes}}}' * bool(attributes)} : {types}"
-        )
+        closing = ")" if instruction.subgraphs else ""
+        self.lines.append(f"{line}{closing} {{{attributes}}} : {types}" if attributes else f"{line}{closing} : {types}")
         return [name] if count == 1 else [f"{name}#{index}" for index in range(count)]
 
     def region(self, graph: HloGraph, captured: list[str] | None) -> None:

@@ -1,4 +1,4 @@
-"""How StableHLO's ops and attributes are printed."""
+"""How StableHLO's ops, attributes and constants are printed."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering.dtypes import Shape
+from lowering.dtypes import DType, Shape
 from lowering.ir.graph import Node
 
 # Takes the node and its operands' names, and gives the text after `%result = `.
@@ -24,6 +24,19 @@ def signature(node: Node[Any]) -> str:
 def row_major(rank: int) -> Shape:
     """A layout lists the axes from minor to major."""
     return tuple(range(rank))[::-1]
+
+
+def spell_constant(value: Any, dtype: DType) -> str:
+    """Floats are printed as bits, so that nothing is rounded again."""
+    if dtype.kind == "b":
+        return "true" if value else "false"
+    if dtype.kind == "c":
+        part = dtype.component
+        return f"({spell_constant(value.real, part)}, {spell_constant(value.imag, part)})"
+    if dtype.kind == "f":
+        bits = np.array(value, dtype.dtype).view(f"u{dtype.itemsize}")
+        return f"0x{int(bits):0{dtype.bits // 4}X}"
+    return str(int(value))
 
 
 def same_type(node: Node[Any], operands: Sequence[str]) -> str:

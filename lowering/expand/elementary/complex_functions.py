@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from lowering.expand.elementary import exponential, trigonometric
 from lowering.expand.elementary.complex_arithmetic import Pair, divide, multiply, select_pair, sqrt
-from lowering.expand.elementary.floats import INF, LN2, NAN, clamp, is_finite, negated_where, power_of_two, select
+from lowering.expand.elementary.floats import INF, LN2, NAN, negated_where, power_of_two, select
 from lowering.expand.elementary.roots import scaled_hypot
 from lowering.expand.elementary.trigonometric import atan2
 from lowering.stablehlo.builder import Term
@@ -20,9 +20,9 @@ _HUGE = 2.0**500  # squares below this are finite
 
 def _exp_times(x: Term, factors: Pair, halved: bool = False) -> Pair:
     """`exp(x)` times each factor, which is finite wherever the product is."""
-    p, k = exponential.reduce_exponential(clamp(x, -800, 1500))
+    p, k = exponential.reduce_exponential(x.clamp(-800, 1500))
     k = k - int(halved)
-    first = clamp(k, -1000, 1000)
+    first = k.clamp(-1000, 1000)
     second = (k - first).minimum(1000)
     real, imag = (
         factor * power_of_two(first) * (p + 1) * power_of_two(second) * power_of_two(k - first - second)
@@ -33,7 +33,7 @@ def _exp_times(x: Term, factors: Pair, halved: bool = False) -> Pair:
 
 def exp(x: Term, y: Term) -> Pair:
     real, imag = _exp_times(x, (trigonometric.cos(y), trigonometric.sin(y)))
-    lost_angle = x.is_inf() & ~is_finite(y)
+    lost_angle = x.is_inf() & ~y.is_finite()
     limit = select_pair(x < 0, (0, x.like(0).copysign(y)), (x, x.like(NAN)))
     return select_pair(lost_angle, limit, (real, select(y.eq(0), y, imag)))
 
@@ -55,12 +55,12 @@ def _hyperbolic_times(x: Term, for_cosh: Term, for_sinh: Term) -> Pair:
 def cosh(x: Term, y: Term) -> Pair:
     real, imag = _hyperbolic_times(x, trigonometric.cos(y), trigonometric.sin(y))
     imag = select(real.is_nan() & x.eq(0), 0, select(real.is_nan() & y.eq(0), y, imag))
-    return select(x.is_inf() & ~is_finite(y), INF, real), imag
+    return select(x.is_inf() & ~y.is_finite(), INF, real), imag
 
 
 def sinh(x: Term, y: Term) -> Pair:
     imag, real = _hyperbolic_times(x, trigonometric.sin(y), trigonometric.cos(y))
-    real = select(is_finite(y), real, select(x.eq(0), x, select(x.is_inf(), INF, real)))
+    real = select(y.is_finite(), real, select(x.eq(0), x, select(x.is_inf(), INF, real)))
     return real, select(y.eq(0), y, imag)
 
 
@@ -71,8 +71,8 @@ def tanh(x: Term, y: Term) -> Pair:
     near = secant_squared * trigonometric.cosh(x) * sine / divisor, tangent / divisor
     one, small = x.like(1).copysign(x), exponential.exp(-abs(x))
     far = one, 4 * tangent / secant_squared * small * small
-    real, imag = select_pair((abs(x) > 22) & is_finite(y), far, near)
-    real, imag = select_pair(x.is_inf() & ~is_finite(y), (one, x.like(0).copysign(y)), (real, imag))
+    real, imag = select_pair((abs(x) > 22) & y.is_finite(), far, near)
+    real, imag = select_pair(x.is_inf() & ~y.is_finite(), (one, x.like(0).copysign(y)), (real, imag))
     return select(x.eq(0), x, real), select(y.eq(0), y, imag)
 
 

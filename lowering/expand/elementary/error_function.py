@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lowering.expand.elementary import coefficients
 from lowering.expand.elementary.exponential import decay
-from lowering.expand.elementary.floats import INF, bits_of, call, multiply_add, negated_where, polynomial, select
+from lowering.expand.elementary.floats import INF, call, multiply_add, negated_where, polynomial, select
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
 
@@ -24,7 +24,7 @@ def erf(x: Term) -> Term:
 def _rough_gaussian(size: Term) -> tuple[Term, Term]:
     """`exp(-size**2)` as `value * (1 + correction)`. The exponential magnifies the rounding of the square."""
     square = size * size
-    head = (bits_of(size) & -(1 << (12 if size.dtype.bits == 32 else 27))).bitcast(size.dtype)
+    head = (size.to_bits() & -(1 << (12 if size.dtype.bits == 32 else 27))).bitcast(size.dtype)
     return decay(-square), multiply_add(head - size, head + size, multiply_add(-head, head, square))
 
 

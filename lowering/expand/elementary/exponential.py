@@ -12,10 +12,7 @@ from lowering.expand.elementary import coefficients
 from lowering.expand.elementary.floats import (
     INF,
     LN2,
-    bits_of,
     call,
-    clamp,
-    is_finite,
     multiply_add,
     polynomial,
     power_of_two,
@@ -44,7 +41,7 @@ def reduce_exponential(x: Term) -> tuple[Term, Term]:
     high, low = LN2_PARTS[x.dtype.bits]
     k = call(hlo.round_nearest_even, x * (1 / LN2))
     r = multiply_add(k, -low, multiply_add(k, -high, x))
-    return multiply_add(r * r, polynomial(r, coefficients.EXPM1), r), k.to(bits_of(x).dtype)
+    return multiply_add(r * r, polynomial(r, coefficients.EXPM1), r), k.to(x.to_bits().dtype)
 
 
 def exp(x: Term) -> Term:
@@ -71,7 +68,7 @@ def decay(x: Term) -> Term:
 
 def half_expm1(x: Term) -> Term:
     """`expm1(x) / 2`, which stays finite as long as `sinh` does."""
-    p, k = reduce_exponential(clamp(x, -40, _PAST_OVERFLOW[x.dtype.bits]))
+    p, k = reduce_exponential(x.clamp(-40, _PAST_OVERFLOW[x.dtype.bits]))
     quarter = power_of_two(k - 2)
     return multiply_add(quarter, p, quarter - 0.25) * 2
 
@@ -112,7 +109,7 @@ def log1p(x: Term, tail: Term | None = None) -> Term:
     lost = x + (1 - total)  # XLA's simplifier, where it is permitted, would cancel `total - 1`
     rough = call(hlo.log, total)
     corrected = rough + (lost if tail is None else lost + tail) / total
-    return select(x.eq(0), x, select(is_finite(rough), corrected, rough))
+    return select(x.eq(0), x, select(rough.is_finite(), corrected, rough))
 
 
 def split_log(x: Term) -> tuple[Term, Term]:
@@ -132,7 +129,7 @@ def log10(x: Term) -> Term:
     high, low = _LOG10_2_PARTS[x.dtype.bits]
     # log10(e) is split too, since it lies far from any float.
     small = multiply_add(rest, -0.003205518096748172, k * low)
-    return select(is_finite(rest), multiply_add(k, high, multiply_add(rest, 0.4375, small)), rest)
+    return select(rest.is_finite(), multiply_add(k, high, multiply_add(rest, 0.4375, small)), rest)
 
 
 def logaddexp(x: Term, y: Term) -> Term:

@@ -27,14 +27,6 @@ def smallest_normal(x: Term) -> float:
     return 2.0 ** (1 - BIAS[x.dtype.bits])
 
 
-def is_finite(x: Term) -> Term:
-    return abs(x) < INF
-
-
-def clamp(x: Term, low: float, high: float) -> Term:
-    return x.maximum(low).minimum(high)
-
-
 def negated_where(condition: Term, x: Term) -> Term:
     return select(condition, -x, x)
 
@@ -58,10 +50,6 @@ def multiply_add(x: Term, y: Term | float, z: Term | float) -> Term:
         return x * y + z
 
 
-def bits_of(x: Term) -> Term:
-    return x.bitcast(dtypes.sized("i", x.dtype.bits))
-
-
 def power_of_two(exponent: Term) -> Term:
     """The float as wide as the integer `exponent`, which must be that of a normal number."""
     bits = exponent.dtype.bits
@@ -78,8 +66,8 @@ def split_exponent(x: Term, lowest: float = 1.0) -> tuple[Term, Term]:
     """A positive finite `x` as `m * 2**k`, with m in [lowest, 2 * lowest) and k an integer."""
     shift = FRACTION_BITS[x.dtype.bits]
     subnormal = x < smallest_normal(x)
-    bits = bits_of(select(subnormal, x * 2.0**shift, x))
-    exponent = (bits - bits_of(x.like(lowest))) >> shift
+    bits = select(subnormal, x * 2.0**shift, x).to_bits()
+    exponent = (bits - x.like(lowest).to_bits()) >> shift
     return (bits - (exponent << shift)).bitcast(x.dtype), select(subnormal, exponent - shift, exponent)
 
 
@@ -92,7 +80,7 @@ def two_sum(x: Term, y: Term) -> tuple[Term, Term]:
 
 def sum_to_odd(x: Term, y: Term) -> Term:
     total, lost = two_sum(x, y)
-    bits = bits_of(total)
+    bits = total.to_bits()
     toward_zero = select((lost < 0) ^ (total < 0), bits - 1, bits)
     return select(abs(lost) > 0, toward_zero | 1, bits).bitcast(x.dtype)
 

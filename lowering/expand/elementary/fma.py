@@ -8,8 +8,6 @@ from __future__ import annotations
 from lowering import dtypes
 from lowering.expand.conversion import convert
 from lowering.expand.elementary.floats import (
-    clamp,
-    is_finite,
     power_of_two,
     select,
     split_exponent,
@@ -41,12 +39,12 @@ def _double_fma(x: Term, y: Term, z: Term) -> Term:
     (mx, ex), (my, ey), (mz, ez) = map(_signed_split, (x, y, z))
     exponent = ex + ey
     gap = ez - exponent
-    addend = select(z.eq(0), 0, mz * power_of_two(clamp(gap, _LOWEST_GAP, _WIDEST_GAP)))
+    addend = select(z.eq(0), 0, mz * power_of_two(gap.clamp(_LOWEST_GAP, _WIDEST_GAP)))
     product, product_tail = two_product(mx, my)
     head, tail = two_sum(addend, product)
-    result = _scale_once(*two_sum(head, sum_to_odd(tail, product_tail)), clamp(exponent, -1200, 1200))
-    keeps_z = ~is_finite(z) | ((gap > _WIDEST_GAP) & z.ne(0))
-    exact_product = x.eq(0) | y.eq(0) | ~is_finite(x) | ~is_finite(y)
+    result = _scale_once(*two_sum(head, sum_to_odd(tail, product_tail)), exponent.clamp(-1200, 1200))
+    keeps_z = ~z.is_finite() | ((gap > _WIDEST_GAP) & z.ne(0))
+    exact_product = x.eq(0) | y.eq(0) | ~x.is_finite() | ~y.is_finite()
     return select(exact_product, x * y + z, select(keeps_z, z, result))
 
 

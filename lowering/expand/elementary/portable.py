@@ -15,9 +15,7 @@ from lowering.expand.elementary.floats import (
     INF,
     NAN,
     call,
-    clamp,
     horner,
-    is_finite,
     negated_where,
     select,
     split_exponent,
@@ -41,7 +39,7 @@ _TWO_THIRDS = 0.6666666666666666, 3.700743415417188e-17
 
 def exp(x: Term, tail: Term | None = None) -> Term:
     """`tail` is as small as a rounding error of `x`."""
-    p, k = reduce_exponential(clamp(x, -760, 720))
+    p, k = reduce_exponential(x.clamp(-760, 720))
     return times_power_of_two((p if tail is None else p + tail * (p + 1)) + 1, k)
 
 
@@ -76,7 +74,7 @@ def _long_log(x: Term) -> tuple[Term, Term]:
 
 
 def power(x: Term, y: Term) -> Term:
-    size, bounded = abs(x), clamp(y, -(2.0**70), 2.0**70)
+    size, bounded = abs(x), y.clamp(-(2.0**70), 2.0**70)
     head, tail = _long_log(size)
     product, lost = two_product(head, bounded)
     ordinary = exp(product, select(abs(product) < 800, lost + tail * bounded, 0))
@@ -123,7 +121,7 @@ def _quarter_turns(size: Term) -> tuple[Term, Term, Term]:
     angle, lost = two_product(head, head.like(_HALF_PI[0]))
     small = size < 0.75
     tail = select(small, 0, lost + (tail * _HALF_PI[0] + head * _HALF_PI[1]))
-    return select(small, 0, turns), select(is_finite(size), select(small, size, angle), NAN), tail
+    return select(small, 0, turns), select(size.is_finite(), select(small, size, angle), NAN), tail
 
 
 def _sine_and_cosine(x: Term) -> tuple[Term, Term]:

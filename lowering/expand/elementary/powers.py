@@ -6,7 +6,7 @@ from lowering import dtypes
 from lowering.expand.elementary import complex_arithmetic, complex_functions
 from lowering.expand.elementary.complex_arithmetic import Pair, select_pair
 from lowering.expand.elementary.exponential import log
-from lowering.expand.elementary.floats import INF, NAN, call, clamp, is_finite, negated_where, select, two_sum
+from lowering.expand.elementary.floats import INF, NAN, call, negated_where, select, two_sum
 from lowering.expand.elementary.trigonometric import from_math_library
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
@@ -40,7 +40,7 @@ def repeated_product(x: Term, count: int) -> Term:
 
 def _product_at_run_time(x: Term, y: Term, limits: tuple[int, int]) -> tuple[Term, Term]:
     """Where the real `y` is whole and within `limits`, and what `repeated_product` gives there."""
-    count = clamp(y, *limits).to(dtypes.int32)
+    count = y.clamp(*limits).to(dtypes.int32)
     size = abs(count)
     base, total = select(count < 0, _inverse(x), x), x.like(1)
     for place in range(limits[1].bit_length()):
@@ -68,7 +68,7 @@ def integer_power(x: Term, y: Term) -> Term:
         return [select((count & 1).ne(0), total * base, total), base * base, count >> 1]
 
     def unfinished(total: Term, base: Term, count: Term) -> Term:
-        return count.reduce(hlo.maximum, 0, range(len(count.shape))) > 0
+        return count.reduce(hlo.maximum, 0, range(count.ndim)) > 0
 
     # Of a negative exponent only the parity counts, since every base but 1 and -1 then gives 0.
     negative = y < 0
@@ -101,7 +101,7 @@ def _polar_power(x: Term, y: Term) -> Pair:
     log_length, angle = complex_functions.log(x.real, x.imag)
     turned = complex_arithmetic.multiply(log_length, angle, y.real, y.imag)
     scaled = log_length * y.real, angle * y.real
-    result = complex_functions.exp(*select_pair(y.imag.eq(0) & ~is_finite(log_length), scaled, turned))
+    result = complex_functions.exp(*select_pair(y.imag.eq(0) & ~log_length.is_finite(), scaled, turned))
     at_zero = select(y.real > 0, 0, angle.like(NAN))
     return select_pair(x.real.eq(0) & x.imag.eq(0), (at_zero, at_zero), result)
 

@@ -24,12 +24,14 @@ from lowering.ir.graph import Literal, Node, Var
 from lowering.passes.rewriter import Rewriter
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
+from lowering.stablehlo.builder import Builder, Term
 from lowering.stablehlo.ops import HloGraph, HloNode, HloOp
+from lowering.target import Target
 
 
 def exact_collectives(graph: HloGraph, plan: Plan) -> HloGraph:
     assert plan.partitioning is not None
-    return _Exact(plan.target.backend, math.prod(size for _, size in plan.partitioning.mesh)).run(graph)
+    return _Exact(plan.target, math.prod(size for _, size in plan.partitioning.mesh)).run(graph)
 
 
 def _bits_types(type_: TensorType) -> list[TensorType]:
@@ -59,14 +61,14 @@ class _ReturningBits(NamedTuple):
 
 
 class _Exact(Rewriter[HloOp]):
-    def __init__(self, backend: str, devices: int) -> None:
+    def __init__(self, target: Target, devices: int) -> None:
         super().__init__()
-        self.backend = backend
+        self.b = Builder(target)
         self.devices = devices
 
     def rewrite(self, node: HloNode, inputs: Sequence[Var]) -> Sequence[Var]:
         instruction = node.instruction
-        op, allowed = instruction.op, instruction.policy.on(self.backend)
+        op, allowed = instruction.op, instruction.policy.on(self.b.backend)
         if op is hlo.callback:
             return self._callback(node, inputs)
         if op is hlo.scatter and not _sums_into_zeros(node, inputs[0]):
@@ -78,7 +80,8 @@ class _Exact(Rewriter[HloOp]):
         kind = inputs[0].type.dtype.kind if inputs else ""
         if op is hlo.reduce and kind == "f" and instruction.params["combiner"] in (hlo.maximum, hlo.minimum):
             if not (allowed.no_nans and allowed.no_signed_zeros):
-                return [self._extreme(node, *inputs)]
+                x, initial = self._terms(node, inputs)
+                return [_extremum(x, initial, **instruction.params).var]
         elif kind in ("f", "c") and not allowed.no_signed_zeros:
             if op.moves > 1:
                 inputs = [self._whole(node, x, self._too_short(x, node.outputs[0])) for x in inputs]
@@ -93,51 +96,25 @@ class _Exact(Rewriter[HloOp]):
         lengths = enumerate(zip(part.type.shape, whole.type.shape))
         return [axis for axis, (short, long) in lengths if 2 * short <= math.gcd(long, self.devices)]
 
+    def _terms(self, near: HloNode, variables: Sequence[Var]) -> list[Term]:
+        """What is built from these is inserted here, with the policy and source line of `near`."""
+        self.b.enter(near)
+        self.b.nodes = self.nodes
+        return [Term(self.b, var) for var in variables]
+
     def _fetch(self, node: HloNode, inputs: Sequence[Var], short: Sequence[int]) -> Var:
         instruction, result = node.instruction, node.outputs[0].type
+        (x,) = self._terms(node, inputs[:1])
+        bits = [part.to_bits() for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
         parts = [
-            self.insert(node, instruction.op, [part, *inputs[1:]], _bits_types(result)[0], **instruction.params)
-            for part in self._to_bits(node, inputs[0])
+            self.insert(node, instruction.op, [part.var, *inputs[1:]], _bits_types(result)[0], **instruction.params)
+            for part in bits
         ]
         return self._from_bits(node, [self._whole(node, part, short) for part in parts], result)
 
-    def _to_bits(self, node: HloNode, x: Var) -> list[Var]:
-        parts = [x]
-        if x.type.dtype.kind == "c":
-            real = x.type.with_element(x.type.dtype.component.strong)
-            parts = [self.insert(node, op, [x], real) for op in (hlo.real, hlo.imag)]
-        return [self.insert(node, hlo.bitcast_convert, [part], bits) for part, bits in zip(parts, _bits_types(x.type))]
-
     def _from_bits(self, node: HloNode, parts: Sequence[Var], result: TensorType) -> Var:
-        if result.dtype.kind not in "fc":
-            return parts[0]
-        real = result.with_element(result.dtype.component.strong)
-        floats = [self.insert(node, hlo.bitcast_convert, [part], real) for part in parts]
-        return self.insert(node, hlo.complex, floats, result) if result.dtype.kind == "c" else floats[0]
-
-    def _extreme(self, node: HloNode, x: Var, initial: Var) -> Var:
-        params, result = node.instruction.params, node.outputs[0].type
-        (bits,) = _bits_types(result)
-        low, high = bits.dtype.limits
-        winner = high if params["combiner"] is hlo.maximum else low  # both stand for a NaN
-
-        (found,) = self._to_bits(node, x)
-        is_nan = self.insert(node, hlo.compare, [x, x], x.type.with_element(dtypes.bool_.strong), direction="NE")
-        keys = self.insert(
-            node, hlo.select, [is_nan, Literal(found.type, winner), self._ordered(node, found)], found.type
-        )
-        assert isinstance(initial, Literal)
-        first = np.array(initial.value, result.dtype.dtype).view(bits.dtype.dtype).item()
-        start = Literal(bits.with_shape(()), first ^ high if first < 0 else first)
-        best = self.insert(node, hlo.reduce, [keys, start], bits, **params)
-        return self._from_bits(node, [self._ordered(node, best)], result)
-
-    def _ordered(self, node: HloNode, bits: Var) -> Var:
-        """Reverses the order of the negative numbers. It is its own inverse."""
-        type_ = bits.type
-        sign = self.insert(node, hlo.shift_right_arithmetic, [bits, Literal(type_, type_.dtype.bits - 1)], type_)
-        mask = self.insert(node, hlo.and_, [sign, Literal(type_, type_.dtype.limits[1])], type_)
-        return self.insert(node, hlo.xor, [bits, mask], type_)
+        values = [bits.bitcast(result.dtype.component) for bits in self._terms(node, parts)]
+        return (self.b.complex(*values) if result.dtype.kind == "c" else values[0]).var
 
     def _whole(self, node: HloNode, x: Var, axes: Sequence[int]) -> Var:
         """`x`, not split along `axes`."""
@@ -171,6 +148,21 @@ class _Exact(Rewriter[HloOp]):
         return [
             self._from_bits(node, [self._copies(node, x) for x in group], type_) for group, type_ in zip(parts, types)
         ]
+
+
+def _extremum(x: Term, initial: Term, combiner: HloOp, axes: Sequence[int]) -> Term:
+    """Reduces integers that are ordered like the floats."""
+    bits = x.to_bits()
+    low, high = bits.dtype.limits
+    winner = high if combiner is hlo.maximum else low  # both stand for a NaN
+    keys = x.builder.select(x.is_nan(), winner, _ordered(bits))
+    first = np.array(initial.literal, x.dtype.dtype).view(bits.dtype.dtype).item()
+    return _ordered(keys.reduce(combiner, first ^ high if first < 0 else first, axes)).bitcast(x.dtype)
+
+
+def _ordered(bits: Term) -> Term:
+    """Reverses the order of the negative numbers. It is its own inverse."""
+    return bits ^ ((bits >> (bits.dtype.bits - 1)) & bits.dtype.limits[1])
 
 
 def _spatial_axes(convolution: HloNode) -> list[range]:

@@ -5,7 +5,6 @@ Both passes follow `simplify`, which has merged equal sums and functions, and fo
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 
 from lowering import dtypes
@@ -54,7 +53,7 @@ def _sum(x: Term, _: Term, combiner: HloOp, axes: Shape) -> Term | None:
         return None
     if kernels_take(x.builder, x.dtype):
         return kernel_sum(x, axes)
-    return exact_sum(lambda digits: digits.reduce(hlo.add, 0, axes), [x], math.prod([x.shape[n] for n in axes]))
+    return exact_sum(lambda digits: digits.sum(axes), [x], x.size_along(axes))
 
 
 _FUNCTIONS: _Rules = {
