@@ -55,7 +55,7 @@ FAST = granting(name for name in PERMISSIONS if name not in ("no_nans", "no_infs
 
 
 class Policy:
-    """The permissions on each backend. Interned by `policy_for`. A `reproducible` one has none, and fixes each bit."""
+    """The permissions on each backend, interned by `policy_for`. A `reproducible` policy grants none."""
 
     __slots__ = ("cpu", "cuda", "reproducible")
 

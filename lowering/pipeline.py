@@ -165,7 +165,7 @@ def inspecting(
 
 
 def _run(passes: Sequence[Pass], ir: type[Operation], graph: Graph[Any], plan: Plan) -> Graph[Any]:
-    """Each of `passes` gives a graph of `ir`."""
+    """Runs the passes that apply to the target. Each must give a graph whose ops are of the class `ir`."""
     inspection = _inspections[-1]
     for each in passes:
         if inspection.choices.get(each.name, each.runs_for(plan.target)):
@@ -182,7 +182,7 @@ def _run(passes: Sequence[Pass], ir: type[Operation], graph: Graph[Any], plan: P
 
 
 def flatten(graph: Graph) -> Graph:
-    """Without calls, checks, prints, dead code or float0, so that each op can be run and judged by itself."""
+    """Removes calls, checks, prints, dead code and float0, so that each op can be run and judged by itself."""
 
     def pruned(graph: Graph, plan: Plan) -> Graph:
         graph = strip_float0(graph, plan)
@@ -195,7 +195,7 @@ def flatten(graph: Graph) -> Graph:
 
 def formula_of(graph: Graph) -> hlo.HloGraph:
     """Expands reproducible ops on promoted operands into exact ops and sums."""
-    plan = Plan(Target("cpu", partitioned=True), graph.inputs, (), None, checking=False)  # so nothing branches
+    plan = Plan(Target("cpu", partitioned=True), graph.inputs, (), None, checking=False)  # to avoid branches
     return remove_dead_code(portable_functions(expand(graph, plan), plan))
 
 

@@ -23,7 +23,7 @@ class ScalarUse(NamedTuple):
 
 @dataclasses.dataclass
 class Plan:
-    """It starts with what the caller asks for. Passes fill in the rest."""
+    """The caller's request, followed by the fields that passes fill in."""
 
     target: Target
     inputs: Sequence[Var]

@@ -16,7 +16,7 @@ _TERMS_OF_A_KERNEL = 16384  # past this, each sum on a GPU would end with a kern
 _Scaled = Callable[[Term, float], Term]
 
 
-def _may_overflow(b: Builder) -> bool:
+def _ignores_overflow(b: Builder) -> bool:
     return b.allowed.reassoc or b.allowed.no_infs
 
 
@@ -44,7 +44,7 @@ def mean_op(b: Builder, x: Term, count: Term, axes: Shape) -> Term:
         return x.by_parts(lambda part: mean_op.expand(b, part, count, axes))
     wide = x.dtype.accumulator
     count = convert(count, wide).broadcast(b.result.shape)
-    unguarded = _may_overflow(b) or x.dtype is dtypes.float16  # a sum of float16 cannot leave the range of float32
+    unguarded = _ignores_overflow(b) or x.dtype is dtypes.float16  # a sum of float16 cannot leave the range of float32
     total = _sums_of(lambda x, scale: _times(x.to(wide), scale), x, [1] if unguarded else [1, 2.0**-48], axes)
     plain = (total(x, 1).plus_zero() if axes and b.backend == "cuda" else total(x, 1)) / count
     if unguarded:
@@ -68,7 +68,7 @@ def mean_square_op(b: Builder, x: Term, count: Term, axes: Shape, root: bool) ->
         squares = [part * part for part in parts]
         return sum(squares[1:], squares[0])
 
-    total = _sums_of(square, x, [1] if _may_overflow(b) else [1, scale, 1 / scale], axes)
+    total = _sums_of(square, x, [1] if _ignores_overflow(b) else [1, scale, 1 / scale], axes)
 
     def average(x: Term, count: Term, factor: float = 1.0) -> Term:
         result = total(x, factor) / count
@@ -84,4 +84,4 @@ def mean_square_op(b: Builder, x: Term, count: Term, axes: Shape, root: bool) ->
 
     count = convert(count, dtype).broadcast(b.result.shape)
     plain = average(x, count)
-    return plain if _may_overflow(b) else repaired(plain, _overflowed(plain) | (plain < tiny), repair, count, x)
+    return plain if _ignores_overflow(b) else repaired(plain, _overflowed(plain) | (plain < tiny), repair, count, x)

@@ -68,7 +68,7 @@ def while_op(b: Builder, *state: Term, graphs: Sequence[Graph], groups: tuple[in
     return final[constants:]
 
 
-def _as_stacked(b: Builder, stack: TensorType) -> TensorType:
+def _storage_type(b: Builder, stack: TensorType) -> TensorType:
     """To write one row of bfloat16 or float8, the CPU would take the whole stack through a wider float and back."""
     as_bits = b.backend == "cpu" and (stack.dtype is dtypes.bfloat16 or stack.dtype.storage_only)
     return stack.with_element(dtypes.sized("u", stack.dtype.bits).strong) if as_bits else stack
@@ -83,7 +83,7 @@ def scan_op(
     types = b.results[carried:]
     if length == 0:
         return [*operands[fixed:first_sliced], *[allocate(b, result) for result in types]]
-    stacks = [allocate(b, _as_stacked(b, result)) for result in types]
+    stacks = [allocate(b, _storage_type(b, result)) for result in types]
 
     def step(counter: Term, *state: Term) -> list[Term]:
         position = [(length - 1) - counter if reverse else counter]

@@ -23,7 +23,7 @@ def strides_of(shape: Shape) -> Shape:
 
 
 class Strided(NamedTuple):
-    """A tensor of `shape`, whose elements lie so far apart in `data`."""
+    """A tensor of `shape`, that is read from `data` with these `strides`."""
 
     data: Term
     shape: Shape
@@ -34,7 +34,7 @@ class Strided(NamedTuple):
         return cls(x, x.shape, strides_of(x.shape))
 
     def runs(self, axes: Shape) -> list[tuple[int, int]]:
-        """The length and stride of each, with neighbours merged."""
+        """The length and stride of each of `axes`. Contiguous neighbours are merged."""
         found = [(1, 0)]
         for length, stride in [(self.shape[axis], self.strides[axis]) for axis in axes if self.shape[axis] > 1]:
             merges = found[-1][0] == 1 or found[-1][1] == length * stride

@@ -95,7 +95,7 @@ class _Product:
         return b.loop(state, lambda done, count, *_: done < count, step)[-1]
 
     def _row(self, x: Term, side: int, index: list[Term]) -> Term:
-        """For each entry, the factors that this operand gives it."""
+        """For each entry of the result in `index`, the factors that this operand contributes."""
         places, summed = self.places[side], self.contract[side]
         if places:
             x = gather(x, _stacked(*[index[n] for n in places.values()]), tuple(places), 0)

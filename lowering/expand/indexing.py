@@ -181,7 +181,7 @@ def scatter_op(
     if combine == "set":
         if b.backend == "cuda" and not unique:  # a GPU writes equal positions in any order
             order, last = _last_writes(x, positions, axes, batch)
-            positions, unique = _only(last.eq(order), positions), True
+            positions, unique = _keep_only(last.eq(order), positions), True
         return scatter(x, updates, positions, axes, batch, None, unique)
     combiner = (_BOOL_COMBINERS if x.dtype.kind == "b" else _COMBINERS)[combine]
     wide = _summing_dtype(x, updates, positions) if combiner is hlo.add else x.dtype.accumulator
@@ -202,7 +202,7 @@ def _exact_scatter(x: Term, updates: Term, positions: Term, inside: Term, axes: 
     slots, shape = x.builder.select(inside, last, count).reshape((count, 1)), updates.shape[order.ndim :]
     rows = [z.reshape((count, *shape)) for z in (gather(x, positions, axes, batch), updates)]
     totals = _exact_scatter(rows[0], rows[1], slots, inside, (0,), 0).reshape(updates.shape)
-    return scatter(x.plus_zero(), totals, _only(last.eq(order), positions), axes, batch, None, unique=True)
+    return scatter(x.plus_zero(), totals, _keep_only(last.eq(order), positions), axes, batch, None, unique=True)
 
 
 def _ordered_product(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> Term:
@@ -211,7 +211,7 @@ def _ordered_product(x: Term, updates: Term, positions: Term, axes: Shape, batch
     axes = (*range(batch), *axes)
     old = gather(x, positions, axes, 0).to(wide)
     new = multiply_op.expand(x.builder, old, products_of_runs(keys, rows).reshape(old.shape)).to(x.dtype)
-    return scatter(x, new, _only(starts_of_runs(keys), positions), axes, 0, None, unique=True)
+    return scatter(x, new, _keep_only(starts_of_runs(keys), positions), axes, 0, None, unique=True)
 
 
 @traced_op(type_rules.keeps_shape)
@@ -230,7 +230,7 @@ def scatter_totals_op(
         rows = updates.reshape((count, *updates.shape[order.ndim :]))
         rows = rows.to(_summing_dtype(x, updates, positions))
         totals = scatter(rows.like(0), rows, slots, (0,), 0, hlo.add).to(x.dtype).reshape(updates.shape)
-        positions = _only(last.eq(order), positions)
+        positions = _keep_only(last.eq(order), positions)
     steps = (totals * scale.broadcast(totals.shape)).isolated()
 
     def every_row(_: Term, x: Term, positions: Term, steps: Term, scale: Term) -> list[Term]:
@@ -258,8 +258,8 @@ def _sorts(b: Builder) -> bool:
     return b.backend == "cuda" and b.target.repeatable and not b.target.partitioned
 
 
-def _only(kept: Term, positions: Term) -> Term:
-    """Moves each of the other positions to a place of its own, out of range."""
+def _keep_only(kept: Term, positions: Term) -> Term:
+    """Moves each position that is not `kept` out of range, each to a different place."""
     b = kept.builder
     outside = ~b.iota((kept.size,), positions.dtype, 0).reshape(kept.shape)
     spread = [x.broadcast(positions.shape, range(kept.ndim)) for x in (kept, outside)]
@@ -267,10 +267,11 @@ def _only(kept: Term, positions: Term) -> Term:
 
 
 def _totals_by_sorting(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> tuple[Term, Term]:
-    """Updates with no batch axes, and their distinct positions: each position's total, and the rest out of range."""
+    """Gives updates and unique positions, without batch axes. The last update of each run holds the run's total, and
+    the others are moved out of range."""
     window = updates.shape[positions.ndim - 1 :]
     keys, rows, positions = _sorted_updates(x, updates, positions, axes, batch)
-    return running_sums(keys, rows).reshape((*keys.shape, *window)), _only(ends_of_runs(keys), positions)
+    return running_sums(keys, rows).reshape((*keys.shape, *window)), _keep_only(ends_of_runs(keys), positions)
 
 
 def _sorted_updates(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> tuple[Term, Term, Term]:

@@ -46,7 +46,7 @@ def sum_op(b: Builder, x: Term, axes: Shape) -> Term:
 
 
 def _has_long_columns(shape: Shape, axes: Shape) -> bool:
-    """As the gradient of a bias has, over a large batch."""
+    """Whether this sums many rows of a wide matrix, as the gradient of a bias does over a large batch."""
     rows, columns = math.prod(shape[: len(axes)]), math.prod(shape[len(axes) :])
     fits = _ROWS_OF_A_KERNEL < rows <= FUSED_TERMS * _ROWS_OF_A_KERNEL and rows % FUSED_TERMS == 0
     return fits and columns >= _COLUMNS_TO_FILL_A_GPU and sorted(axes) == list(range(len(axes)))
@@ -94,7 +94,7 @@ def unless_none(
 
 
 def _extremum(x: Term, axes: Shape, largest: bool) -> Term:
-    """Of two zeros, this may give either."""
+    """A plain maximum or minimum, which does not order -0 and 0."""
     ops = (hlo.and_, hlo.or_) if x.dtype.kind == "b" else (hlo.minimum, hlo.maximum)
     return x.reduce(ops[largest], x.dtype.limits[not largest], axes)
 

@@ -51,7 +51,7 @@ class Check(NamedTuple):
 
 @functools.cache
 def fitting_range(source: DType, dtype: DType) -> tuple[Any, Any] | None:
-    """The values of `source` that `dtype` takes without overflow, unless it takes them all."""
+    """The range of `source` that converts to `dtype` without overflow, or None if all of it does."""
     if source.kind not in "iufc" or dtype.kind not in "iufc":
         return None
     high: float

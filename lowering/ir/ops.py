@@ -32,7 +32,7 @@ class Inferred(Instruction["TracedOp"]):
 
 
 def _as_inferred(node: Any) -> bool:
-    """An op has this rule unless passes build nodes of it."""
+    """The default type rule, which trusts the front end. An op that passes build needs a rule of its own."""
     return isinstance(node.instruction, Inferred)
 
 

@@ -17,7 +17,7 @@ TypeRule = Callable[[Node[Any]], bool]
 
 
 def alike(first: Sequence[Var], second: Sequence[Var]) -> bool:
-    """Weakness does not count, since a device knows nothing of it."""
+    """Whether the shapes and dtypes match. Weakness does not count, since a device knows nothing of it."""
     return [var.type.mlir for var in first] == [var.type.mlir for var in second]
 
 

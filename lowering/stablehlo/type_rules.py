@@ -10,8 +10,8 @@ from lowering.ir.graph import Node
 from lowering.ir.type_rules import TypeRule, alike, gives_flag, giving, reduces
 
 
-def _dtypes(*variables: Any) -> int:
-    return len({id(var.type.dtype) for var in variables})
+def _share_a_dtype(*variables: Any) -> bool:
+    return len({id(var.type.dtype) for var in variables}) == 1
 
 
 def of_one_dtype(shapes: TypeRule, count: int | None = None) -> TypeRule:
@@ -19,14 +19,14 @@ def of_one_dtype(shapes: TypeRule, count: int | None = None) -> TypeRule:
 
     def rule(node: Node[Any]) -> bool:
         indices = node.inputs[len(node.inputs[:count]) :]
-        same = _dtypes(node.outputs[0], *node.inputs[:count]) == 1
+        same = _share_a_dtype(node.outputs[0], *node.inputs[:count])
         return same and all(var.type.dtype.kind in "iu" for var in indices) and shapes(node)
 
     return rule
 
 
 def fed_one_dtype(shapes: TypeRule) -> TypeRule:
-    return lambda node: _dtypes(*node.inputs) == 1 and shapes(node)
+    return lambda node: _share_a_dtype(*node.inputs) and shapes(node)
 
 
 def same_type(node: Node[Any]) -> bool:

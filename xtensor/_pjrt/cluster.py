@@ -170,7 +170,7 @@ def _cause(line: str, otherwise: str) -> str:
 
 
 def _is_loopback(host: str) -> bool:
-    """As it is written. What a name resolves to does not count."""
+    """Judges `host` as it is written, without resolving it."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

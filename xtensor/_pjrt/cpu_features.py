@@ -31,7 +31,7 @@ def _read_flags(ours: str) -> None:
 
 @functools.cache
 def limit() -> None:
-    """Comes before anything that reads XLA's flags."""
+    """Must be called before anything reads XLA's flags."""
     _read_flags(f"--xla_flags_reset=true --xla_cpu_max_isa={HIGHEST_ISA}")
 
 

@@ -75,7 +75,7 @@ class CudaInstall:
         return ptxas.parent.parent if ptxas else None
 
     def only_compiles(self) -> bool:
-        """As the cuda-compile extra does, which brings the compiler but not the libraries that a GPU needs."""
+        """Whether the compiler is here without the libraries that a GPU needs, as with the cuda-compile extra."""
         return self.toolkit() is not None and not any("cublas" in path.name for path in self.libraries())
 
 

@@ -33,7 +33,7 @@ for _name, _handler in native.handlers().items():
 
 @functools.cache
 def matmul_kernels() -> tuple[str, ...]:
-    """Those that this CPU can run, the fastest first."""
+    """The matrix-product kernels that this CPU can run, the fastest first."""
     offered = native.handlers()
     return tuple(name for name in ("matmul_avx512", "matmul_avx2") if f"xtensor_{name}_nn" in offered)
 

@@ -44,7 +44,7 @@ def placement(kind: str, device_ids: Sequence[int]) -> Any:
 def compile_with_options(
     compile_: Callable[[Any], Any], options: Mapping[str, object], kind: str, device_ids: Sequence[int]
 ) -> Any:
-    """Calls `compile_` with XLA's form of `options`. An unknown flag is an error: many carry the promise."""
+    """Calls `compile_` with XLA's form of `options`. An unknown flag is an error: many of them guard results."""
     flags = _flags(options, kind)
     built = placement(kind, device_ids)
     built.env_option_overrides = list(flags.items())

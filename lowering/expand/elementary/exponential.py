@@ -32,7 +32,7 @@ _LOG10_2_PARTS = {32: (0.30078125, 2.487456639811952e-4), 64: (0.301029995663611
 _PAST_OVERFLOW = {32: 89.6, 64: 710.6}  # even exp(x) / 2 is infinite here
 
 
-def _native_is_whole(x: Term) -> bool:
+def _library_suffices(x: Term) -> bool:
     return x.builder.backend == "cuda" or x.builder.allowed.approx or x.builder.reproducible
 
 
@@ -45,7 +45,7 @@ def reduce_exponential(x: Term) -> tuple[Term, Term]:
 
 
 def exp(x: Term) -> Term:
-    if _native_is_whole(x):
+    if _library_suffices(x):
         return call(hlo.exponential, x)
     if x.dtype.bits == 64:
         # XLA flushes subnormal results. Adding 64 is exact there.
@@ -92,7 +92,7 @@ def plain_logistic(x: Term) -> Term:
 
 
 def log(x: Term) -> Term:
-    if _native_is_whole(x):
+    if _library_suffices(x):
         return call(hlo.log, x)
     # XLA takes a subnormal for the smallest normal number.
     subnormal = x < smallest_normal(x)

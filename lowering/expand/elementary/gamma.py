@@ -69,7 +69,7 @@ def _polygamma_size(x: Term, order: int) -> Term:
 
 
 def _cotangent_derivative(x: Term, order: int) -> Term:
-    """That derivative of `pi * cot(pi * x)`, which is a polynomial in the cotangent."""
+    """The derivative of this `order` of `pi * cot(pi * x)`, which is a polynomial in the cotangent."""
     offset = _from_nearest_integer(x)
     steep = abs(offset) < 0.25
     tangent = call(hlo.tan, select(steep, offset, x.like(0.5).copysign(offset) - offset) * math.pi)

@@ -107,7 +107,7 @@ def _polar_power(x: Term, y: Term) -> Pair:
 
 
 def complex_power(x: Term, y: Term) -> Term:
-    """On complex128."""
+    """The operands are complex128."""
     count = _whole_literal(y, _WIDENED_EXPONENTS)
     if count is not None:
         return repeated_product(x, count)

@@ -44,7 +44,7 @@ def _row_of(stack: Var) -> Var:
 def _parted(
     outer: Sequence[Var], inner: Sequence[Var], stacks: Sequence[Var]
 ) -> tuple[list[Var], list[Var], list[Var]]:
-    """A loop's variables and its body's without `stacks`, and the body's for `stacks`."""
+    """The loop's other variables, their counterparts in the body, and the counterparts of `stacks`."""
     kept = [n for n, var in enumerate(outer) if var not in stacks]
     return [outer[n] for n in kept], [inner[n] for n in kept], [inner[outer.index(var)] for var in stacks]
 

@@ -56,7 +56,7 @@ def _is_slow_product(node: Node, any_size: bool) -> bool:
 
 
 def _first_weight_gradient(x: Var, readers: Sequence[Node], slow: set[Node]) -> Node | None:
-    """Where only products read `x`, the first that sums over other axes of it than the forward pass did."""
+    """If only slow products read `x`, finds the first that contracts other axes of it than the forward pass did."""
     if all(node in slow and node.inputs[1] is not x for node in readers):
         forward = readers[0].instruction.params["contract"][0]
         return next((node for node in readers if node.instruction.params["contract"][0] != forward), None)
@@ -64,7 +64,7 @@ def _first_weight_gradient(x: Var, readers: Sequence[Node], slow: set[Node]) -> 
 
 
 def _chain_to(last: Node, producers: dict[Var, Node], is_kept: Callable[[Var], bool]) -> list[Node]:
-    """The elementwise nodes that lead from kept values to `last`. Empty if it takes others, or too many."""
+    """The elementwise nodes that lead from kept values to `last`. Empty if it needs other ops, or too many."""
     chain = [last]
     for node in chain:
         op = node.instruction.op

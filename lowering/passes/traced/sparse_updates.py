@@ -27,7 +27,7 @@ def sparse_updates(graph: Graph, plan: Plan) -> Graph:
 
 
 def _fewest_rows_per_update(target: Target) -> int:
-    """Where it pays to sum each row's updates apart from the table. A GPU without atomics does that in any case."""
+    """From this ratio on, it pays to sum the updates apart from the table. A GPU without atomics always does."""
     return 2 if target.backend == "cpu" else 1 if target.repeatable else 16
 
 
