@@ -234,11 +234,13 @@ def _kernel_gradient_by_patches(x: Term, y: Term, g: Geometry, shape: Shape, dty
 
 
 def _padded(x: Term, padding: Sequence[tuple[int, int]], interior: Shape = ()) -> Term:
-    b, (low, high), interior = x.builder, zip(*padding), interior or (0,) * x.ndim
-    if not any(low + high + interior):
-        return x
-    shape = tuple(before + n + (n - 1) * gap + after for before, n, gap, after in zip(low, x.shape, interior, high))
-    return b.emit(hlo.pad, [x, b.constant(0, x.dtype)], shape, x.dtype, low=low, high=high, interior=interior)
+    """A negative width cuts elements off."""
+    b, interior = x.builder, interior or (0,) * x.ndim
+    low, high = zip(*[(max(before, 0), max(after, 0)) for before, after in padding])
+    if any(low + high + interior):
+        shape = tuple(before + n + (n - 1) * gap + after for before, n, gap, after in zip(low, x.shape, interior, high))
+        x = b.emit(hlo.pad, [x, b.constant(0, x.dtype)], shape, x.dtype, low=low, high=high, interior=interior)
+    return x.slice(*zip(*[(max(-before, 0), n + min(after, 0)) for n, (before, after) in zip(x.shape, padding)]))
 
 
 def _padded_input(x: Term, g: Geometry) -> Term:

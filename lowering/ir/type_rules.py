@@ -53,10 +53,10 @@ concatenates = giving(_concatenated)
 
 
 def stretches(node: Node[Any]) -> bool:
-    """The operand's `axes`, by default the last ones, are the result's or have length 1."""
+    """The operand's `axes`, by default the last ones, keep their order, and are the result's or have length 1."""
     x, result = node.inputs[0].type.shape, node.outputs[0].type.shape
     axes = node.instruction.params.get("axes", range(len(result) - len(x), len(result)))
-    return all(n in (1, result[axis]) for n, axis in zip(x, axes, strict=True))
+    return list(axes) == sorted(axes) and all(n in (1, result[axis]) for n, axis in zip(x, axes, strict=True))
 
 
 def passes_on(node: Node[Any]) -> bool:

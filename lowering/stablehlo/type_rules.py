@@ -50,11 +50,15 @@ converts = mapped_to(lambda _, result: result)
 bitcasts = mapped_to(lambda x, result: x.bits == result.bits and result)
 takes_component = mapped_to(lambda x, _: x.component)
 makes_complex = mapped_to(lambda x, _: dtypes.complex_of(x))
-pads = giving(
-    lambda x, _, low, high, interior: [a + n + max(n - 1, 0) * gap + b for n, a, b, gap in zip(x, low, high, interior)]
-)
 reads_window = giving(lambda x, *starts, sizes: [min(pair) for *pair, _ in zip(x, sizes, starts, strict=True)])
 writes_window = giving(lambda x, update, *starts: [max(pair) for *pair, _ in zip(x, update, starts, strict=True)])
+
+
+@giving
+def pads(x: Any, _: Any, low: Any, high: Any, interior: Any) -> list[int]:
+    """No width is negative. The passes rely on that, and some of XLA's emitters do too."""
+    shape = [a + n + max(n - 1, 0) * gap + b for n, a, b, gap in zip(x, low, high, interior)]
+    return shape if min((0, *low, *high)) == 0 else [-1]
 
 
 def has_no_operands(node: Node[Any]) -> bool:

@@ -83,6 +83,19 @@ def test_the_forms_for_cuda_give_the_reference_values(cuda_jit, rank, rng):
     assert_relatively_close(f(*operands), interpret(f.lower(*operands).graph, operands), 2e-6)
 
 
+@pytest.mark.parametrize(("groups", "reproducible"), [(2, False), (1, False), (1, True)])
+def test_padding_past_the_window_at_one_end_shifts_the_gradient(groups, reproducible, rng):
+    """The cotangent is then padded at one end and cut at the other, and keeps its shape."""
+    x, w = (rng.integers(1, 9, shape).astype(np.float32) for shape in ((1, 4, 2), (2, 2 // groups, 2)))
+
+    @xt.jit(reproducible=reproducible)
+    def f(x, w):
+        convolutions = [lambda x, w, p=p: nn.conv(x, w, padding=[p], groups=groups) for p in ((2, 0), (0, 2))]
+        return [y for each in convolutions for y in with_gradients(each, x, w)]
+
+    assert_trees_close(f(x, w), interpret(f.lower(x, w).graph, [x, w]), 0)
+
+
 def test_same_padding_puts_the_odd_zero_last():
     x = np.arange(1.0, 6).reshape(1, 5, 1)
     assert nn.conv(x, np.ones((2, 1, 1)))[0, :, 0].tolist() == [3, 5, 7, 9, 5]

@@ -46,7 +46,7 @@ def _unless_special(tolerance: Any, *values: np.ndarray) -> Any:
     return np.where(np.all([np.isfinite(x) for x in values], axis=0), tolerance, np.inf)
 
 
-def register_inexact(op: str, function: Callable[..., Any], tolerance: Callable[..., Any] = within_bound) -> None:
+def _inexact(op: str, function: Callable[..., Any], tolerance: Callable[..., Any] = within_bound) -> None:
     reference(op, tolerance)(lambda *operands, **params: function(*map(longer, operands), **params))
 
 
@@ -76,16 +76,16 @@ def _to_base(base: int, on_reals: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _name in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot"):
-    register_inexact(_name, getattr(np, _name))
+    _inexact(_name, getattr(np, _name))
 for _name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"):
-    register_inexact(f"a{_name}", getattr(np, f"arc{_name}"))
-register_inexact("expm1", _expm1)
-register_inexact("log1p", _log1p)
-register_inexact("log2", _to_base(2, np.log2))
-register_inexact("log10", _to_base(10, np.log10))
-register_inexact("rsqrt", lambda x: 1 / np.sqrt(x))
-register_inexact("logistic", lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))))
-register_inexact(
+    _inexact(f"a{_name}", getattr(np, f"arc{_name}"))
+_inexact("expm1", _expm1)
+_inexact("log1p", _log1p)
+_inexact("log2", _to_base(2, np.log2))
+_inexact("log10", _to_base(10, np.log10))
+_inexact("rsqrt", lambda x: 1 / np.sqrt(x))
+_inexact("logistic", lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))))
+_inexact(
     "logaddexp",
     np.logaddexp,
     lambda expected, x, y: within_bound(expected, floor=np.maximum(abs(expected) - np.minimum(np.maximum(x, y), 0), 0)),
@@ -102,7 +102,7 @@ def _sech_squared(x: np.ndarray) -> np.ndarray:
     return sech * sech
 
 
-register_inexact("sech_squared", _sech_squared, _of_a_derivative)
+_inexact("sech_squared", _sech_squared, _of_a_derivative)
 
 
 @reference("sqrt", _exact_if_real)

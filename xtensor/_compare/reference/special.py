@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._compare.reference.elementary import register_inexact, within_bound
+from xtensor._compare.reference.elementary import longer, within_bound
 from xtensor._compare.reference.table import Table, widened
 
 reference = Table()
@@ -43,7 +43,7 @@ def _erf_inv(x: float) -> float:
 _on_floats("erf", math.erf)
 _on_floats("erfc", math.erfc)
 _on_floats("erf_inv", _erf_inv)
-register_inexact("gaussian", lambda x: np.exp(-x * x))
+reference("gaussian", within_bound)(lambda x: np.exp(-longer(x) * longer(x)))
 
 
 def _series(z: np.ndarray, derivative: int) -> np.ndarray:
