@@ -54,7 +54,8 @@ is_transform = lambda x: (
 
 
 @pytest.mark.parametrize("name", [name for name, x in PUBLIC.items() if is_transform(x) or has_example(x)])
-def test_the_example_in_a_docstring_runs(name):
+def test_the_example_in_a_docstring_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {"xt": xt, "np": np}, name, None, None)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed

@@ -15,6 +15,10 @@ def export(
     """Writes `f`, as `jit` would compile it for arguments like `args`, to one file with the tensors that it captures.
 
     An argument may be a `ShapeDtypeStruct`. Exporting for "cuda" needs no GPU.
+
+    >>> xt.export(xt.square, xt.ones(2), path="square.xtr")
+    >>> xt.load_program("square.xtr")(xt.asarray([2.0, 3.0])).tolist()
+    [4.0, 9.0]
     """
     from xtensor._export.writing import write_program
 

@@ -10,13 +10,14 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
+
+from lowering import dtypes
 
 _DTYPES: dict[str, Any] = {
     **{f"{letter}{8 * size}": f"{kind}{size}" for letter, kind in ("si", "uu") for size in (1, 2, 4, 8)},
-    **{"pred": bool, "bf16": ml_dtypes.bfloat16, "f16": "f2", "f32": "f4", "f64": "f8", "c64": "c8", "c128": "c16"},
-    **{"f8e4m3fn": ml_dtypes.float8_e4m3fn, "f8e5m2": ml_dtypes.float8_e5m2, "token": "V0"},
+    **{dtype.mlir.lower(): dtype.dtype for dtype in (*dtypes.FLOATS, *dtypes.FLOAT8S)},
+    **{"pred": bool, "c64": "c8", "c128": "c16", "token": "V0"},
 }
 _COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) \(.*\{\n((?:  .*\n)+)\}", re.MULTILINE)
 _INSTRUCTION = re.compile(r"  (ROOT )?%(\S+) = (.*?[\]})]) ([a-z][\w-]*)\((.*?)\)(, [a-z_]+=.*)?")

@@ -78,6 +78,10 @@ def save(path: Any, tree: Any, metadata: dict[str, Any] | None = None) -> None:
 
     The file is replaced atomically: if the process is killed or the disk fills, the previous one stays whole.
     If `tree` is on a mesh of several processes, each must call this, and the first writes.
+
+    >>> xt.save("weights.safetensors", {"w": xt.ones(2)})
+    >>> xt.load("weights.safetensors")["w"].tolist()
+    [1.0, 1.0]
     """
     from xtensor import distributed
 
