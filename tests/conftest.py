@@ -1,4 +1,5 @@
 import functools
+import gc
 import importlib.util
 import os
 import signal
@@ -18,6 +19,8 @@ os.environ.setdefault("XT_CACHE_DIR", str(Path(__file__).parents[1] / ".cache" /
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 # A suite started in the background ignores Ctrl-C, and the processes that it starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# At Python's own threshold, collecting among pytest's objects would take a twentieth of the time.
+gc.set_threshold(50_000)
 xt.config.update(cpu_devices=4, cache_dir=os.environ["XT_CACHE_DIR"])
 
 # A test with one of these marks is left out unless its package is installed. CI installs each, and names the marks

@@ -15,7 +15,7 @@ import pytest
 import xtensor as xt
 from lowering import dtypes
 from lowering.fast_math import REPRODUCIBLE_POLICY, parse_policy
-from lowering.pipeline import inspecting
+from lowering.pipeline import flatten, inspecting
 from xtensor._compare.choice import side_for
 from xtensor._compare.conformance import inputs
 from xtensor._compare.subject import Subject
@@ -26,6 +26,11 @@ FLOATS = dtypes.FLOATS
 INTEGERS = dtypes.UNSIGNED + dtypes.SIGNED
 ALL_DTYPES = dtypes.DEVICE_DTYPES
 CUDA_SIDES = [pytest.param("cuda-sim", marks=pytest.mark.cuda_compile), pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def long_except(values, *quick):
+    """Parameters of a sweep, of which `make test` runs only the `quick` ones."""
+    return [pytest.param(x, marks=[pytest.mark.long] * (x not in quick)) for x in values]
 
 
 class JitOn:
@@ -105,12 +110,18 @@ def _inexact_results(function):
 
 
 def assert_derivatives(function, args, order=2, tolerance=2e-5, seed=0):
-    """Checks both modes against central differences, in every mixed order. `args` are 64-bit arrays."""
-    generator = np.random.default_rng(seed)
+    """Checks both modes against central differences, in every mixed order. `args` are 64-bit arrays.
+
+    Higher derivatives take long to compile, and each op in them has a sample of its own. So they are only lowered, and
+    the reference computes them, unless they hold a loop or a branch, which passes rewrite.
+    """
+    generator, step = np.random.default_rng(seed), 1e-6
     args = [np.asarray(x) for x in args]
     checked = [_inexact_results(function)]
     if not xt.eval_shape(checked[0], *args):
         return
+    graph = xt.jit(checked[0]).lower(*args).graph
+    has_control_flow = any(node.instruction.subgraphs for node in flatten(graph).nodes)
 
     def forward(f):
         directions = [_like(generator, x) for x in args]
@@ -120,27 +131,29 @@ def assert_derivatives(function, args, order=2, tolerance=2e-5, seed=0):
         weights = [_like(generator, y).astype(y.dtype) for y in xt.eval_shape(f, *args)]
         return weights, lambda *xs: list(xt.vjp(f, *xs)[1](weights))
 
-    plans = []
-    for _ in range(order):
-        level = [(f, *forward(f), *reverse(f)) for f in checked]
-        plans += level
-        checked = [g for _, _, pushed, _, pulled in level for g in (pushed, pulled)]
-    step = 1e-6
+    for level in range(order):
+        plans = [(f, *forward(f), *reverse(f)) for f in checked]
+        checked = [g for _, _, pushed, _, pulled in plans for g in (pushed, pulled)]
 
-    def everything(*xs):  # one program, because compiling takes longer than running
-        def either_side(f, directions):
-            moved = lambda _, size: (None, f(*[x + size * d for x, d in zip(xs, directions)]))
-            return xt.scan(moved, None, np.array([step, -step]))[1]
+        def everything(*xs):  # one program, because compiling takes longer than running
+            def either_side(f, directions):
+                moved = lambda _, size: (None, f(*[x + size * d for x, d in zip(xs, directions)]))
+                return xt.scan(moved, None, np.array([step, -step]))[1]
 
-        return [(either_side(f, d), pushed(*xs), pulled(*xs)) for f, d, pushed, _, pulled in plans]
+            return [(either_side(f, d), pushed(*xs), pulled(*xs)) for f, d, pushed, _, pulled in plans]
 
-    with inspecting(optimized=False):  # this tests rules, and the program is large
-        results = xt.tree.map(np.asarray, xt.jit(everything)(*args))
-    for (_, directions, _, weights, _), (sides, tangents, cotangents) in zip(plans, results):
-        slopes = [(above - below) / (2 * step) for above, below in sides]
-        assert_trees_close(tangents, slopes, tolerance)
-        along = sum(np.sum(c * d).real for c, d in zip(cotangents, directions))
-        assert_trees_close(along, sum(np.sum(w * s).real for w, s in zip(weights, slopes)), tolerance)
+        if level == 0 or has_control_flow:
+            with inspecting(optimized=False):  # this tests rules, and the program is large
+                results = xt.tree.map(np.asarray, xt.jit(everything)(*args))
+        else:
+            on_reference = JitOn("reference", everything)
+            results = on_reference(*args)
+            assert on_reference.jitted.lower(*args).as_text()
+        for (_, directions, _, weights, _), (sides, tangents, cotangents) in zip(plans, results):
+            slopes = [(above - below) / (2 * step) for above, below in sides]
+            assert_trees_close(tangents, slopes, tolerance)
+            along = sum(np.sum(c * d).real for c, d in zip(cotangents, directions))
+            assert_trees_close(along, sum(np.sum(w * s).real for w, s in zip(weights, slopes)), tolerance)
 
 
 def python_scan(f, carry, xs, reverse=False):

@@ -2,6 +2,7 @@ import concurrent.futures
 import socket
 
 import numpy as np
+import pytest
 from support import assert_bits, run_python
 
 import xtensor as xt
@@ -32,6 +33,7 @@ def test_leaves_go_where_those_of_like_live(tmp_path):
     run_python(script, tmp_path / "state", XT_CPU_DEVICES="4", XT_DEVICE="cpu")
 
 
+@pytest.mark.long
 def test_two_processes_save_one_file_and_fail_together(tmp_path):
     script = """
         import os, sys, numpy as np, xtensor as xt

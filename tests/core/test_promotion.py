@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_bits
+from support import assert_bits, long_except
 
 import xtensor as xt
 
@@ -47,7 +47,7 @@ def expected_type(cell, left, right):
 
 
 @pytest.mark.filterwarnings("ignore::xtensor.errors.PrecisionWarning")
-@pytest.mark.parametrize("title", SETTINGS)
+@pytest.mark.parametrize("title", long_except(SETTINGS, "standard", "strict", "safe", "tensorflow"))
 @pytest.mark.parametrize("weak_as", ["python", "tensor"])
 def test_every_cell_on_a_real_op(title, weak_as, mode):
     cells = table(title)

@@ -63,6 +63,7 @@ def test_unknown_names_and_values_list_the_valid_ones():
         xt.config.x64 = False
 
 
+@pytest.mark.long
 def test_environment_variables_and_absl_flags():
     script = """
         import xtensor as xt

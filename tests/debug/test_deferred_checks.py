@@ -82,6 +82,7 @@ def test_an_eager_op_on_the_cpu_raises_at_its_own_line():
     assert caught.value.lineno == first + 4
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("ending", "status"), [("", 1), ("try: y.item()\nexcept IndexError: pass", 0)])
 def test_what_nothing_read_is_reported_at_exit(ending, status):
     script = "import atexit; atexit.register(print, 'bye'); import xtensor as xt\n"

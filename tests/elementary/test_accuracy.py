@@ -14,7 +14,7 @@ from xtensor._compare.reference.interpreter import REFERENCES
 DTYPES = [xt.bfloat16, xt.float32, xt.float64, xt.complex64, xt.complex128]
 BOUNDS = {xt.bfloat16: 0.501, xt.float32: 4, xt.float64: 4, xt.complex64: 1, xt.complex128: 8}
 CASES = [
-    pytest.param(function, dtype, id=f"{function.name}-{dtype}")
+    pytest.param(function, dtype, id=f"{function.name}-{dtype}", marks=[pytest.mark.long] * (dtype is xt.complex128))
     for dtype in DTYPES
     for function in accuracy.FUNCTIONS
     if dtype.kind in function.kinds

@@ -17,6 +17,7 @@ def every_function(x, kind="f"):
     return [f.measured(*(x, x + 0.25)[: f.arity]) for f in FUNCTIONS if kind in f.kinds]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtype", [xt.float32, xt.float64], ids=str)
 def test_a_constant_gives_the_bits_of_an_argument(dtype):
     def sevenths():

@@ -24,6 +24,7 @@ def test_errors_tails_included(name):
         assert worst_error(name, dtype, 24) <= bound
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", CASES)
 def test_special_values_are_scipy_s(name):
     values = {"betaln": [0.5, 1.0, 30.0, -0.25, np.nan], "gammaln": EDGES[1:]}.get(name, EDGES)

@@ -206,6 +206,7 @@ def test_dtypes():
     assert_trees_close(la.det(a), 1.0, 2e-2)
 
 
+@pytest.mark.long
 def test_a_new_process_loads_lapack_late_and_quietly_also_from_the_cache(tmp_path):
     script = """
         import sys, numpy as np, xtensor as xt

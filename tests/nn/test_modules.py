@@ -294,6 +294,7 @@ def training_step_text(dtype):
     return lowered.as_text()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtype", [xt.float32, xt.bfloat16], ids=str)
 def test_every_promotion_mode_gives_the_same_program(dtype):
     standard = training_step_text(dtype)

@@ -27,6 +27,7 @@ LONG_SUMS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", LONG_SUMS)
 def test_a_long_sum_does_not_stall(name):
     np.testing.assert_allclose(xt.jit(LONG_SUMS[name])(xt.ones(LONG), xt.ones((LONG, 2))), LONG, rtol=1e-6)

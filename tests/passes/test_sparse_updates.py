@@ -89,6 +89,7 @@ def test_under_vmap_and_along_a_later_axis(jit, rng):
     assert_bits(jit(step)(tables, ids, updates), tables - 0.3 * gradients)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("head", [lambda rows, w: rows * w[0], lambda rows, w: xt.tanh(rows @ w)], ids=["sum", "layer"])
 def test_training_an_embedding_takes_no_memory_of_its_size(head, rng):
     optimizer = xt.optim.sgd(0.1)

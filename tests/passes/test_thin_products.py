@@ -52,6 +52,7 @@ def test_int8_sums_in_int32(shape, rng):
     assert_bits(xt.matmul(x, w, preferred_element_type=xt.int32), x.astype(np.int32) @ w.astype(np.int32))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("options", [{}, {"stride": 2}, {"stride": (3, 1), "dilation": 2, "padding": "VALID"}], ids=str)
 def test_depthwise_convolutions_equal_the_reference(options, rng):
     def with_gradients(x, w):

@@ -11,6 +11,7 @@ from xtensor import random
 COUNT = 20_000
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("ours", "theirs", "parameters"),
     [
@@ -27,6 +28,7 @@ def test_the_distribution_function(ours, theirs, parameters):
         assert scipy.stats.kstest(np.asarray(draws), theirs, given).pvalue > 1e-4, given
 
 
+@pytest.mark.long
 def test_poisson(rng):
     rates = np.array([0.3, 9.9, 10, 250, 1e12])
     draws = np.asarray(random.poisson(random.key(0), rates, (COUNT, 5), xt.int64))
@@ -35,6 +37,7 @@ def test_poisson(rng):
     assert random.poisson(random.key(0), 0.0).item() == 0
 
 
+@pytest.mark.long
 def test_vectors():
     alpha, mean, cov = np.array([1e-3, 2, 5]), np.array([1.0, -2]), np.array([[2, 1.2], [1.2, 1]])
     shares = np.asarray(random.dirichlet(random.key(0), alpha, (COUNT,)))
@@ -46,6 +49,7 @@ def test_vectors():
     assert_trees_close(line[:, 0], line[:, 1])
 
 
+@pytest.mark.long
 def test_gamma_s_gradient_is_that_of_its_moments():
     moments = lambda a: (random.gamma(random.key(0), a, (COUNT, 2)) ** 2).mean(0).sum()
     assert_trees_close(xt.jit(xt.grad(moments))(np.array([0.4, 6.0])), 2 * np.array([0.4, 6.0]) + 1, 0.03)

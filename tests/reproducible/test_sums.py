@@ -7,7 +7,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-from support import FLOATS, JitOn, assert_bits
+from support import FLOATS, JitOn, assert_bits, long_except
 
 import xtensor as xt
 from lowering.pipeline import inspecting
@@ -54,7 +54,7 @@ def hard_rows(dtype, rng, length=21):
     return np.array([*rows, rng.integers(-9, 9, length)]).astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("dtype", long_except(FLOATS, xt.float32), ids=str)
 def test_sums_and_products_round_once(jit, dtype, rng):
     x = hard_rows(dtype, rng)
     y = np.concatenate([np.ones((1, x.shape[1]), dtype), x[[0, 9, 14, 15, 17]], x[-9:]]).T
@@ -84,6 +84,7 @@ def test_each_part_of_a_complex_sum_and_a_wider_result(jit, rng):
     assert_bits(found[2], product(xt.float32, narrow, narrow.T))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtype", [xt.float32, xt.bfloat16], ids=str)
 def test_large_products_with_no_few_and_many_hard_entries(jit, dtype, rng):
     """Its axes are in no usual order. A cancelling pair is added to a product whose entries are known."""
@@ -98,6 +99,7 @@ def test_large_products_with_no_few_and_many_hard_entries(jit, dtype, rng):
         assert_bits(multiply(x, y), expected)
 
 
+@pytest.mark.long
 def test_long_sums(jit, rng):
     x = np.ldexp(rng.normal(size=(3, 20_011)), rng.integers(-30, 30, 20_011)).astype(np.float32)
     x[1, :10_000] = -x[1, 10_000:20_000]

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support import OPS, assert_derivatives, assert_trees_close, loop_over
+from support import OPS, JitOn, assert_derivatives, assert_trees_close, loop_over
 
 import xtensor as xt
 from xtensor._compare.samples import SAMPLES
@@ -46,15 +46,12 @@ def test_batching_equals_a_loop(sample, rng):
     stacks = sample.arguments(widest(sample), rng, leading=(2,))
     choices = [axes for axes in itertools.product((None, -1), repeat=len(stacks)) if -1 in axes] + [(0,) * len(stacks)]
 
-    @xt.jit
-    def both(*stacks):
-        def arguments(axes):
-            return [x[0] if axis is None else xt.moveaxis(x, 0, axis) for x, axis in zip(stacks, axes)]
+    def for_each_choice(run):
+        arranged = lambda stacks, axes: [x[0] if n is None else xt.moveaxis(x, 0, n) for x, n in zip(stacks, axes)]
+        return lambda *stacks: [run(arranged(stacks, axes), axes) for axes in choices]
 
-        mapped = [xt.vmap(sample.function, axes)(*arguments(axes)) for axes in choices]
-        return mapped, [loop_over(sample.function, arguments(axes), axes) for axes in choices]
-
-    mapped, looped = both(*stacks)
+    mapped = xt.jit(for_each_choice(lambda args, axes: xt.vmap(sample.function, axes)(*args)))(*stacks)
+    looped = JitOn("reference", for_each_choice(lambda args, axes: loop_over(sample.function, args, axes)))(*stacks)
     assert_trees_close(mapped, looped, 1e-11)
     assert [x.dtype for x in xt.tree.leaves(mapped)] == [x.dtype for x in xt.tree.leaves(looped)]
 
