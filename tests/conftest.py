@@ -49,6 +49,12 @@ class FailureNamer:
             self.config.get_terminal_writer().line(f"\nFAILED {report.nodeid}\n{report.longreprtext[-3000:]}")
 
 
+def pytest_itemcollected(item):
+    quick = item.get_closest_marker("quick_for")
+    if quick and any(item.callspec.params[name] != value for name, value in quick.kwargs.items()):
+        item.add_marker("long")
+
+
 def pytest_collection_modifyitems(config, items):
     missing = {mark for mark, package in NEEDS.items() if importlib.util.find_spec(package) is None}
     if xt.config.device.kind != "cuda":

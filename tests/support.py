@@ -28,11 +28,6 @@ ALL_DTYPES = dtypes.DEVICE_DTYPES
 CUDA_SIDES = [pytest.param("cuda-sim", marks=pytest.mark.cuda_compile), pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
-def long_except(values, *quick):
-    """Parameters of a sweep, of which `make test` runs only the `quick` ones."""
-    return [pytest.param(x, marks=[pytest.mark.long] * (x not in quick)) for x in values]
-
-
 class JitOn:
     """Like `xt.jit`, on a side of `compare`. Its results are NumPy arrays."""
 

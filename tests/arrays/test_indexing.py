@@ -78,6 +78,7 @@ def test_reading(rng):
         assert_bits(found, x[index], note=(x.shape, index))
 
 
+@pytest.mark.quick_for(method="set")
 @pytest.mark.parametrize(("method", "count"), [("set", 80), ("add", 30), ("multiply", 10), ("min", 10), ("max", 10)])
 def test_writing(method, count, rng):
     arrays, indices = zip(*valid_cases(rng, count))
@@ -176,6 +177,7 @@ def test_the_gradient_of_a_crowded_gather_repeats(rng, mode):
         assert_bits(other, first)
 
 
+@pytest.mark.quick_for(dtype=np.float32)
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.complex64, np.complex128])
 def test_repeated_divisions_equal_numpy_s_where_the_divisors_product_leaves_the_range(dtype):
     info = np.finfo(dtype)

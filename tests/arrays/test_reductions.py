@@ -35,6 +35,7 @@ def test_integers_empty_and_zero_dimensional(like_numpy, rng):
     like_numpy(cases, rng.integers(-100, 100, (4, 2), np.int8), np.zeros((0, 2)), rtol=1e-13)
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_extremes_keep_nan_and_order_the_zeros_at_every_size(dtype):
     def rows(length):
@@ -66,6 +67,7 @@ def test_nanmean_under_every_policy(fast_math, mode):
         assert mode(lambda z: xt.nanmean(xt.concat([z / z, xt.ones(1)])))(xt.zeros(1)).item() == 1
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize("dtype", [xt.float32, xt.float64], ids=str)
 @pytest.mark.parametrize("pairs", [2, 1024], ids=["selected", "branched"])
 def test_averages_do_not_overflow_or_underflow_needlessly(dtype, pairs):

@@ -8,6 +8,7 @@ from support import assert_bits, run_python
 import xtensor as xt
 
 
+@pytest.mark.long
 def test_leaves_go_where_those_of_like_live(tmp_path):
     script = """
         import sys, numpy as np, xtensor as xt

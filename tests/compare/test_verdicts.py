@@ -96,7 +96,8 @@ def every_sum(x):
     return x.sum(), x.mean(), x.var(), matrix.T.sum(0), x.cumsum(), x[:1].at[np.zeros(len(x), int)].add(x), products
 
 
-@pytest.mark.parametrize("length", [300, 4096, pytest.param(60_000, marks=pytest.mark.long)])
+@pytest.mark.quick_for(length=300)
+@pytest.mark.parametrize("length", [300, 4096, 60_000])
 @pytest.mark.parametrize("side", ["cpu", pytest.param("cuda-sim", marks=pytest.mark.cuda_compile)])
 def test_right_sums_of_awkward_data_pass(side, length, rng):
     for name, make in list(AWKWARD.items())[: 2 if (side, length) == ("cuda-sim", 60_000) else None]:

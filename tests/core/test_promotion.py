@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_bits, long_except
+from support import assert_bits
 
 import xtensor as xt
 
@@ -46,8 +46,9 @@ def expected_type(cell, left, right):
     return {"int*": xt.int_, "float*": xt.float_, "complex*": xt.complex_}[cell], True
 
 
+@pytest.mark.quick_for(mode="jit")
 @pytest.mark.filterwarnings("ignore::xtensor.errors.PrecisionWarning")
-@pytest.mark.parametrize("title", long_except(SETTINGS, "standard", "strict", "safe", "tensorflow"))
+@pytest.mark.parametrize("title", SETTINGS)
 @pytest.mark.parametrize("weak_as", ["python", "tensor"])
 def test_every_cell_on_a_real_op(title, weak_as, mode):
     cells = table(title)

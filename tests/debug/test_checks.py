@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import assert_bits, long_except
+from support import assert_bits
 
 import xtensor as xt
 
@@ -130,7 +130,7 @@ def mapped(f):
     return lambda i: xt.vmap(f)(xt.stack([i, i]))
 
 
-@pytest.mark.parametrize("mode", long_except(["eager", "jit"], "jit"), indirect=True)
+@pytest.mark.quick_for(mode="jit")
 @pytest.mark.parametrize("transform", [lambda f: f, in_a_loop, differentiated, mapped])
 @pytest.mark.parametrize("case", CASES)
 def test_each_check_holds_under_each_transform(case, transform, mode):

@@ -14,7 +14,7 @@ from xtensor._compare.reference.interpreter import REFERENCES
 DTYPES = [xt.bfloat16, xt.float32, xt.float64, xt.complex64, xt.complex128]
 BOUNDS = {xt.bfloat16: 0.501, xt.float32: 4, xt.float64: 4, xt.complex64: 1, xt.complex128: 8}
 CASES = [
-    pytest.param(function, dtype, id=f"{function.name}-{dtype}", marks=[pytest.mark.long] * (dtype is xt.complex128))
+    pytest.param(function, dtype, id=f"{function.name}-{dtype}")
     for dtype in DTYPES
     for function in accuracy.FUNCTIONS
     if dtype.kind in function.kinds
@@ -40,12 +40,14 @@ def measured(dtype):
     }
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize(("function", "dtype"), CASES)
 def test_error_is_within_the_bound(function, dtype):
     error, place = accuracy.worst_error(function, *measured(dtype)[function.name][:2])
     assert error <= BOUNDS[dtype], place
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize(("function", "dtype"), CASES)
 def test_special_values_and_branch_cuts(function, dtype):
     """The references are the C library's functions wherever it has them."""

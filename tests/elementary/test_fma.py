@@ -34,6 +34,7 @@ def hard_triples(dtype, rng, count=4000):
     yield [axis.ravel() for axis in np.meshgrid(*[rounded([0.0, -0.0, 1, -1, np.inf, -np.inf, least])[0]] * 3)]
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_fma_rounds_once(dtype, rng):
     with np.errstate(all="ignore"):

@@ -5,6 +5,7 @@ from support import assert_bits, edge_values
 import xtensor as xt
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize("dtype", [xt.bfloat16, xt.float32, xt.float64, xt.complex64], ids=str)
 def test_a_literal_exponent_gives_what_an_argument_does(dtype, rng):
     exponents = [-64, -7, -2, -1, 0, 1, 2, 3, 4, 5, 63, 0.5, 1.5] if dtype.kind == "f" else [-1, 0, 2, 6]

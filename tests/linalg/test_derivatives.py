@@ -36,6 +36,7 @@ def det_derivative(a, order):
     return result.reshape(a.shape * order)
 
 
+@pytest.mark.quick_for(factor=1.0)
 @pytest.mark.parametrize("factor", [1.0, 1 + 2j])
 def test_det_has_two_derivatives_at_singular_matrices(factor):
     regular = [np.eye(3), [[1, 2, 3], [4, 5, 6], [7, 8, 10]]]

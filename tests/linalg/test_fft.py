@@ -15,6 +15,7 @@ CALLS = [
 ]
 
 
+@pytest.mark.quick_for(dtype=np.complex64)
 @pytest.mark.parametrize(
     ("dtype", "tolerance", "calls"), [(np.complex64, 1e-5, CALLS[1::4]), (np.complex128, 1e-13, CALLS)]
 )

@@ -72,6 +72,7 @@ def test_results_are_within_the_tolerance_of_the_reference_and_that_is_tight(nam
         assert np.isnan(x[NOT_FINITE]).all() and np.isfinite(bound[NOT_FINITE]).all()
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @DTYPES
 @pytest.mark.parametrize("name", ["cholesky", "eigh", "eig", "qr", "qr wide", "svd", "svd wide"])
 def test_factors_multiply_back(name, dtype):
@@ -99,6 +100,7 @@ def test_factors_multiply_back(name, dtype):
         assert abs(adjoint(basis) @ basis - np.eye(basis.shape[2])).max() <= tolerance
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @DTYPES
 def test_singular_matrices(dtype):
     for name in ("solve", "solve_triangular", "cholesky"):

@@ -30,6 +30,7 @@ def test_factors_and_their_solvers(kind, rng):
     assert_trees_close(linalg.lu_solve(linalg.lu_factor(a), b), expected[3], 1e-10)
 
 
+@pytest.mark.quick_for(kind="f")
 @pytest.mark.parametrize("kind", "fc")
 def test_the_exponential(kind, rng):
     a = draw(rng, kind, 5, 6, 6) * np.array([0, 1e-3, 0.3, 3, 30])[:, None, None]

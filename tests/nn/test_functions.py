@@ -170,6 +170,7 @@ def test_one_hot():
     assert nn.one_hot(np.int8(3), 300, xt.bool).sum().item() == 1
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize("dtype", [xt.float32, xt.float64], ids=str)
 def test_ops_stay_within_the_bounds_of_their_references(dtype, rng):
     def everything(edges, rows):

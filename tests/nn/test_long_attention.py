@@ -27,6 +27,7 @@ def operands(rng, queries=QUERIES):
     ]
 
 
+@pytest.mark.quick_for(causal="first")
 @pytest.mark.parametrize(
     ("queries", "causal", "mask"),
     [(43, False, None), (43, "first", (2, 1, 1, KEYS)), (43, "last", (43, KEYS)), (72, "last", None)],

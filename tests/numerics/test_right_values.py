@@ -33,6 +33,7 @@ def test_a_long_sum_does_not_stall(name):
     np.testing.assert_allclose(xt.jit(LONG_SUMS[name])(xt.ones(LONG), xt.ones((LONG, 2))), LONG, rtol=1e-6)
 
 
+@pytest.mark.quick_for(length=20_011)
 @pytest.mark.parametrize(
     "subscripts", ["i,i", "bi,i->b", "ib,i->b", "bi,bi->b", "bij,bi->bj", "ij,ik->jk", "ijk,ij->k"]
 )
@@ -50,6 +51,7 @@ def test_bfloat16_keeps_subnormals_in_every_kind_of_kernel():
     assert [y.item() for y in (doubled, smallest, x.min(), xt.cummin(x)[1])] == [2.0**-133] * 4
 
 
+@pytest.mark.quick_for(shape=(4099, 2))
 @pytest.mark.parametrize("shape", [(19,), (4099, 2), (100_003,)])
 def test_bfloat16_keeps_subnormals_at_any_length(shape, mode):
     x = np.zeros(shape, xt.bfloat16)
@@ -61,6 +63,7 @@ def test_bfloat16_keeps_subnormals_at_any_length(shape, mode):
     assert_bits(mode(lambda x: xt.broadcast_to(x.ravel(), (2, x.size)))(xt.asarray(x)), np.stack([x.ravel()] * 2))
 
 
+@pytest.mark.quick_for(dtype="int64")
 @pytest.mark.parametrize(("dtype", "start"), [("int32", 1_700_000_000), ("int64", 17 * 10**17), ("uint64", 2**64 - 9)])
 def test_statistics_of_large_integers(dtype, start, mode):
     x = np.array([start, start + 1, start + 5], dtype)
@@ -73,6 +76,7 @@ def test_statistics_of_large_integers(dtype, start, mode):
         xt.mean(x, dtype=xt.int32)
 
 
+@pytest.mark.quick_for(dtype="int64")
 @pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint64"])
 @pytest.mark.parametrize("name", ["lt", "le", "eq", "ne", "gt", "ge"])
 def test_integers_compare_exactly_with_floats(dtype, name):
@@ -114,6 +118,7 @@ def normalized(x, eps, center=True):
     return x / np.sqrt((x * x).mean(1, keepdims=True) + eps)
 
 
+@pytest.mark.quick_for(width=768)
 @pytest.mark.parametrize("width", [2, 768])
 def test_norms_on_awkward_rows(width, mode, rng):
     x = awkward_rows(rng, width)
@@ -161,6 +166,7 @@ def attend_to_what_is_seen(q, k, v, seen):
     return out
 
 
+@pytest.mark.quick_for(causal="last")
 @pytest.mark.parametrize("causal", [False, "first", "last"])
 @pytest.mark.parametrize("mask_shape", [None, (6,), (4, 6)])
 def test_what_attention_hides_reaches_nothing(causal, mask_shape, rng):
@@ -194,6 +200,7 @@ def convolution_with_infinities(options, length, rng):
     return f, x, w, y
 
 
+@pytest.mark.quick_for(length=5)
 @pytest.mark.parametrize("side", ["reference", pytest.param("cuda-sim", marks=pytest.mark.cuda_compile)])
 @pytest.mark.parametrize(("options", "length"), [({}, 5), ({"stride": 2}, 17), ({"groups": 4, "dilation": 2}, 12)])
 def test_padding_is_multiplied_on_every_device(side, options, length, rng):

@@ -124,6 +124,7 @@ def test_a_user_s_names_stay_out_of_the_stablehlo():
     assert jitted(argument).item() == 2 and "evil" not in jitted.lower(argument).as_text()
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize("dtype", [xt.bfloat16, xt.float32, xt.float64], ids=str)
 def test_a_repeated_function_is_written_once_and_gives_the_same_bits(dtype, rng):
     def each(xs):

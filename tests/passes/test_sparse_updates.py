@@ -58,6 +58,7 @@ def scatters_into_its_argument(function, *arguments):
     return xt.jit(function).lower(*arguments).as_text() != dense
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize("dtype", [xt.float32, xt.float64], ids=str)
 def test_a_sparse_update_has_the_bits_of_the_dense_one(jit, dtype, rng):
     *arguments, gradient = problem(dtype, rng)

@@ -14,6 +14,7 @@ FORMS = {
 }
 
 
+@pytest.mark.quick_for(rows=3)
 @has_kernel
 @pytest.mark.parametrize("dtype", [xt.float32, xt.bfloat16, xt.float16, xt.int8], ids=str)
 @pytest.mark.parametrize(("rows", "length", "columns"), [(1, 131, 257), (3, 1030, 1001), (4, 33, 9001)])

@@ -51,6 +51,7 @@ def worst_error(found, precise, *operands):
         return max(abs(y - e) / np.spacing(abs(float(e))) for y, e in zip(np.asarray(found).tolist(), exact))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_float64_keeps_its_bound(name, rng):
     function = FUNCTIONS[name]

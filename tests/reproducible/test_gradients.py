@@ -22,6 +22,7 @@ WRAPPERS = {
 }
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize("dtype", [xt.float32, xt.bfloat16], ids=str)
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_a_call_adds_to_the_running_cotangent(wrapper, dtype, rng):

@@ -7,7 +7,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
-from support import FLOATS, JitOn, assert_bits, long_except
+from support import FLOATS, JitOn, assert_bits
 
 import xtensor as xt
 from lowering.pipeline import inspecting
@@ -54,7 +54,8 @@ def hard_rows(dtype, rng, length=21):
     return np.array([*rows, rng.integers(-9, 9, length)]).astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", long_except(FLOATS, xt.float32), ids=str)
+@pytest.mark.quick_for(dtype=xt.float32)
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_sums_and_products_round_once(jit, dtype, rng):
     x = hard_rows(dtype, rng)
     y = np.concatenate([np.ones((1, x.shape[1]), dtype), x[[0, 9, 14, 15, 17]], x[-9:]]).T
@@ -146,6 +147,7 @@ def test_the_kernels_and_the_stablehlo_agree_at_a_model_s_sizes(dtype, rng):
             assert_bits(ours, theirs)
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize("dtype", [xt.float32, xt.bfloat16, xt.complex64], ids=str)
 def test_a_scattered_product_multiplies_in_pairs(jit, dtype, rng):
     def in_pairs(values):

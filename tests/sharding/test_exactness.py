@@ -61,6 +61,7 @@ def test_moves(dtype, split):
         assert_bits(called, x)
 
 
+@pytest.mark.quick_for(dtype=xt.float32)
 @pytest.mark.parametrize("dtype", [xt.float16, xt.float32, xt.float64], ids=str)
 def test_extremes(dtype, split):
     @xt.jit

@@ -220,6 +220,7 @@ def test_donation(line):
     assert_bits(xt.jit(xt.add, donate_argnums=0)(y, y), 2 * A + 2)
 
 
+@pytest.mark.long
 def test_random_numbers_do_not_depend_on_the_mesh(grid):
     def draw(key):
         return xt.random.normal(key, (8, 6)), xt.random.randint(key, (8, 6), 0, 100), xt.random.permutation(key, 8)

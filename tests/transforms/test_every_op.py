@@ -56,6 +56,7 @@ def test_batching_equals_a_loop(sample, rng):
     assert [x.dtype for x in xt.tree.leaves(mapped)] == [x.dtype for x in xt.tree.leaves(looped)]
 
 
+@pytest.mark.quick_for(narrow=xt.bfloat16)
 @pytest.mark.parametrize("narrow", [xt.bfloat16, xt.float32, xt.int16, xt.complex64], ids=str)
 def test_differentiating_and_promoting_commute(narrow, rng):
     """A narrow operand's derivative is that of its promoted value, narrowed once."""
