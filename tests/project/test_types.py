@@ -1,7 +1,5 @@
 """What a type checker and an editor see of the public names."""
 
-import ast
-import inspect
 import os
 import re
 import subprocess
@@ -10,9 +8,6 @@ from pathlib import Path
 
 import pytest
 from support import ROOT
-
-import xtensor as xt
-from xtensor._functions import methods
 
 PROGRAM = Path(__file__).with_name("typed_program.py")
 
@@ -31,12 +26,3 @@ def test_a_checker_finds_the_planted_mistakes_and_no_others(checker):
     errors = set(map(int, re.findall(r"typed_program\.py:(\d+)(?::\d+ -|:) error", found.stdout)))
     planted = {n for n, line in enumerate(PROGRAM.read_text().splitlines(), 1) if line.endswith("# wrong")}
     assert errors == planted, found.stdout + found.stderr
-
-
-def test_the_stub_has_each_method_with_parameters_that_it_takes():
-    stub = ast.parse((ROOT / "xtensor" / "_core" / "tensor_methods.pyi").read_text())
-    declared = {node.name: node.args for node in ast.walk(stub) if isinstance(node, ast.FunctionDef)}
-    assert {name for name in methods.MEMBERS if not name.startswith("_")} <= declared.keys() <= methods.MEMBERS.keys()
-    for name in declared.keys() & set(xt.__all__):
-        named = {arg.arg for arg in declared[name].args + declared[name].kwonlyargs} - {"self"}
-        assert named <= inspect.signature(getattr(xt, name)).parameters.keys(), name

@@ -31,6 +31,9 @@ def loss(w: Tensor, x: Tensor) -> Tensor:
 x = xt.ones((2, 2))
 assert_type(xt.tanh(x).mean(axis=0).T.astype(xt.bfloat16).reshape(-1), Tensor)
 assert_type(2 * x + np.ones(2) > 0, Tensor)
+assert_type((-x == 1) & ~(x != None) | (1 - abs(x) < x[0]), Tensor)  # noqa: E711
+assert_type(divmod(x, 2), tuple[Tensor, Tensor])
+assert_type(x.dot(x).real.trace().clip(0, 1).nonzero(), tuple[Tensor, ...])
 assert_type(x.at[0].add(1), Tensor)
 assert_type(xt.float32(1), Tensor)
 assert_type(xt.less(x, 1), Tensor)

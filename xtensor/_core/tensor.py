@@ -16,7 +16,7 @@ from xtensor._core.values import Buffer, Constant, Tracer, Value, innermost
 from xtensor.errors import ArgumentError, ConcretizationError, DTypeError, ScalarOverflowError, ShapeError
 
 if TYPE_CHECKING:
-    from xtensor._core.tensor_methods import TensorMethods
+    from xtensor._functions.methods import TensorMethods
 else:
     TensorMethods = object
 
