@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from pathlib import Path
@@ -13,9 +14,8 @@ from lowering.ir.source import Source
 _LIBRARY_FOLDERS = (str(Path(__file__).parents[1]) + os.sep, str(Path(lowering.__file__).parent) + os.sep)
 _WRAPPER_FILES = (os.sep + "contextlib.py", os.sep + "functools.py")
 
-_is_library_file: dict[str, bool] = {}
 
-
+@functools.lru_cache(maxsize=4096)
 def is_library_file(filename: str) -> bool:
     return filename.startswith(_LIBRARY_FOLDERS) or filename.endswith(_WRAPPER_FILES)
 
@@ -23,15 +23,7 @@ def is_library_file(filename: str) -> bool:
 def user_frame() -> FrameType:
     """The innermost frame that is not xtensor's own."""
     frame = sys._getframe(1)
-    while frame.f_back is not None:
-        filename = frame.f_code.co_filename
-        ours = _is_library_file.get(filename)
-        if ours is None:
-            ours = is_library_file(filename)
-            if ours:
-                _is_library_file[filename] = True
-        if not ours:
-            break
+    while is_library_file(frame.f_code.co_filename) and frame.f_back is not None:
         frame = frame.f_back
     return frame
 

@@ -70,11 +70,8 @@ def to_value(x: Any, name: str) -> Value:
     for python_type in (int, float, complex):  # an IntEnum, for one
         if isinstance(x, python_type):
             return to_value(cast(Any, python_type)(x), name)
-    fix = (
-        "Convert it with xt.asarray first"
-        if isinstance(x, list | tuple) or hasattr(x, "__array__")
-        else ("Pass a tensor, a NumPy array or a number")
-    )
+    convertible = isinstance(x, list | tuple) or hasattr(x, "__array__")
+    fix = "Convert it with xt.asarray first" if convertible else "Pass a tensor, a NumPy array or a number"
     raise ArgumentError(f"[{name}] Expected a tensor, but got a {kind.__name__}. {fix}.")
 
 

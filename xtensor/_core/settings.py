@@ -15,16 +15,7 @@ from xtensor import _pjrt
 from xtensor.errors import ArgumentError, XtensorError
 
 USER_CACHE_FOLDER = "<the user's cache folder>"
-_WORDS = {
-    "1": True,
-    "true": True,
-    "yes": True,
-    "on": True,
-    "0": False,
-    "false": False,
-    "no": False,
-    "off": False,
-}
+_WORDS = {True: ("1", "true", "yes", "on"), False: ("0", "false", "no", "off")}
 
 
 class Setting(NamedTuple):
@@ -33,28 +24,21 @@ class Setting(NamedTuple):
     help: str
 
 
+def _word(value: Any) -> str:
+    return str(value).strip().lower()
+
+
 def _one_of(*choices: Any) -> Callable[[Any], Any]:
     def parse(value: Any) -> Any:
-        by_text = {str(choice): choice for choice in choices}
-        if str(value).strip().lower() not in by_text:
+        by_text = {word: choice for choice in choices for word in _WORDS.get(choice, [str(choice)])}
+        if _word(value) not in by_text:
             raise ValueError(f"the valid values are {', '.join(map(repr, choices))}")
-        return by_text[str(value).strip().lower()]
+        return by_text[_word(value)]
 
     return parse
 
 
-def _boolean(value: Any) -> bool:
-    word = str(value).strip().lower()
-    if word not in _WORDS:
-        raise ValueError("the valid values are True and False")
-    return _WORDS[word]
-
-
-def _checks(value: Any) -> bool | str:
-    word = str(value).strip().lower()
-    if word not in (*_WORDS, "deferred"):
-        raise ValueError("the valid values are 'deferred', True and False")
-    return _WORDS.get(word, word)
+_boolean = _one_of(True, False)
 
 
 def _count(value: Any) -> int:
@@ -66,15 +50,11 @@ def _count(value: Any) -> int:
 def _folder(value: Any) -> str | None:
     if value is not None and not isinstance(value, str | os.PathLike):
         raise ValueError("it must be a path, or None for no cache")
-    return (
-        None
-        if not value or str(value).strip().lower() in ("none", "off", "false", "no", "0")
-        else os.path.abspath(os.path.expanduser(value))
-    )
+    return None if not value or _word(value) in ("none", *_WORDS[False]) else os.path.abspath(os.path.expanduser(value))
 
 
 def parse_device_name(value: Any) -> tuple[str, int]:
-    match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", str(value).strip().lower())
+    match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", _word(value))
     if str(value).startswith("cuda-sim"):
         raise ValueError("the simulator holds no tensors. It is only a side of compare, record and conformance")
     if match is None:
@@ -83,7 +63,7 @@ def parse_device_name(value: Any) -> tuple[str, int]:
 
 
 def _device(value: Any) -> str | None:
-    return None if str(value).strip().lower() in ("none", "") else "{}:{}".format(*parse_device_name(value))
+    return None if _word(value) in ("none", "") else "{}:{}".format(*parse_device_name(value))
 
 
 SETTINGS = {
@@ -96,7 +76,9 @@ SETTINGS = {
     "debug_nans": Setting(False, _boolean, "Raise when an op or a jit call returns a NaN"),
     "debug_infs": Setting(False, _boolean, "Raise when an op or a jit call returns an infinity"),
     "checks": Setting(
-        "deferred", _checks, "When a failed check raises: by the first read, at the call (true), or never"
+        "deferred",
+        _one_of("deferred", True, False),
+        "When a failed check raises: by the first read, at the call (true), or never",
     ),
     "cache_dir": Setting(USER_CACHE_FOLDER, _folder, "Folder of the executable cache; empty turns it off"),
     "cpu_devices": Setting(1, _count, "Number of virtual CPU devices"),
@@ -157,11 +139,9 @@ class Settings:
         return snapshot({**self.values, **changes}, self.internal)
 
     def under(self, policy: fast_math.Policy) -> Settings:
-        return (
-            self.replace(reproducible=True)
-            if policy.reproducible
-            else self.replace(fast_math=policy, reproducible=False)
-        )
+        if policy.reproducible:
+            return self.replace(reproducible=True)
+        return self.replace(fast_math=policy, reproducible=False)
 
     @functools.cached_property
     def for_library(self) -> Settings:

@@ -18,7 +18,7 @@ from xtensor._core.operands import as_tensor
 from xtensor._core.state import local
 from xtensor._core.tensor import ROW, Tensor, float0_error, wrap
 from xtensor._ops.arithmetic import divide_op, maximum_op, minimum_op, multiply_op
-from xtensor._ops.base import to_axis
+from xtensor._ops.base import to_axis, with_length
 from xtensor._ops.checks import unchecked
 from xtensor._ops.creation import asarray
 from xtensor._ops.gather import gather_op, scatter_op
@@ -138,9 +138,7 @@ def _new_values(name: str, x: Tensor, value: Any, combine: str) -> Tensor:
             raise float0_error(name)
         return cast(value, x._value.type.element)
     joined(name, x, value, accepts="biuf" if combine in ("min", "max") else "biufc")
-    ranks = ["b", "iu", "f", "c"]
-    mine, theirs = (next(n for n, kinds in enumerate(ranks) if y.dtype.kind in kinds) for y in (x, value))
-    if theirs > mine and (combine != "set" or value.dtype.kind == "c"):
+    if value.dtype.rank > x.dtype.rank and (combine != "set" or value.dtype.kind == "c"):
         raise DTypeError(f"[{name}] {value.dtype} values do not fit a {x.dtype} tensor. Cast one with xt.astype.")
     return adapted(value, x._value.type.element)
 
@@ -302,7 +300,7 @@ def take_along_axis(
     if isinstance(given, np.ndarray) and 0 not in shape:
         check_range(given, x.shape[axis], _mode(mode))
     with as_library():
-        x = broadcast(x, shape[:axis] + (x.shape[axis],) + shape[axis + 1 :])
+        x = broadcast(x, with_length(shape, axis, x.shape[axis]))
         after = [iota(shape, dtypes.int32, a) for a in range(axis + 1, x.ndim)]
         axes = tuple(range(axis, x.ndim))
         return _gathered(x, [broadcast(indices, shape), *after], axes, axis, _mode(mode, fill_value), fill_value)

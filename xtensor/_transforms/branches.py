@@ -156,10 +156,8 @@ def _select_lanes(graphs: Sequence[Graph], index: Tensor, operands: Sequence[Val
     def choose(taken: Tensor, new: Value, old: Value) -> Value:
         if new.type.dtype is dtypes.float0:
             return new
-        return cast(
-            where_op(reshaped(taken, (size,) + (1,) * (new.type.ndim - 1)), wrap(new), wrap(old)),
-            new.type.element,
-        )._value
+        lanes = reshaped(taken, (size,) + (1,) * (new.type.ndim - 1))
+        return cast(where_op(lanes, wrap(new), wrap(old)), new.type.element)._value
 
     for branch, graph in enumerate(graphs if size else ()):
         taken = index == branch

@@ -79,11 +79,7 @@ class _Callback(Op):
         )
 
     def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
-        size, method, function = (
-            batch_size(values, batched),
-            call.params["vmap_method"],
-            call.params["function"],
-        )
+        size, method, function = batch_size(values, batched), call.params["vmap_method"], call.params["function"]
         have_axis = [True] * len(call.results)
         if method == "sequential":
             shared = [not flag for flag in batched]

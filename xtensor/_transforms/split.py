@@ -41,10 +41,6 @@ def forms_of(cotangents: Cotangents) -> Forms:
     return tuple(map(form, cotangents))
 
 
-def plain_forms(flags: Iterable[bool]) -> Forms:
-    return tuple([Form.PLAIN if flag else Form.ABSENT for flag in flags])
-
-
 def pack(cotangents: Cotangents) -> list[Value]:
     return [x._value for c in cotangents if c is not None for x in (c.value, c.mask) if x is not None]
 
@@ -123,7 +119,7 @@ class SplitGraph:
         last = {value: n for n, value in enumerate(self._recording.outputs) if self.active_outputs[n]}
         self.twins = [last.get(value, n) for n, value in enumerate(self._recording.outputs)]
         # With every cotangent present, the backward part reads all that it ever can.
-        key = plain_forms(self.active_outputs), (False,) * len(active)
+        key = tuple([Form.PLAIN if on else Form.ABSENT for on in self.active_outputs]), (False,) * len(active)
         backward, read, forms = self._trace_backward(*key)
         self.kept_inputs: Flags = tuple([var in read for var in whole.inputs])
         given = set(whole.inputs)

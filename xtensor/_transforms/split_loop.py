@@ -13,8 +13,8 @@ from xtensor._core.op import Call
 from xtensor._core.stage import replay
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
-from xtensor._ops import primitives
 from xtensor._ops.base import shifted
+from xtensor._ops.primitives import add_op
 from xtensor._transforms.graphs import (
     Flags,
     chosen,
@@ -153,9 +153,9 @@ class SplitLoop:
         def identity(var: Var | None) -> Hashable:
             """In mixed precision, each use of a cotangent casts it anew."""
             node = producers.get(var) if var else None
-            return (
-                (*node.inputs, node.outputs[0].type) if node and node.instruction.op is conversion.convert_op else var
-            )
+            if node and node.instruction.op is conversion.convert_op:
+                return *node.inputs, node.outputs[0].type
+            return var
 
         residuals, _, packed = divide(graph.inputs, len(self._restore.outputs), carries)
         outputs = iter(graph.outputs)
@@ -176,9 +176,7 @@ class SplitLoop:
 
 def _added(total: Value, term: Value) -> Value:
     """Of two cotangents, or of their masks."""
-    return (
-        wrap(total) | wrap(term) if total.type.dtype.kind == "b" else primitives.add_op(wrap(total), wrap(term))
-    )._value
+    return (wrap(total) | wrap(term) if total.type.dtype.kind == "b" else add_op(wrap(total), wrap(term)))._value
 
 
 def _reads_only(node: Node, known: Collection[Var]) -> bool:
@@ -189,11 +187,8 @@ def _from_fewest(forward: Graph, residuals: list[Var], invariant: set[Var]) -> G
     """Computes `residuals` from those of them, and the invariants, that are not plain arithmetic on others."""
     known, nodes = {*residuals, *invariant}, []
     for node in forward.nodes:
-        if (
-            node.instruction.op in _CHEAPER_THAN_MEMORY
-            and node.outputs[0] not in invariant
-            and _reads_only(node, known)
-        ):
+        is_cheap = node.instruction.op in _CHEAPER_THAN_MEMORY
+        if is_cheap and node.outputs[0] not in invariant and _reads_only(node, known):
             known.update(node.outputs)
             nodes.append(node)
     nodes = remove_dead_code(Graph([], nodes, residuals)).nodes

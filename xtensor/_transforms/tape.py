@@ -26,6 +26,7 @@ from xtensor._ops.primitives import (
     where_op,
 )
 from xtensor._transforms.forward import is_inexact, or_zeros, result_tangents
+from xtensor._transforms.graphs import chosen, derived, scattered
 
 Cotangents = Sequence[Cotangent | None]
 # Takes the results' cotangents, and says for each operand whether a mask is of use to it.
@@ -143,10 +144,9 @@ class Tape(Context):
         return outputs
 
 
+@derived
 def _is_reproducible(graph: Graph) -> bool:
-    if _is_reproducible not in graph.derived:
-        graph.derived[_is_reproducible] = any(node.instruction.policy.reproducible for node in graph.walk())
-    return graph.derived[_is_reproducible]
+    return any(node.instruction.policy.reproducible for node in graph.walk())
 
 
 def record(
@@ -230,12 +230,10 @@ def transpose(
     """Pulls `cotangents` back through a linear function of the wanted primals' tangents, by taping it at zero."""
 
     def at(*tangents: Value) -> list[Value]:
-        remaining = iter(tangents)
-        return [value or _UNTAPED for value in linear([next(remaining) if want else None for want in wanted])]
+        return [value or _UNTAPED for value in linear(scattered(tangents, wanted))]
 
-    _, recording = record(at, [or_zeros(None, x.type) for x, want in zip(primals, wanted) if want], masks=True)
-    found = iter(recording.pull(cotangents))
-    return [next(found) if want else None for want in wanted]
+    _, recording = record(at, [or_zeros(None, x.type) for x in chosen(primals, wanted)], masks=True)
+    return scattered(recording.pull(cotangents), wanted)
 
 
 def _accumulate(pending: dict[Value, Cotangent], target: Taped, cotangent: Cotangent) -> None:
