@@ -122,12 +122,7 @@ power_term_op: Elementwise = Elementwise(
     accepts="fc",
 )
 fma_op = Elementwise(
-    elementary.fma_op,
-    lambda t, out, x, y, z: t * y,
-    lambda t, out, x, y, z: x * t,
-    unchanged,
-    accepts="f",
-    lift="f",
+    elementary.fma_op, lambda t, out, x, y, z: t * y, lambda t, out, x, y, z: x * t, unchanged, accepts="f", lift="f"
 )
 
 sqrt = unary(sqrt_op, "The square root, correctly rounded for real numbers. Its branch cut is the negative real axis.")

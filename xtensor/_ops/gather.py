@@ -16,16 +16,7 @@ from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import Linear, moved, shifted, written
-from xtensor._ops.primitives import (
-    batch_all,
-    broadcast,
-    cast,
-    filled,
-    reshaped,
-    where_op,
-    with_axis_moved,
-    zeros_for,
-)
+from xtensor._ops.primitives import batch_all, broadcast, cast, filled, reshaped, where_op, with_axis_moved, zeros_for
 from xtensor._ops.ranges import iota
 
 
@@ -45,13 +36,7 @@ class _Gather(Linear):
         return read_or_zero(tangents[0], *indices, **params)
 
     def vjp(
-        self,
-        cotangent: Tensor,
-        wanted: Sequence[bool],
-        out: Tensor,
-        x: Tensor,
-        *indices: Tensor,
-        **params: Any,
+        self, cotangent: Tensor, wanted: Sequence[bool], out: Tensor, x: Tensor, *indices: Tensor, **params: Any
     ) -> Any:
         return [scatter_op(zeros_for(x), cotangent, *indices, **params, combine="add")]
 
@@ -117,10 +102,7 @@ class _Scatter(Op):
             return [cotangent, picked]
         if picked is not None and indices[0].ndim > place["batch"]:
             picked = where_op(_is_last_write(x, updates, indices, **place), picked, 0)
-        return [
-            self(cotangent, zeros_for(updates), *indices, **place, combine="set") if wanted[0] else None,
-            picked,
-        ]
+        return [self(cotangent, zeros_for(updates), *indices, **place, combine="set") if wanted[0] else None, picked]
 
     def batch(
         self, batched: Sequence[bool], *operands: Tensor, axes: Shape, batch: int, mode: str, combine: str

@@ -93,12 +93,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
 
 
 def differentiated(
-    name: str,
-    fun: Callable[..., Any],
-    argnums: Any,
-    args: Sequence[Any],
-    kwargs: dict[str, Any],
-    has_aux: bool,
+    name: str, fun: Callable[..., Any], argnums: Any, args: Sequence[Any], kwargs: dict[str, Any], has_aux: bool
 ) -> tuple[FlatFunction, list[Value], PyTreeDef]:
     """`fun` as a flat function of the arguments in `argnums`, their leaves, and the structure of a derivative."""
     free = positions(name, "argnums", argnums, len(args))

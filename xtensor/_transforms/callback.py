@@ -103,12 +103,7 @@ callback_op = _Callback(control.callback_op)
 
 
 def pure_callback(
-    callback: Callable[..., Any],
-    result_shape_dtypes: Any,
-    /,
-    *args: Any,
-    vmap_method: str | None = None,
-    **kwargs: Any,
+    callback: Callable[..., Any], result_shape_dtypes: Any, /, *args: Any, vmap_method: str | None = None, **kwargs: Any
 ) -> Any:
     """Calls `callback` on the host with NumPy arrays, also from compiled code. It may be skipped or repeated.
 

@@ -14,9 +14,7 @@ from xtensor._core.op import Call, Op, Typing
 from xtensor._core.state import local
 from xtensor._core.values import Value
 from xtensor._transforms.batch import batch_size
-from xtensor._transforms.flat import (
-    types_of,
-)
+from xtensor._transforms.flat import types_of
 from xtensor._transforms.forward import Tangents
 from xtensor._transforms.graphs import (
     chosen,

@@ -29,14 +29,7 @@ from xtensor._transforms.flat import (
     types_of,
     with_others_fixed,
 )
-from xtensor._transforms.graphs import (
-    Flags,
-    chosen,
-    computing,
-    derived,
-    divide,
-    trace_closed,
-)
+from xtensor._transforms.graphs import Flags, chosen, computing, derived, divide, trace_closed
 from xtensor._transforms.split import Forms, forms_of, pack, packed_types, split, unpack
 from xtensor._transforms.tape import Cotangents, Step
 from xtensor.errors import ArgumentError

@@ -88,10 +88,7 @@ def or_zeros(tangent: Value | None, primal: TensorType) -> Value:
 
 
 def push(
-    function: Callable[..., Sequence[Value]],
-    primals: Sequence[Value],
-    tangents: Tangents,
-    description: str = "jvp",
+    function: Callable[..., Sequence[Value]], primals: Sequence[Value], tangents: Tangents, description: str = "jvp"
 ) -> tuple[list[Value], list[Value | None]]:
     """The results of `function` and their tangents."""
     with Forward(description) as context:

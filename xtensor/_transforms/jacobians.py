@@ -37,10 +37,7 @@ def _block(stacked: Tensor, output: TensorType, input_: TensorType, like: Tensor
 
 
 def jacfwd(
-    fun: Callable[P, Any],
-    argnums: int | Sequence[int] = 0,
-    has_aux: bool = False,
-    holomorphic: bool = False,
+    fun: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Callable[P, Any]:
     """The Jacobian of `fun`, a column at a time. Each block has a result's axes and then an argument's.
 
@@ -129,10 +126,7 @@ def jacrev(
 
 
 def hessian(
-    fun: Callable[P, Any],
-    argnums: int | Sequence[int] = 0,
-    has_aux: bool = False,
-    holomorphic: bool = False,
+    fun: Callable[P, Any], argnums: int | Sequence[int] = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Callable[P, Any]:
     """The second derivatives of `fun`, as `jacfwd` of `jacrev`.
 

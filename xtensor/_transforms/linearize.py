@@ -8,14 +8,7 @@ from typing import Any
 from xtensor._core.stage import Stage, Staged, replay
 from xtensor._core.values import Value
 from xtensor._transforms.autodiff import materialized
-from xtensor._transforms.flat import (
-    FlatFunction,
-    flatten_values,
-    name_of,
-    require_callable,
-    to_tree,
-    types_of,
-)
+from xtensor._transforms.flat import FlatFunction, flatten_values, name_of, require_callable, to_tree, types_of
 from xtensor._transforms.forward import or_zeros, push
 from xtensor._transforms.graphs import computing
 from xtensor._transforms.linear_maps import LinearMap, Signature

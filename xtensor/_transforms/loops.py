@@ -26,14 +26,7 @@ from xtensor._transforms.batch import batch_size, stack_if
 from xtensor._transforms.branches import as_index, sharing_captured, switch_op
 from xtensor._transforms.calls import GraphOp
 from xtensor._transforms.carries import next_carry, trace_body
-from xtensor._transforms.flat import (
-    call_user,
-    flatten_values,
-    require_callable,
-    to_arguments,
-    to_tree,
-    types_of,
-)
+from xtensor._transforms.flat import call_user, flatten_values, require_callable, to_arguments, to_tree, types_of
 from xtensor._transforms.forward import Tangents, or_zeros
 from xtensor._transforms.graphs import (
     Flags,
@@ -141,11 +134,7 @@ def _any_lane(condition: Graph) -> Graph:
 
 
 def while_loop(
-    cond_fun: Callable[[Any], Any],
-    body_fun: Callable[[Any], Any],
-    init_val: Any,
-    *,
-    max_steps: int | None = None,
+    cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any, *, max_steps: int | None = None
 ) -> Any:
     """`while cond_fun(value): value = body_fun(value)`, as one compiled loop.
 
@@ -191,12 +180,7 @@ def while_loop(
 
 
 def fori_loop(
-    lower: Any,
-    upper: Any,
-    body_fun: Callable[[Tensor, Any], Any],
-    init_val: Any,
-    *,
-    unroll: int | bool | None = None,
+    lower: Any, upper: Any, body_fun: Callable[[Tensor, Any], Any], init_val: Any, *, unroll: int | bool | None = None
 ) -> Any:
     """`for i in range(lower, upper): value = body_fun(i, value)`, as one compiled loop.
 

@@ -22,16 +22,7 @@ from xtensor._transforms.calls import GraphOp
 from xtensor._transforms.flat import types_of
 from xtensor._transforms.forward import Forward, Tangents, is_inexact, or_zeros, push
 from xtensor._transforms.graphs import Flags, chosen, divide, present, scattered, with_batch
-from xtensor._transforms.tape import (
-    Cotangents,
-    Step,
-    Tape,
-    active_outputs,
-    plain,
-    record,
-    transpose,
-    unmasked,
-)
+from xtensor._transforms.tape import Cotangents, Step, Tape, active_outputs, plain, record, transpose, unmasked
 from xtensor.errors import ArgumentError
 
 Backward = Callable[[Sequence[Value], Tangents], Tangents]  # takes the residuals and the results' cotangents
@@ -181,11 +172,7 @@ class _Traced(Rule):
 
     def forward(self, primals: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value], Backward]:
         results, residuals, backward = self.rule.forward(primals[self.captured :])
-        return (
-            self._as_declared(results),
-            residuals,
-            lambda *given: [*[None] * self.captured, *backward(*given)],
-        )
+        return self._as_declared(results), residuals, lambda *given: [*[None] * self.captured, *backward(*given)]
 
     def _as_declared(self, values: Tangents) -> list[Any]:
         types = self.graph.output_types

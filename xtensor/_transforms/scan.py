@@ -19,24 +19,9 @@ from xtensor._ops.shapes import concat
 from xtensor._transforms.batch import batch_size, stack_if, stacked_type
 from xtensor._transforms.calls import GraphOp
 from xtensor._transforms.carries import next_carry, trace_body
-from xtensor._transforms.flat import (
-    call_user,
-    flatten_values,
-    leaf_path,
-    require_callable,
-    to_arguments,
-    to_tree,
-)
+from xtensor._transforms.flat import call_user, flatten_values, leaf_path, require_callable, to_arguments, to_tree
 from xtensor._transforms.forward import Tangents, or_zeros
-from xtensor._transforms.graphs import (
-    chosen,
-    divide,
-    fixpoint,
-    present,
-    scattered,
-    with_batch,
-    with_tangents,
-)
+from xtensor._transforms.graphs import chosen, divide, fixpoint, present, scattered, with_batch, with_tangents
 from xtensor._transforms.split import forms_of, pack, pack_as, unpack, widest
 from xtensor._transforms.split_loop import SplitLoop, split_loop
 from xtensor._transforms.tape import Cotangents, OrderedStep, Step, added

@@ -49,10 +49,7 @@ class Signature:
         try:
             parameters = list(inspect.signature(function).parameters.values())
         except (TypeError, ValueError):  # some builtins have no signature
-            parameters = [
-                _Parameter("args", _Parameter.VAR_POSITIONAL),
-                _Parameter("kwargs", _Parameter.VAR_KEYWORD),
-            ]
+            parameters = [_Parameter("args", _Parameter.VAR_POSITIONAL), _Parameter("kwargs", _Parameter.VAR_KEYWORD)]
         self.positional = [p.name for p in parameters if p.kind <= _Parameter.POSITIONAL_OR_KEYWORD]
         self.names = self.positional + [p.name for p in parameters if p.kind is _Parameter.KEYWORD_ONLY]
         self.any_count = any(p.kind is _Parameter.VAR_POSITIONAL for p in parameters)

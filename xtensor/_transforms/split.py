@@ -145,11 +145,7 @@ class SplitGraph:
             ]
             graph = remove_dead_code(embed_captured(*stage.finish(pack(leaving))))
         used = {var for node in graph.nodes for var in node.inputs}.union(graph.outputs)
-        return (
-            graph,
-            {outer: inner for outer, inner in stage.residuals.items() if inner in used},
-            forms_of(leaving),
-        )
+        return graph, {outer: inner for outer, inner in stage.residuals.items() if inner in used}, forms_of(leaving)
 
     def _taking_residuals(self, graph: Graph, read: dict[Var, Var]) -> Graph:
         assert read.keys() <= set(self._residuals), "a backward graph reads a value that was not saved"

@@ -15,16 +15,7 @@ from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
 from xtensor._ops.base import shifted
 from xtensor._ops.primitives import add_op
-from xtensor._transforms.graphs import (
-    Flags,
-    chosen,
-    computing,
-    derived,
-    divide,
-    fixpoint,
-    passing_on,
-    trace_closed,
-)
+from xtensor._transforms.graphs import Flags, chosen, computing, derived, divide, fixpoint, passing_on, trace_closed
 from xtensor._transforms.split import Form, Forms, pack_as, packed_types, split, unpack, widest
 
 _CHEAPER_THAN_MEMORY = frozenset(

@@ -15,16 +15,7 @@ from xtensor._core.settings import Settings
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Tracer, Value, innermost
-from xtensor._ops.primitives import (
-    add_op,
-    broadcast,
-    cast,
-    max_op,
-    promoted_operands,
-    reshaped,
-    sum_op,
-    where_op,
-)
+from xtensor._ops.primitives import add_op, broadcast, cast, max_op, promoted_operands, reshaped, sum_op, where_op
 from xtensor._transforms.forward import is_inexact, or_zeros, result_tangents
 from xtensor._transforms.graphs import chosen, derived, scattered
 
@@ -214,10 +205,7 @@ def _step_back(entry: _Entry, arriving: Cotangents) -> Cotangents:
         if found is not NotImplemented:
             return [None if x is None else Cotangent(x) for x in found]
     return transpose(
-        functools.partial(result_tangents, call, entry.primals, entry.results),
-        entry.primals,
-        wanted,
-        arriving,
+        functools.partial(result_tangents, call, entry.primals, entry.results), entry.primals, wanted, arriving
     )
 
 
