@@ -38,7 +38,7 @@ def _one_of(*choices: Any) -> Callable[[Any], Any]:
     return parse
 
 
-_boolean = _one_of(True, False)
+_boolean, _checks = _one_of(True, False), _one_of("deferred", True, False)
 
 
 def _count(value: Any) -> int:
@@ -75,11 +75,7 @@ SETTINGS = {
     "device": Setting(None, _device, "Where new tensors go"),
     "debug_nans": Setting(False, _boolean, "Raise when an op or a jit call returns a NaN"),
     "debug_infs": Setting(False, _boolean, "Raise when an op or a jit call returns an infinity"),
-    "checks": Setting(
-        "deferred",
-        _one_of("deferred", True, False),
-        "When a failed check raises: by the first read, at the call (true), or never",
-    ),
+    "checks": Setting("deferred", _checks, "When a failed check raises: at a read, at the call (true), or never"),
     "cache_dir": Setting(USER_CACHE_FOLDER, _folder, "Folder of the executable cache; empty turns it off"),
     "cpu_devices": Setting(1, _count, "Number of virtual CPU devices"),
 }

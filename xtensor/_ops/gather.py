@@ -59,16 +59,9 @@ class _Scatter(Op):
     ) -> Typing:
         return written(promotion, x, updates, len(indices))
 
-    def jvp(
-        self,
-        tangents: Sequence[Tensor | None],
-        out: Tensor,
-        x: Tensor,
-        updates: Tensor,
-        *indices: Tensor,
-        combine: str,
-        **place: Any,
-    ) -> Tensor:
+    def jvp(self, tangents: Sequence[Any], out: Tensor, *operands: Tensor, combine: str, **place: Any) -> Tensor:
+        x, updates, *indices = operands
+
         def write(base: Tensor, values: Tensor, how: str) -> Tensor:
             return self(base, values, *indices, **place, combine=how)
 
@@ -84,17 +77,8 @@ class _Scatter(Op):
         count = write(cast(stays, x.dtype.strong), cast(wins, x.dtype.strong), "add")
         return write(where_op(stays, dx, 0), where_op(wins, du, 0), "add") / count
 
-    def vjp(
-        self,
-        cotangent: Tensor,
-        wanted: Sequence[bool],
-        out: Tensor,
-        x: Tensor,
-        updates: Tensor,
-        *indices: Tensor,
-        combine: str,
-        **place: Any,
-    ) -> Any:
+    def vjp(self, cotangent: Tensor, wanted: Any, out: Tensor, *operands: Tensor, combine: str, **place: Any) -> Any:
+        x, updates, *indices = operands
         if combine not in ("add", "set"):
             return NotImplemented
         picked = read_or_zero(cotangent, *indices, **place) if wanted[1] else None

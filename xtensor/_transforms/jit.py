@@ -104,8 +104,7 @@ class Jitted(Repeater, Generic[P, R]):
         self._fun: Callable[..., Any] = fun
         self._signature = Signature(fun)
         self._name = f"jit({self._signature.name})"
-        static = Selection(self._signature, "static", static_argnums, static_argnames)
-        self._static = static or None
+        self._static = static = Selection(self._signature, "static", static_argnums, static_argnames)
         self._donate = Selection(self._signature, "donate", donate_argnums, donate_argnames)
         if static.numbers & self._donate.numbers or static.names & self._donate.names:
             raise ArgumentError("[jit] An argument cannot be both static and donated.")
@@ -133,10 +132,10 @@ class Jitted(Repeater, Generic[P, R]):
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._captures is not None and not self._captures.unchanged():
             self._forget_stale_traces()
-        if self._static is None:
-            traced_part, statics, static_key = (args, kwargs), _NO_STATICS, cast(Statics, ())
-        else:
+        if self._static.numbers or self._static.names:
             traced_part, statics, static_key = self._signature.without_statics(self._static, args, kwargs)
+        else:
+            traced_part, statics, static_key = (args, kwargs), _NO_STATICS, ()
         leaves, in_tree = _flatten(traced_part)
         if (result := self._run(run_shortcut, self._shortcuts, (in_tree, static_key), leaves)) is not None:
             return result
@@ -232,9 +231,7 @@ class Jitted(Repeater, Generic[P, R]):
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """Like a call's arguments, but a `ShapeDtypeStruct` may stand for a tensor."""
-        traced_part, statics, static_key = (args, kwargs), _NO_STATICS, cast(Statics, ())
-        if self._static is not None:
-            traced_part, statics, static_key = self._signature.without_statics(self._static, args, kwargs)
+        traced_part, statics, static_key = self._signature.without_statics(self._static, args, kwargs)
         leaves, in_tree = _flatten(traced_part)
         values = [
             placeholder(x) if isinstance(x, ShapeDtypeStruct) else self._to_value(x, leaves, in_tree) for x in leaves
