@@ -26,10 +26,12 @@ job_lint() {
   in_oldest lint
 }
 
-# With every peer, and the CUDA compiler.
+# With every peer, and the CUDA compiler. The conformance job does all that the two tests left out here do, and more:
+# it holds every sample to the reference on the CPU, and compiles and runs it for CUDA in each float dtype.
 job_oldest() {
+  local repeated="test_every_sample_agrees or (sampled_ops and (float or complex))"
   PEERS="$OLDEST_PEERS" REQUIRE_MARKS=jax,torch,cuda_compile,types \
-    in_oldest test test-long EXTRAS=,peers,cuda-compile,lint
+    in_oldest test test-long EXTRAS=,peers,cuda-compile,lint PYTEST_ARGS="-k 'not ($repeated)'"
 }
 
 in_version() {
