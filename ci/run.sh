@@ -26,8 +26,8 @@ job_lint() {
   in_oldest lint
 }
 
-# With every peer, and the CUDA compiler. The conformance job does all that the two tests left out here do, and more:
-# it holds every sample to the reference on the CPU, and compiles and runs it for CUDA in each float dtype.
+# With every peer, and the CUDA compiler. The conformance job stands in for the two tests left out here: it holds every
+# sample to the reference on the CPU, and compiles and runs it for CUDA in each float dtype, though without its checks.
 job_oldest() {
   local repeated="test_every_sample_agrees or (sampled_ops and (float or complex))"
   PEERS="$OLDEST_PEERS" REQUIRE_MARKS=jax,torch,cuda_compile,types \

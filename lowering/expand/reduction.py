@@ -28,7 +28,7 @@ def free_axes(rank: int, *used: Shape) -> Shape:
 
 def spread(reduced: Term, shape: Shape, axes: Shape) -> Term:
     """Broadcasts the result of a reduction over `axes` back to `shape`."""
-    return reduced.broadcast(shape, [axis for axis in range(len(shape)) if axis not in axes])
+    return reduced.broadcast(shape, free_axes(len(shape), axes))
 
 
 @traced_op(type_rules.reduces)

@@ -132,7 +132,7 @@ class Jitted(Repeater, Generic[P, R]):
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._captures is not None and not self._captures.unchanged():
             self._forget_stale_traces()
-        if self._static.numbers or self._static.names:
+        if self._static.numbers or self._static.names:  # `bool(self._static)` would cost each call a Python frame
             traced_part, statics, static_key = self._signature.without_statics(self._static, args, kwargs)
         else:
             traced_part, statics, static_key = (args, kwargs), _NO_STATICS, ()
