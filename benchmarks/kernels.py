@@ -42,7 +42,7 @@ def cost(text: str, options: Mapping[str, object]) -> Cost:
     return Cost(_launches(schedule, schedule.module.entry), schedule.temp_bytes)
 
 
-def _launches(schedule: cuda_schedule.Schedule, computation: str) -> int:
+def _launches(schedule: cuda_schedule.LaunchSchedule, computation: str) -> int:
     """A copy or a library call counts as one. A loop's body counts for each trip; its condition is never run."""
     total = 0
     for instruction in schedule.module[computation].instructions:

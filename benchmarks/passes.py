@@ -14,7 +14,7 @@ from benchmarks import models, peers
 from benchmarks.timing import compile_side_by_side, median_times
 from examples.llama.model import Config, Llama
 from lowering.pipeline import STABLEHLO_PASSES, TRACED_PASSES, inspecting
-from lowering.target import Target
+from lowering.target import LoweringTarget
 
 CPU_PASSES = {
     **{name: [name] for name in ("simplify", "hoist_transposes", "sparse_updates", "order_updates", "order_scatters")},
@@ -24,7 +24,7 @@ CPU_PASSES = {
 CUDA_PASSES = {
     each.name: [each.name]
     for each in (*TRACED_PASSES, *STABLEHLO_PASSES)
-    if each.runs_for(Target("cuda")) and not each.runs_for(Target("cpu"))
+    if each.runs_for(LoweringTarget("cuda")) and not each.runs_for(LoweringTarget("cpu"))
 }
 
 

@@ -49,7 +49,7 @@ from lowering.passes.traced.strip_float0 import strip_float0
 from lowering.plan import Plan, ScalarUse
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.module import emit_module
-from lowering.target import Partitioning, Target
+from lowering.target import LoweringTarget, Partitioning
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Lowering:
 
 class Pass(NamedTuple):
     run: Callable[[Graph[Any], Plan], Graph[Any]]
-    runs_for: Callable[[Target], bool] = lambda target: True
+    runs_for: Callable[[LoweringTarget], bool] = lambda target: True
     enters: bool = True  # the driver runs it on each subgraph as well
 
     @property
@@ -82,31 +82,31 @@ class Pass(NamedTuple):
         return self.run.__name__
 
 
-def _mesh(target: Target) -> bool:
+def _mesh(target: LoweringTarget) -> bool:
     return target.partitioned
 
 
-def _one_device(target: Target) -> bool:
+def _one_device(target: LoweringTarget) -> bool:
     return not target.partitioned
 
 
-def _cpu(target: Target) -> bool:
+def _cpu(target: LoweringTarget) -> bool:
     return target.backend == "cpu"
 
 
-def _cuda(target: Target) -> bool:
+def _cuda(target: LoweringTarget) -> bool:
     return target.backend == "cuda"
 
 
-def _one_cpu(target: Target) -> bool:
+def _one_cpu(target: LoweringTarget) -> bool:
     return target.backend == "cpu" and not target.partitioned
 
 
-def _one_gpu(target: Target) -> bool:
+def _one_gpu(target: LoweringTarget) -> bool:
     return target.backend == "cuda" and not target.partitioned
 
 
-def _reproducible(target: Target) -> bool:
+def _reproducible(target: LoweringTarget) -> bool:
     return target.reproducible
 
 
@@ -210,19 +210,19 @@ def flatten(graph: Graph) -> Graph:
         nodes = [node for node in graph.nodes if node.outputs or node.instruction.subgraphs]
         return remove_dead_code(Graph(graph.inputs, nodes, graph.outputs))
 
-    plan = Plan(Target("cpu"), graph.inputs, (), None, checking=False)
+    plan = Plan(LoweringTarget("cpu"), graph.inputs, (), None, checking=False)
     return in_every_graph(pruned, keep_judged_kernels(inline(graph, plan), plan), plan)
 
 
 def formula_of(graph: Graph) -> hlo.HloGraph:
     """Expands reproducible ops on promoted operands into exact ops and sums."""
-    plan = Plan(Target("cpu", partitioned=True), graph.inputs, (), None, checking=False)  # to avoid branches
+    plan = Plan(LoweringTarget("cpu", partitioned=True), graph.inputs, (), None, checking=False)  # to avoid branches
     return remove_dead_code(portable_functions(expand(graph, plan), plan))
 
 
 def lower(
     traced: Graph,
-    target: Target,
+    target: LoweringTarget,
     donated: Collection[int] = (),
     partitioning: Partitioning | None = None,
     checking: bool = True,

@@ -10,7 +10,7 @@ from lowering import fast_math
 from lowering.dtypes import DType, TensorType
 from lowering.ir.checks import Check
 from lowering.ir.graph import Var
-from lowering.target import Partitioning, Split, Target
+from lowering.target import LoweringTarget, Partitioning, Split
 
 
 class ScalarUse(NamedTuple):
@@ -25,7 +25,7 @@ class ScalarUse(NamedTuple):
 class Plan:
     """The caller's request, followed by the fields that passes fill in."""
 
-    target: Target
+    target: LoweringTarget
     inputs: Sequence[Var]
     donated: Collection[int]
     partitioning: Partitioning | None

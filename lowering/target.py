@@ -9,7 +9,7 @@ MeshShape = tuple[tuple[str, int], ...]
 Split = tuple[tuple[str, ...], ...]
 
 
-class Target(NamedTuple):
+class LoweringTarget(NamedTuple):
     backend: str
     partitioned: bool = False  # the program runs on a mesh of several devices
     native_kernels: bool = True  # the CPU has the native extension's sorts, scans and searches

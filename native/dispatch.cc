@@ -57,7 +57,7 @@ class Slot {
 PyTypeObject *tensor_class, *buffer_class;
 PyObject *thread_local_holder, *free_garbage, *state_name, *consume_name, *table_name, *general_name;
 struct {
-  Slot value, owner, spec, type, array, doubt, passed, failure, context, settings;
+  Slot value, owner, spec, type, array, pending, passed, failure, context, settings;
 } slots;
 
 Py_ssize_t Length(PyObject* items) { return PyTuple_CheckExact(items) ? PyTuple_Size(items) : PyList_Size(items); }
@@ -98,34 +98,34 @@ Owned Key(PyObject* prefix, PyObject* leaves) {
 // What a call takes from its sources.
 struct Arguments {
   Owned arrays;
-  std::vector<Owned> doubts;  // distinct, and not known to have passed
+  std::vector<Owned> inherited;  // distinct, and not known to have passed
 };
 
 // A source is a tensor's position, a scalar's position with the function that uploads it, or a buffer.
 // Null, with no error set, if the general path must make the call, as for a value whose check has failed.
-Owned Fetch(PyObject* source, PyObject* leaves, std::vector<Owned>& doubts) {
+Owned Fetch(PyObject* source, PyObject* leaves, std::vector<Owned>& inherited) {
   if (PyTuple_CheckExact(source)) {
     PyObject* scalar = Item(leaves, PyLong_AsSsize_t(PyTuple_GetItem(source, 0)));
     Owned uploaded(PyObject_CallFunctionObjArgs(PyTuple_GetItem(source, 1), scalar, nullptr));
     return uploaded.get() == Py_None ? nullptr : std::move(uploaded);
   }
   PyObject* buffer = PyLong_CheckExact(source) ? slots.value.Of(Item(leaves, PyLong_AsSsize_t(source))) : source;
-  PyObject* doubt = slots.doubt.Of(buffer);
-  if (doubt != Py_None && slots.passed.Of(doubt) != Py_True) {
-    if (slots.failure.Of(doubt) != Py_None) return nullptr;
-    const auto same = [doubt](const Owned& other) { return other.get() == doubt; };
-    if (std::none_of(doubts.begin(), doubts.end(), same)) doubts.push_back(Shared(doubt));
+  PyObject* pending = slots.pending.Of(buffer);
+  if (pending != Py_None && slots.passed.Of(pending) != Py_True) {
+    if (slots.failure.Of(pending) != Py_None) return nullptr;
+    const auto same = [pending](const Owned& other) { return other.get() == pending; };
+    if (std::none_of(inherited.begin(), inherited.end(), same)) inherited.push_back(Shared(pending));
   }
   return Shared(slots.array.Of(buffer));
 }
 
-Owned MakeTensor(PyObject* spec, PyObject* type, PyObject* array, PyObject* doubt) {
+Owned MakeTensor(PyObject* spec, PyObject* type, PyObject* array, PyObject* pending) {
   Owned buffer(PyType_GenericAlloc(buffer_class, 0)), tensor(PyType_GenericAlloc(tensor_class, 0));
   if (!buffer || !tensor) return nullptr;
   slots.spec.Set(buffer.get(), spec);
   slots.type.Set(buffer.get(), type);
   slots.array.Set(buffer.get(), array);
-  slots.doubt.Set(buffer.get(), doubt);
+  slots.pending.Set(buffer.get(), pending);
   slots.value.Set(tensor.get(), buffer.get());
   slots.owner.Set(tensor.get(), Py_None);
   return tensor;
@@ -142,7 +142,7 @@ Arguments FetchAll(PyObject* sources, PyObject* leaves) {
   const Py_ssize_t taken = PyTuple_Size(sources);
   Arguments arguments{Owned(PyList_New(taken)), {}};
   for (Py_ssize_t n = 0; arguments.arrays && n < taken; ++n) {
-    Owned array = Fetch(PyTuple_GetItem(sources, n), leaves, arguments.doubts);
+    Owned array = Fetch(PyTuple_GetItem(sources, n), leaves, arguments.inherited);
     if (!array) return {};
     PyList_SetItem(arguments.arrays.get(), n, array.release());
   }
@@ -169,23 +169,23 @@ Owned Execute(PyObject* plan, PyObject* arrays) {
 }
 
 // Takes the record of the program's checks, if it has any, off the end of `results`.
-Owned DoubtOfResults(PyObject* plan, const std::vector<Owned>& doubts, PyObject* results) {
+Owned PendingOfResults(PyObject* plan, const std::vector<Owned>& inherited, PyObject* results) {
   const bool checks = PyTuple_GetItem(plan, kChecks) == Py_True;
-  if (!checks && doubts.size() < 2) return Shared(doubts.empty() ? Py_None : doubts[0].get());
+  if (!checks && inherited.size() < 2) return Shared(inherited.empty() ? Py_None : inherited[0].get());
   const Py_ssize_t last = PyList_Size(results) - 1;
-  const Owned record = Shared(checks ? PyList_GetItem(results, last) : Py_None), earlier(PyList_New(doubts.size()));
+  const Owned record = Shared(checks ? PyList_GetItem(results, last) : Py_None), earlier(PyList_New(inherited.size()));
   if (!earlier || (checks && PyList_SetSlice(results, last, last + 1, nullptr) < 0)) return nullptr;
-  for (size_t n = 0; n < doubts.size(); ++n) PyList_SetItem(earlier.get(), n, Py_NewRef(doubts[n].get()));
+  for (size_t n = 0; n < inherited.size(); ++n) PyList_SetItem(earlier.get(), n, Py_NewRef(inherited[n].get()));
   return Owned(PyObject_CallFunctionObjArgs(PyTuple_GetItem(plan, kDoubt), earlier.get(), record.get(), nullptr));
 }
 
 Owned Wrap(PyObject* plan, const Arguments& arguments, Owned results) {
   const auto field = [plan](PlanField n) { return PyTuple_GetItem(plan, n); };
-  const Owned doubt = results ? DoubtOfResults(plan, arguments.doubts, results.get()) : nullptr;
-  if (!doubt) return nullptr;
+  const Owned pending = results ? PendingOfResults(plan, arguments.inherited, results.get()) : nullptr;
+  if (!pending) return nullptr;
   for (Py_ssize_t n = 0, given = PyList_Size(results.get()); n < given; ++n) {
     Owned tensor = MakeTensor(PyTuple_GetItem(field(kResultSpecs), n), PyTuple_GetItem(field(kResultTypes), n),
-                              PyList_GetItem(results.get(), n), doubt.get());
+                              PyList_GetItem(results.get(), n), pending.get());
     if (!tensor) return nullptr;
     PyList_SetItem(results.get(), n, tensor.release());
   }
@@ -271,7 +271,7 @@ bool HasArguments(Py_ssize_t count, Py_ssize_t wanted) {
 
 PyObject* BindDispatch(PyObject*, PyObject* const* args, Py_ssize_t count) {
   if (!HasArguments(count, 7)) return nullptr;
-  PyObject *tensor = args[0], *value = args[1], *buffer = args[2], *doubt = args[3], *state = args[4];
+  PyObject *tensor = args[0], *value = args[1], *buffer = args[2], *pending = args[3], *state = args[4];
   tensor_class = reinterpret_cast<PyTypeObject*>(Py_NewRef(tensor));
   buffer_class = reinterpret_cast<PyTypeObject*>(Py_NewRef(buffer));
   thread_local_holder = Py_NewRef(args[5]);
@@ -282,8 +282,8 @@ PyObject* BindDispatch(PyObject*, PyObject* const* args, Py_ssize_t count) {
   general_name = PyUnicode_InternFromString("_call");
   const bool found = slots.value.Find(tensor, "_value") && slots.owner.Find(tensor, "_owner") &&
                      slots.spec.Find(value, "spec") && slots.type.Find(value, "type") &&
-                     slots.array.Find(buffer, "array") && slots.doubt.Find(buffer, "doubt") &&
-                     slots.passed.Find(doubt, "passed") && slots.failure.Find(doubt, "failure") &&
+                     slots.array.Find(buffer, "array") && slots.pending.Find(buffer, "pending") &&
+                     slots.passed.Find(pending, "passed") && slots.failure.Find(pending, "failure") &&
                      slots.context.Find(state, "context") && slots.settings.Find(state, "settings");
   return found ? PyType_FromSpec(&repeater) : nullptr;
 }

@@ -17,7 +17,7 @@ from lowering.fast_math import Policy
 from lowering.ir.kernels import Kernel
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
-from lowering.target import Target
+from lowering.target import LoweringTarget
 
 _QUERIES_OF_A_SHARE = 96  # at least
 
@@ -31,7 +31,7 @@ class Attention(Kernel):
     has_bias: bool
     has_mask: bool
 
-    def serves(self, target: Target, policy: Policy) -> bool:
+    def serves(self, target: LoweringTarget, policy: Policy) -> bool:
         return has_products(target)
 
     def expand(self, b: Builder, *operands: Term) -> Sequence[Term]:
@@ -71,7 +71,7 @@ class AttentionGradient(Kernel):
     forward: Attention
     wanted: tuple[bool, ...]  # of q, k, v and the bias
 
-    def serves(self, target: Target, policy: Policy) -> bool:
+    def serves(self, target: LoweringTarget, policy: Policy) -> bool:
         return has_products(target)
 
     def expand(self, b: Builder, *operands: Term) -> Sequence[Term]:

@@ -11,7 +11,7 @@ from lowering.ir import type_rules
 from lowering.ir.ops import traced_op
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
-from lowering.target import Target
+from lowering.target import LoweringTarget
 
 _WORTH_A_CALL = 4096  # elements
 _FEW_SHARES = 16
@@ -22,7 +22,7 @@ def has_kernels(b: Builder) -> bool:
     return b.backend == "cpu" and b.target.native_kernels and not b.target.partitioned
 
 
-def has_products(target: Target) -> bool:
+def has_products(target: LoweringTarget) -> bool:
     """Whether the kernels that are built on matrix products can run. They need AVX2."""
     return target.backend == "cpu" and target.matmul_kernel is not None and not target.partitioned
 
@@ -36,7 +36,7 @@ def allocate(b: Builder, result: TensorType) -> Term:
     return b.emit(hlo.custom_call, [], result.shape, result.dtype, target="xtensor_allocate", config=config)
 
 
-def has_private_kernels(target: Target) -> bool:
+def has_private_kernels(target: LoweringTarget) -> bool:
     """Whether a program may call the kernels that exports do not, and whose interfaces are therefore free to change."""
     return target.backend == "cpu" and target.native_kernels and not (target.partitioned or target.exported)
 

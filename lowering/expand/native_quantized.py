@@ -12,7 +12,7 @@ from lowering.expand.native_calls import call_kernel, has_products
 from lowering.fast_math import Policy
 from lowering.ir.kernels import Kernel
 from lowering.stablehlo.builder import Builder, Term
-from lowering.target import Target
+from lowering.target import LoweringTarget
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +24,7 @@ class QuantizedProduct(Kernel):
     def maps(self, operand: int) -> bool:
         return operand == 0
 
-    def serves(self, target: Target, policy: Policy) -> bool:
+    def serves(self, target: LoweringTarget, policy: Policy) -> bool:
         return has_products(target) and not policy.reproducible
 
     def expand(self, b: Builder, *operands: Term) -> Sequence[Term]:

@@ -11,7 +11,7 @@ from lowering.expand.native_calls import call_kernel, has_private_kernels
 from lowering.fast_math import Policy
 from lowering.ir.kernels import Kernel
 from lowering.stablehlo.builder import Builder, Term
-from lowering.target import Target
+from lowering.target import LoweringTarget
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +21,7 @@ class SparseProduct(Kernel):
     scatter_mode: str
     gather_mode: str
 
-    def serves(self, target: Target, policy: Policy) -> bool:
+    def serves(self, target: LoweringTarget, policy: Policy) -> bool:
         return has_private_kernels(target) and not policy.reproducible
 
     def expand(self, b: Builder, *operands: Term) -> Sequence[Term]:

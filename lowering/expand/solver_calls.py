@@ -21,7 +21,7 @@ _COMPLEX_NAMES = {"orgqr": "ungqr", "syevd": "heevd"}
 _JACOBI_LIMIT = 1024  # past this, cuSOLVER's QR iteration is the faster SVD
 _BATCHED_JACOBI_LIMIT = 32  # with both sides up to this there is a batched kernel, which only gives full factors
 
-Setting = bool | int | str  # a string is one of LAPACK's character flags
+SolverAttribute = bool | int | str  # a string is one of LAPACK's character flags
 
 
 def _call(
@@ -30,7 +30,7 @@ def _call(
     results: Sequence[TensorType],
     overwrites: int | None = 0,
     column_major: bool = True,
-    **settings: Setting,
+    **settings: SolverAttribute,
 ) -> list[Term]:
     """The first result reuses the memory of the operand at `overwrites`."""
     a = operands[0]
@@ -39,7 +39,7 @@ def _call(
         order = row_major(ndim)
         return order[1::-1] + order[2:] if column_major and ndim == a.ndim else order
 
-    def encoded(value: Setting) -> bool | np.uint8:
+    def encoded(value: SolverAttribute) -> bool | np.uint8:
         return value if isinstance(value, bool) else np.uint8(ord(value) if isinstance(value, str) else value)
 
     if _on_cpu(a):

@@ -10,7 +10,7 @@ from lowering.ir.kernels import Kernel
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
 from lowering.stablehlo.spelling import Attributes
-from lowering.target import Target
+from lowering.target import LoweringTarget
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class UserKernel(Kernel):
     def maps(self, operand: int) -> bool:
         return self.takes_batches
 
-    def serves(self, target: Target, policy: Policy) -> bool:
+    def serves(self, target: LoweringTarget, policy: Policy) -> bool:
         """A kernel cannot be split over a mesh or stored in a file, and its bits are its own."""
         return target.backend in dict(self.calls) and not (target.partitioned or target.exported or policy.reproducible)
 

@@ -22,7 +22,7 @@ SCRAMBLE = 0x7FF8_5EED_5EED_5EED
 Ranges = tuple[tuple[Any, Any], ...]  # each includes its ends
 
 
-class Rule(NamedTuple):
+class Requirement(NamedTuple):
     """Values must lie in one of `ranges`, or else be marked as right by another operand. NaN lies in no range, but it
     and the infinities pass the check that a value fits a dtype."""
 
@@ -33,7 +33,7 @@ class Rule(NamedTuple):
     ranges: Ranges = ()
 
 
-class Turn(NamedTuple):
+class Enclosure(NamedTuple):
     """A branch, or a loop whose iteration is `abs(start - record[slot])`."""
 
     op: str
@@ -43,10 +43,10 @@ class Turn(NamedTuple):
 
 
 class Check(NamedTuple):
-    rule: Rule
+    rule: Requirement
     source: Source | None
     kind: str  # of the value's dtype
-    turns: tuple[Turn, ...]
+    turns: tuple[Enclosure, ...]
 
 
 @functools.cache

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lowering.fast_math import Policy
-from lowering.target import Target
+from lowering.target import LoweringTarget
 
 if TYPE_CHECKING:
     from lowering.stablehlo.builder import Builder, Term
@@ -23,7 +23,7 @@ class Kernel:
         """Whether this operand takes one more leading axis, together with the results and the others that do."""
         return False
 
-    def serves(self, target: Target, policy: Policy) -> bool:
+    def serves(self, target: LoweringTarget, policy: Policy) -> bool:
         raise NotImplementedError
 
     def expand(self, b: Builder, *operands: Term) -> Sequence[Term]:

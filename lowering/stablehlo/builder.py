@@ -17,7 +17,7 @@ from lowering.ir import scalars
 from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.ops import HloGraph, HloNode, HloOp
-from lowering.target import Target
+from lowering.target import LoweringTarget
 
 
 @functools.lru_cache(maxsize=1024)
@@ -34,7 +34,7 @@ def _amended(policy: Policy, backend: str, *permissions: tuple[str, bool]) -> Po
 class Builder:
     """Appends StableHLO nodes that inherit the policy and source line of the node being expanded."""
 
-    def __init__(self, target: Target, expander: Any = None) -> None:
+    def __init__(self, target: LoweringTarget, expander: Any = None) -> None:
         self.target = target
         self.backend = target.backend
         self.nodes: list[HloNode] = []

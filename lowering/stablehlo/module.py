@@ -20,7 +20,7 @@ _ONE = "%one"  # the argument that holds the run-time 1.0
 ONE_TYPE = tensor_type((), dtypes.float32.strong)
 
 
-class Module(NamedTuple):
+class PrintedModule(NamedTuple):
     text: str
     takes_one: bool  # `main` has a last argument, which must be a float32 1.0
     callbacks: tuple[Callable[..., Any], ...]
@@ -32,7 +32,7 @@ def emit_module(
     aliases: Mapping[int, int],
     keep_subnormals: bool,
     partitioning: Partitioning | None = None,
-) -> Module:
+) -> PrintedModule:
     """`aliases` maps each donated argument to the result that reuses its memory."""
     calls = [node.instruction for node in graph.walk() if node.instruction.op is hlo.function]
     bodies = dict.fromkeys(call.params["body"] for call in calls)
@@ -71,7 +71,7 @@ def emit_module(
         "  }",
         "}\n",
     ]
-    return Module("\n".join(lines), takes_one, tuple(printer.callbacks))
+    return PrintedModule("\n".join(lines), takes_one, tuple(printer.callbacks))
 
 
 def _reads_one(graph: HloGraph) -> bool:

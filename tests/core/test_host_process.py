@@ -11,7 +11,7 @@ import pytest
 from support import run_python
 
 import xtensor as xt
-from xtensor._core import doubts
+from xtensor._checks import pending
 
 look_up = xt.jit(lambda x, i: x[i])
 advance = xt.jit(lambda x: x + 1, donate_argnums=0)
@@ -59,15 +59,15 @@ def test_memory_is_flat():
 
 
 def test_of_failures_that_nothing_can_read_only_the_first_is_kept(monkeypatch):
-    monkeypatch.setattr(doubts, "_abandoned", [])
+    monkeypatch.setattr(pending, "_abandoned", [])
     x = xt.ones(2)
-    before = len(doubts._failures)
+    before = len(pending._failures)
     for n in range(2, 102):
         look_up(x, n)
     for _ in range(40):
         look_up(x, 0).item()
-    assert len(doubts._failures) <= before
-    assert len(doubts._abandoned) == 1 and "Index 2 " in doubts._abandoned[0]
+    assert len(pending._failures) <= before
+    assert len(pending._abandoned) == 1 and "Index 2 " in pending._abandoned[0]
 
 
 @pytest.mark.long
@@ -88,15 +88,15 @@ def test_a_jax_in_the_process_keeps_its_source_lines():
 def test_a_failure_that_two_threads_find_at_once_is_read_once(monkeypatch):
     result = look_up(xt.ones(2), 5)
     both_found = threading.Barrier(2, timeout=60)
-    find, found = doubts.Run.failure, []
+    find, found = pending.CheckedRun.failure, []
 
     def find_together(run):
         found.append(failure := find(run))
         both_found.wait()
         return failure
 
-    monkeypatch.setattr(doubts.Run, "failure", find_together)
-    other = threading.Thread(target=result._value.doubt._resolve)  # as any checked call does, for older calls
+    monkeypatch.setattr(pending.CheckedRun, "failure", find_together)
+    other = threading.Thread(target=result._value.pending._resolve)  # as any checked call does, for older calls
     other.start()
     with pytest.raises(IndexError):
         result.item()

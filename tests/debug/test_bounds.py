@@ -13,7 +13,7 @@ import pytest
 from support import OPS
 
 import xtensor as xt
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from lowering.passes.traced import bounds
 from lowering.pipeline import inspecting
 from xtensor._ops.checks import checked
@@ -35,7 +35,7 @@ def read_unchecked(table, positions):
 
 
 def checked_to_fit(x):
-    return checked(x, Rule("test", "IndexingError", "{} is too large", "Make it smaller.", ((-1000, 1000),)))
+    return checked(x, Requirement("test", "IndexingError", "{} is too large", "Make it smaller.", ((-1000, 1000),)))
 
 
 def mesh():

@@ -9,8 +9,8 @@ import pytest
 from support import run_python
 
 import xtensor as xt
+from xtensor._checks.pending import CheckedRun
 from xtensor._compare.simulated import SimulatedSide
-from xtensor._core.doubts import Run
 
 X = np.float32([10, 20, 30])
 look_up = xt.jit(lambda x, i: x[i])
@@ -105,7 +105,7 @@ def test_in_cuda_s_kernels():
 
     def failure():
         record = side._simulate(lowered.graph, lowered._lowering, [X, rows])[-1]
-        return Run(xt.asarray(record)._value.array, lowered._lowering.checks, None).failure()
+        return CheckedRun(xt.asarray(record)._value.array, lowered._lowering.checks, None).failure()
 
     assert failure() is None
     rows[2, 2999] = -4

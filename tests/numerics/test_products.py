@@ -9,7 +9,7 @@ from support import assert_bits
 
 import xtensor as xt
 from lowering.pipeline import lower
-from lowering.target import Target
+from lowering.target import LoweringTarget
 
 # Each side of the native kernel's tiles, blocks and threads: (batch..., rows, length, columns).
 SHAPES = [(97, 257, 65), (8, 1030, 9), (205, 17, 300), (64, 64, 48), (2, 3, 31, 70, 33), (301, 530, 271)]
@@ -71,5 +71,5 @@ def test_what_follows_a_product_rounds_by_itself_and_keeps_nan(product, shapes, 
 def test_ops_between_products_stay_on_one_thread_only_where_they_are_a_small_share(cores, rows, unsplit):
     x, w = (xt.ShapeDtypeStruct((n, 512), xt.float32) for n in (rows, 512))
     graph = xt.jit(lambda x, w: xt.nn.relu(x @ w) @ w).lower(x, w).graph
-    options = lower(graph, Target("cpu", matmul_kernel="matmul_avx2", cores=cores)).options
+    options = lower(graph, LoweringTarget("cpu", matmul_kernel="matmul_avx2", cores=cores)).options
     assert ("cpu-parallel-task-assigner" in options["xla_disable_hlo_passes"]) == unsplit

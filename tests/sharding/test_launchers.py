@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 import xtensor as xt
-from xtensor._pjrt.launchers import Launch, detect
+from xtensor._pjrt.launchers import JobLaunch, detect
 from xtensor.errors import ArgumentError, DeviceError
 
 TORCHRUN = {"RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1", "MASTER_ADDR": "node0", "MASTER_PORT": "29500"}
@@ -13,7 +13,7 @@ SRUN = SLURM | {"SLURM_STEP_NODELIST": "gpu[07-08]", "SLURM_STEP_NUM_NODES": "2"
 
 
 def test_torchrun():
-    assert detect(TORCHRUN) == detect(TORCHRUN | SRUN) == Launch(5, 8, "node0", 29500, (1,))
+    assert detect(TORCHRUN) == detect(TORCHRUN | SRUN) == JobLaunch(5, 8, "node0", 29500, (1,))
     assert detect(TORCHRUN | {"TORCHELASTIC_USE_AGENT_STORE": "True"}).has_store
     assert detect(TORCHRUN | {"LOCAL_WORLD_SIZE": "8"}).one_machine
     assert detect(TORCHRUN | {"LOCAL_WORLD_SIZE": "1"}).gpus is None
@@ -21,7 +21,7 @@ def test_torchrun():
 
 def test_open_mpi():
     launch = detect(OPEN_MPI | SRUN | {"OMPI_MCA_orte_hnp_uri": "1531576320.0;tcp://10.96.0.1,10.148.0.1:34911"})
-    assert replace(launch, port=None) == Launch(3, 4, "10.96.0.1", None, (1,))
+    assert replace(launch, port=None) == JobLaunch(3, 4, "10.96.0.1", None, (1,))
     assert detect(OPEN_MPI).address is None
     assert detect(OPEN_MPI | {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}).host == "127.0.0.1"
     assert detect(OPEN_MPI | {"MASTER_ADDR": "node0", "MASTER_PORT": "7000"}).address == "node0:7000"
@@ -29,7 +29,7 @@ def test_open_mpi():
 
 def test_slurm():
     launch = detect(SRUN)
-    assert replace(launch, port=None) == Launch(2, 4, "gpu07", None, (0,))
+    assert replace(launch, port=None) == JobLaunch(2, 4, "gpu07", None, (0,))
     assert 20000 <= launch.port < 30000
     assert launch.port == detect(SRUN | {"SLURM_PROCID": "0"}).port != detect(SRUN | {"SLURM_STEP_ID": "1"}).port
     assert detect(SRUN | {"SLURM_STEP_NUM_NODES": "4"}).gpus is None
@@ -37,7 +37,7 @@ def test_slurm():
     for given in ({"SLURM_GPUS_PER_TASK": "2"}, {"SLURM_TRES_PER_TASK": "cpu=8,gres/gpu=2"}):
         assert detect(SRUN | given | {"CUDA_VISIBLE_DEVICES": "0,1"}).gpus is None
     assert detect(SRUN | {"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPU_BIND": "none"}).gpus == (0,)
-    assert detect(SLURM) == Launch()  # a batch script, outside srun
+    assert detect(SLURM) == JobLaunch()  # a batch script, outside srun
 
 
 @pytest.mark.parametrize("unbound", [{"SLURM_GPU_BIND": "none"}, {"SLURM_TRES_BIND": "gres/gpu:verbose,none"}])

@@ -8,7 +8,7 @@ import xtensor as xt
 from lowering.stablehlo import ops, type_rules
 from xtensor._compare.reference.hlo_ops import ELEMENTWISE
 from xtensor._compare.simulator.hlo_model import HloModel
-from xtensor._pjrt.hlo_text import Module
+from xtensor._pjrt.hlo_text import HloModule
 from xtensor.errors import SimulationError
 
 ONLY_MARKS = {"isolate", "sharding_constraint", "propagation_barrier"}
@@ -22,7 +22,7 @@ def test_the_table_has_every_elementwise_op_that_the_lowering_emits():
 
 
 def modelled(line, *operands):
-    module = Module(f"ENTRY %main () -> () {{\n  ROOT %result = {line}\n}}")
+    module = HloModule(f"ENTRY %main () -> () {{\n  ROOT %result = {line}\n}}")
     return HloModel(module, "sm_90", (), set()).apply(module["main"].root, operands, ())
 
 

@@ -102,7 +102,7 @@ def test_atomics_are_a_finding_unless_they_are_permitted(monkeypatch, rng):
 def test_a_dump_with_a_flaw_raises(monkeypatch, part, old, new, message):
     def flawed(text, options, target, cache_dir):
         dump = cuda_schedule._dump(text, dict(options), target)
-        return cuda_schedule.Schedule(dump | {part: json.loads(json.dumps(dump[part]).replace(old, new))})
+        return cuda_schedule.LaunchSchedule(dump | {part: json.loads(json.dumps(dump[part]).replace(old, new))})
 
     monkeypatch.setattr(simulated, "_schedule", flawed)
     with pytest.raises(SimulationError, match=message):

@@ -21,7 +21,8 @@ import pytest
 
 import xtensor as xt
 from xtensor._core.program import Program
-from xtensor._transforms.jit import Jitted, fused
+from xtensor._transforms.jit import fused
+from xtensor._transforms.jitted import Jitted
 
 PRELUDE = """
 import argparse, array, builtins, collections, concurrent.futures, contextlib, contextvars, copy, dataclasses, enum

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from xtensor._checks.sites import Site
 from xtensor._compare.archive import StoredArrays, write_record
 from xtensor._compare.demands import Demands, to_demands
 from xtensor._compare.judge import Fault
 from xtensor._compare.run import Finding, Run, Survey, Turns
 from xtensor._compare.sides import Provenance
-from xtensor._core.sites import Site
 
 KIND = "function"
 

@@ -7,9 +7,9 @@ import json
 import math
 from collections.abc import Sequence
 
+from xtensor._checks.sites import Site, located
 from xtensor._compare.judge import Example, Fault
 from xtensor._compare.sides import Provenance
-from xtensor._core.sites import Site, located
 
 _JSON_VERSION = 1
 _OUTPUTS_WITH_EXAMPLE = 4

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from lowering.expand import control
 from lowering.ir.graph import Graph, Node, Var
 from xtensor._base.source import user_source
+from xtensor._checks.sites import Site
 from xtensor._compare.demands import Demands
 from xtensor._compare.fusion import Audit, FusedFault
 from xtensor._compare.hidden_sums import reordering_explains
@@ -34,7 +35,6 @@ from xtensor._compare.reference.walk import Path
 from xtensor._compare.sides import Alone, Note, Provenance, Side
 from xtensor._compare.subject import Subject, with_data
 from xtensor._compare.witness import NonFiniteWitness, Unexplained, Witness
-from xtensor._core.sites import Site
 
 Turns = tuple[tuple[int, int], ...]  # for each enclosing loop or branch, its site and its turn
 Step = tuple[int, Turns]  # one execution of the op at a site

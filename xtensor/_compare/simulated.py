@@ -22,7 +22,7 @@ from xtensor._pjrt import cuda_schedule, offline
 @functools.lru_cache(maxsize=512)
 def _schedule(
     text: str, options: tuple[tuple[str, object], ...], target: str, cache_dir: Path | None
-) -> cuda_schedule.Schedule:
+) -> cuda_schedule.LaunchSchedule:
     return cuda_schedule.schedule_of(text, dict(options), target, cache_dir)
 
 

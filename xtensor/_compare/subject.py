@@ -20,7 +20,7 @@ from xtensor._core.context import Scope
 from xtensor._core.state import local
 from xtensor._core.tensor import read
 from xtensor._transforms.flat import leaf_path, name_of, require_callable
-from xtensor._transforms.jit import Jitted
+from xtensor._transforms.jitted import Jitted
 from xtensor.errors import ArgumentError
 
 

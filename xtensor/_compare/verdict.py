@@ -10,6 +10,7 @@ import numpy as np
 
 from lowering.ir.graph import Graph, Node, Var
 from xtensor._base.source import user_source
+from xtensor._checks.sites import Site, iteration_of
 from xtensor._compare.demands import Demands, strictest
 from xtensor._compare.fusion import first_wrong
 from xtensor._compare.hidden_sums import JUMPS
@@ -28,7 +29,6 @@ from xtensor._compare.judge import (
 from xtensor._compare.reference.interpreter import Arrays, promoted
 from xtensor._compare.report import Difference, Report
 from xtensor._compare.run import LiveRun, Run, Step, Survey
-from xtensor._core.sites import Site, iteration_of
 from xtensor.errors import RecordError
 
 _BITS, _OUTCOME = 0, 1  # which of a step's digests

@@ -15,11 +15,11 @@ from lowering.ir import scalars
 from lowering.ir.graph import Graph
 from lowering.ir.ops import TracedOp
 from lowering.pipeline import Lowering, lower
-from lowering.target import Partitioning, Target, Unsupported
+from lowering.target import LoweringTarget, Partitioning, Unsupported
 from xtensor import _pjrt
 from xtensor._base.source import user_source
+from xtensor._checks.pending import CheckedRun, PendingChecks, pending_after
 from xtensor._core.cache import BoundedCache
-from xtensor._core.doubts import Doubt, Run, doubt_after
 from xtensor._core.executables import compile_lowering
 from xtensor._core.placement import Placement, common_placement, placement_on, to_device
 from xtensor._core.settings import Settings
@@ -54,13 +54,13 @@ def held_arrays() -> set[int]:
     return {id(v.array) for holder in alive for v in holder.held_values() if isinstance(v, Buffer)}
 
 
-def open_doubts(values: Sequence[Value]) -> list[Doubt]:
+def open_checks(values: Sequence[Value]) -> list[PendingChecks]:
     """Those of a call's arguments. One that is known to have failed raises, before anything is donated."""
-    doubts = [x.doubt for x in values if type(x) is Buffer and x.doubt is not None and not x.doubt.passed]
-    for doubt in doubts:
-        if doubt.failure is not None and local.state.settings.checks:
-            doubt.settle()
-    return list(dict.fromkeys(doubts)) if doubts else doubts
+    inherited = [x.pending for x in values if type(x) is Buffer and x.pending is not None and not x.pending.passed]
+    for pending in inherited:
+        if pending.failure is not None and local.state.settings.checks:
+            pending.settle()
+    return list(dict.fromkeys(inherited)) if inherited else inherited
 
 
 def _never_expanded(*operands: object) -> NoReturn:
@@ -88,7 +88,7 @@ def lower_for(
         lowering = op.lowerings[backend]
         return lowering if checking else dataclasses.replace(lowering, checks=())
     kernels = _pjrt.matmul_kernels() if backend == "cpu" and not exported else ()
-    target = Target(backend, matmul_kernel=next(iter(kernels), None), cores=_CORES, exported=exported)
+    target = LoweringTarget(backend, matmul_kernel=next(iter(kernels), None), cores=_CORES, exported=exported)
     try:
         return lower(graph, target, donated, partitioning, checking)
     except Unsupported as error:
@@ -139,7 +139,7 @@ def build_program(
         return build_watched(name, graph, arguments, settings, device, donated, names)
     placement = choose_placement(name, graph, arguments, settings, device)
     program = program_on(name, graph, arguments, placement, settings, donated)
-    # No result would carry the doubt of an effectful check.
+    # An effectful check has no result that could carry it to a reader.
     program.waits = is_op and (placement.site.kind == "cpu" or graph.effectful)
     return program
 
@@ -228,7 +228,7 @@ class Program:
     def run(self, values: Sequence[Any]) -> list[Value]:
         _pjrt.require_threads()
         _pjrt.free_garbage()
-        doubts = open_doubts(values)
+        inherited = open_checks(values)
         try:
             if self.scalar_checks:
                 self._check_scalars(values)
@@ -255,22 +255,22 @@ class Program:
             for n in self.donated:
                 if id(values[n].array) not in spared:
                     values[n].array = source
-        doubt = self.doubt_of_results(doubts, outputs.pop() if self.lowering.checks else None)
-        results: list[Value] = [Buffer(spec, array, doubt) for spec, array in zip(self.result_specs, outputs)]
+        pending = self.pending_of_results(inherited, outputs.pop() if self.lowering.checks else None)
+        results: list[Value] = [Buffer(spec, array, pending) for spec, array in zip(self.result_specs, outputs)]
         for n, type_ in self.float0_results:
             results.insert(n, Constant(type_))
         return results
 
-    def doubt_of_results(self, doubts: Sequence[Doubt], record: Any) -> Doubt | None:
+    def pending_of_results(self, inherited: Sequence[PendingChecks], record: Any) -> PendingChecks | None:
         if record is None:
-            return doubt_after(doubts, None)
-        run = Run(record, self.lowering.checks, local.state.source or user_source())
+            return pending_after(inherited, None)
+        run = CheckedRun(record, self.lowering.checks, local.state.source or user_source())
         if not self.waits:
-            return doubt_after(doubts, run)
-        for doubt in doubts if local.state.settings.checks else ():
-            doubt.settle()  # one of these may be the cause
-        Doubt((), run).settle()
-        return doubt_after([doubt for doubt in doubts if not doubt.passed], None)
+            return pending_after(inherited, run)
+        for pending in inherited if local.state.settings.checks else ():
+            pending.settle()  # one of these may be the cause
+        PendingChecks((), run).settle()
+        return pending_after([pending for pending in inherited if not pending.passed], None)
 
     def _check_scalars(self, values: Sequence[Any]) -> None:
         for use, low, high in self.scalar_checks:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from xtensor import _pjrt
 from xtensor._base.source import user_source
+from xtensor._checks.pending import PendingChecks
 from xtensor._core.cache import BoundedCache
-from xtensor._core.doubts import Doubt
 from xtensor._core.program import RUNTIME_ONE, Program, held_arrays, upload_constant
 from xtensor._core.state import ThreadState, local
 from xtensor._core.tensor import Tensor
@@ -27,7 +27,7 @@ Shortcuts = BoundedCache[Hashable, tuple[Any, ...]]
 if TYPE_CHECKING:
     Repeater = object
 else:
-    Repeater = _pjrt.native.bind_dispatch(Tensor, Value, Buffer, Doubt, ThreadState, local, _pjrt.free_garbage)
+    Repeater = _pjrt.native.bind_dispatch(Tensor, Value, Buffer, PendingChecks, ThreadState, local, _pjrt.free_garbage)
 run_shortcut: Callable[[Shortcuts, Hashable, Sequence[Any]], Any] = _pjrt.native.run_shortcut
 _key: Callable[[Hashable, Sequence[Any]], Hashable] = _pjrt.native.shortcut_key
 
@@ -62,7 +62,7 @@ def add_shortcut(
     results = specs, tuple([spec.type for spec in specs]), unflatten
     donation = _donation(program, values[:captured]) if program.donated else None
     running = program.executable.execute, program.executable.handlers, tuple(sources)
-    checks = bool(program.lowering.checks), program.doubt_of_results
+    checks = bool(program.lowering.checks), program.pending_of_results
     table.pop(key, None)  # a plan whose guards have failed
     table.store(key, (*running, *results, donation, *checks, guards))
 

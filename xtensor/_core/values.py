@@ -11,7 +11,7 @@ from lowering.dtypes import TensorType
 from lowering.ir import scalars
 from lowering.ir.source import Source
 from xtensor import _pjrt
-from xtensor._core.doubts import Doubt
+from xtensor._checks.pending import PendingChecks
 from xtensor._core.placement import Placement, Spec
 from xtensor._core.state import local
 from xtensor.errors import DonatedTensorError, EscapedTracerError
@@ -32,13 +32,13 @@ class Value:
 class Buffer(Value):
     """Data on a device. Once donated, `array` holds the line of the call that took it."""
 
-    __slots__ = ("array", "doubt")
+    __slots__ = ("array", "pending")
 
-    def __init__(self, spec: Spec, array: Any, doubt: Doubt | None = None) -> None:
+    def __init__(self, spec: Spec, array: Any, pending: PendingChecks | None = None) -> None:
         self.spec = spec
         self.type = spec.type
         self.array = array
-        self.doubt = doubt
+        self.pending = pending
 
     def live_array(self, name: str) -> Any:
         array = self.array
@@ -53,8 +53,8 @@ class Buffer(Value):
 
     def sound_array(self, name: str) -> Any:
         """For a reader. It waits for the checks that this value rests on, and raises one that failed."""
-        if self.doubt is not None and local.state.settings.checks:
-            self.doubt.settle()
+        if self.pending is not None and local.state.settings.checks:
+            self.pending.settle()
         return self.live_array(name)
 
     def to_numpy(self, name: str) -> np.ndarray:
@@ -70,7 +70,7 @@ class Buffer(Value):
         array = self.live_array(name)
         if placement.device is not self.spec.placement.device:
             array = _pjrt.copy_to(array, placement.device)
-        return Buffer(placement.spec(self.type), array, self.doubt)
+        return Buffer(placement.spec(self.type), array, self.pending)
 
 
 class Constant(Value):

@@ -11,13 +11,13 @@ from lowering.dtypes import TensorType
 from lowering.expand import arithmetic
 from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.ir.source import Source
+from xtensor._checks.sites import SITE, Origin, Site
 from xtensor._compare.fusion import first_wrong
 from xtensor._compare.judge import is_inexact, shown
 from xtensor._compare.reference.interpreter import may_round
 from xtensor._compare.reference.walk import Path, Walker, constant
 from xtensor._compare.sides import Side
 from xtensor._core.program import LoweredOp
-from xtensor._core.sites import SITE, Origin, Site
 
 _MOST_ORIGINS = 16  # that one op's operands are told apart by; each costs a run of the op
 _MADE = f"It was made by {SITE}"

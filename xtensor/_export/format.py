@@ -8,12 +8,12 @@ from typing import Any
 
 from lowering import dtypes, fast_math
 from lowering.dtypes import TensorType, tensor_type
-from lowering.ir.checks import Check, Rule, Turn
+from lowering.ir.checks import Check, Enclosure, Requirement
 from lowering.ir.source import Source
 from lowering.pipeline import Lowering
 from lowering.plan import ScalarUse
 from xtensor import errors, tree
-from xtensor._export.statics import Path, Statics
+from xtensor._export.statics import LeafPath, Statics
 from xtensor._training.checkpoints.names import step_of
 from xtensor.errors import ArgumentError, XtensorError
 
@@ -32,7 +32,7 @@ def read_type(fields: Any) -> TensorType:
     return tensor_type(shape, {"strong": dtype.strong, "weak": dtype.weak}.get(firmness) or dtypes.SCALARS[dtype.kind])
 
 
-def leaf_paths(pytree: object) -> list[Path]:
+def leaf_paths(pytree: object) -> list[LeafPath]:
     """A module and a dict of its attributes have the same paths."""
     return [tuple(map(step_of, path)) for path, _ in tree.flatten_with_path(pytree)[0]]
 
@@ -95,8 +95,8 @@ def _read_checks(rows: Any) -> Iterator[Check]:
     for rule, source, kind, turns in rows:
         if not issubclass(getattr(errors, rule[1]), XtensorError):
             raise ValueError(f"a check would raise {rule[1]}")
-        loops = tuple([Turn(op, line and _read_source(*line), start, slot) for op, line, start, slot in turns])
-        yield Check(Rule(*rule), source and _read_source(*source), kind, loops)
+        loops = tuple([Enclosure(op, line and _read_source(*line), start, slot) for op, line, start, slot in turns])
+        yield Check(Requirement(*rule), source and _read_source(*source), kind, loops)
 
 
 def read_lowering(fields: Any, backend: str, text: str, count: int) -> Lowering:

@@ -29,10 +29,10 @@ from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Buffer, Constant
 from xtensor._export import format
 from xtensor._export.signature import Parameters, Signature, dotted
-from xtensor._export.statics import Path
+from xtensor._export.statics import LeafPath
 from xtensor._pjrt.artifacts import from_artifact
 from xtensor._transforms.flat import ShapeDtypeStruct
-from xtensor._transforms.jit import Jitted
+from xtensor._transforms.jitted import Jitted
 from xtensor.errors import ArgumentError, DeviceError, RecordError
 
 _CALLS = re.compile(
@@ -200,7 +200,7 @@ def _common_results(lowerings: Mapping[str, Lowering]) -> tuple[TensorType, ...]
     return distinct.pop()
 
 
-def _labels(paths: Sequence[Path]) -> Sequence[str | Path]:
+def _labels(paths: Sequence[LeafPath]) -> Sequence[str | LeafPath]:
     """Distinct names for the arguments, which `debug_nans` quotes."""
     names = list(map(dotted, paths))
     return names if len(set(names)) == len(names) else paths

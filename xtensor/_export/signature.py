@@ -15,7 +15,7 @@ from xtensor._core.operands import to_value
 from xtensor._core.tensor import check_fits
 from xtensor._core.values import Constant, Value
 from xtensor._export.format import leaf_paths
-from xtensor._export.statics import Path, Statics, first_difference, statics_of
+from xtensor._export.statics import LeafPath, Statics, first_difference, statics_of
 from xtensor._pjrt import PyTreeDef
 from xtensor._transforms.flat import ShapeDtypeStruct
 from xtensor.errors import ArgumentError
@@ -31,14 +31,14 @@ class Signature(NamedTuple):
     results: object  # a tree like the program's result, of `ShapeDtypeStruct`s
 
 
-def dotted(path: Path) -> str:
+def dotted(path: LeafPath) -> str:
     return ".".join(path)
 
 
 class Parameters:
     """`statics` is None for a file of version 1, which does not have them."""
 
-    def __init__(self, name: str, types: Mapping[Path, TensorType], statics: Statics | None) -> None:
+    def __init__(self, name: str, types: Mapping[LeafPath, TensorType], statics: Statics | None) -> None:
         self.name = name
         self.types = types
         self.statics = statics
@@ -85,7 +85,7 @@ class Parameters:
             "Pass, by position, those that the program's .signature lists."
         )
 
-    def _value(self, path: Path, leaf: object, wanted: TensorType) -> Value:
+    def _value(self, path: LeafPath, leaf: object, wanted: TensorType) -> Value:
         value = to_value(leaf, self.name)
         type_ = value.type
         if (type_.shape, type_.dtype) == (wanted.shape, wanted.dtype):

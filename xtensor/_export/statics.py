@@ -17,9 +17,9 @@ from xtensor import tree
 from xtensor._training.checkpoints.names import step_of
 from xtensor.nn._module import Module, _Static
 
-Path = tuple[str, ...]
+LeafPath = tuple[str, ...]
 # For each module or other registered node: its class under "class", and each static attribute under ".name".
-Statics = dict[Path, dict[str, str]]
+Statics = dict[LeafPath, dict[str, str]]
 
 _PLAIN_CONTAINERS = (tuple, list, dict, collections.OrderedDict, collections.defaultdict, type(None))
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -29,7 +29,7 @@ def statics_of(arguments: object) -> Statics:
     return dict(_walk(arguments, ()))
 
 
-def _walk(node: object, path: Path) -> Iterator[tuple[Path, dict[str, str]]]:
+def _walk(node: object, path: LeafPath) -> Iterator[tuple[LeafPath, dict[str, str]]]:
     children, structure = tree.flatten_with_path(node, lambda other: other is not node)
     if structure.node_data() is None:
         return
@@ -91,7 +91,7 @@ def _parts_of_function(function: types.FunctionType) -> list[object]:
     return parts
 
 
-def first_difference(exported: Statics, given: Statics, leaves: set[Path]) -> str | None:
+def first_difference(exported: Statics, given: Statics, leaves: set[LeafPath]) -> str | None:
     """Plain containers may stand for modules, and the other way round. Where both have a module, they must agree.
 
     `leaves` has the paths of the tensors, which both have.

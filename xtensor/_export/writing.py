@@ -20,7 +20,7 @@ from xtensor._export import format
 from xtensor._export.statics import statics_of
 from xtensor._pjrt.artifacts import to_artifact
 from xtensor._transforms.flat import name_of, require_callable
-from xtensor._transforms.jit import Jitted
+from xtensor._transforms.jitted import Jitted
 from xtensor.errors import ArgumentError
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xtensor._transforms.jit import Jitted
+    from xtensor._transforms.jitted import Jitted
 
 
 def from_jax(jitted: Callable[..., Any], /) -> Jitted[..., Any]:

@@ -10,10 +10,10 @@ from xtensor._from_jax.library import Eqn, Jaxpr
 
 # A rule takes the operands, and as keywords the primitive's parameters and `equation`. It gives a tensor or a sequence
 # of them, which the interpreter casts to the results' dtypes.
-Rule = Callable[..., Any]
-_Rule = TypeVar("_Rule", bound=Rule)
+PrimitiveRule = Callable[..., Any]
+_Rule = TypeVar("_Rule", bound=PrimitiveRule)
 
-RULES: dict[str, Rule] = {}
+RULES: dict[str, PrimitiveRule] = {}
 
 
 class Equation(Protocol):

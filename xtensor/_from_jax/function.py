@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 import xtensor as xt
-from xtensor._from_jax.interpreter import Interpreter
+from xtensor._from_jax.interpreter import JaxprInterpreter
 from xtensor._from_jax.keys import PRNGKeyArray, register_keys
 from xtensor._from_jax.library import jax, plain_jaxpr, settings_digest
 from xtensor._from_jax.lines import place_of_function
 from xtensor._from_jax.values import abstract, from_argument, to_result
 from xtensor._transforms.flat import name_of
-from xtensor._transforms.jit import Jitted
+from xtensor._transforms.jitted import Jitted
 from xtensor._transforms.underivable import refusing_derivatives
 from xtensor._transforms.watching.frames import observe
 from xtensor._transforms.watching.guards import CALL, Guard, Watch
@@ -97,7 +97,7 @@ class _Function:
                 "not an array. Pass arrays as arguments, and return the new ones."
             )
         place = place_of_function(jaxpr)
-        interpreter = Interpreter(xt.config.checks)
+        interpreter = JaxprInterpreter(xt.config.checks)
         with xt.config.override(promotion="standard", x64=True), place.entered():
             operands = [from_argument(leaf, var.aval) for leaf, var in zip(leaves, jaxpr.invars)]
             operands = [_without_derivative(x) if x.dtype.kind in "fc" else x for x in operands]

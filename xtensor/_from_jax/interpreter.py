@@ -11,12 +11,12 @@ import xtensor as xt
 from xtensor._from_jax import rules as rules
 from xtensor._from_jax.equation import RULES
 from xtensor._from_jax.library import Eqn, Jaxpr, definition_of, jax, plain_jaxpr
-from xtensor._from_jax.lines import Place, place_of
+from xtensor._from_jax.lines import JaxLine, place_of
 from xtensor._from_jax.values import cast, constant, type_of
 from xtensor.errors import UnsupportedOpError, XtensorError
 
 
-class Interpreter:
+class JaxprInterpreter:
     """The state of one trace."""
 
     def __init__(self, checks: bool | str) -> None:
@@ -24,7 +24,7 @@ class Interpreter:
         self.expansions: dict[tuple[Any, ...], Jaxpr] = {}
         self._constants: dict[tuple[int, Any], tuple[Any, xt.Tensor]] = {}
 
-    def run(self, jaxpr: Jaxpr, operands: Sequence[xt.Tensor], enclosing: Place) -> list[xt.Tensor]:
+    def run(self, jaxpr: Jaxpr, operands: Sequence[xt.Tensor], enclosing: JaxLine) -> list[xt.Tensor]:
         literal = jax("_src.core").Literal
         constants = zip(jaxpr.constvars, getattr(jaxpr, "consts", ()), strict=True)
         tensors = {var: self._captured(value, var) for var, value in constants}
@@ -65,7 +65,7 @@ def _live_equations(jaxpr: Jaxpr) -> list[Eqn]:
     return live[::-1]
 
 
-def _blame(error: XtensorError, place: Place) -> None:
+def _blame(error: XtensorError, place: JaxLine) -> None:
     """Gives an error the line of the innermost equation, in the place of the line that called the function."""
     if not hasattr(error, "module"):
         error.filename = place.filename
@@ -78,7 +78,7 @@ def _blame(error: XtensorError, place: Place) -> None:
 class _Equation:
     """What `equation.Equation` describes."""
 
-    def __init__(self, interpreter: Interpreter, eqn: Eqn, place: Place) -> None:
+    def __init__(self, interpreter: JaxprInterpreter, eqn: Eqn, place: JaxLine) -> None:
         self._interpreter = interpreter
         self._place = place
         self.eqn = eqn

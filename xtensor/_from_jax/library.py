@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 Aval: TypeAlias = Any  # the type of a value
 Jaxpr: TypeAlias = Any
 Eqn: TypeAlias = Any
-Traced: TypeAlias = Any
+JaxTrace: TypeAlias = Any
 
 
 def jax(module: str = "") -> ModuleType:
@@ -19,7 +19,7 @@ def jax(module: str = "") -> ModuleType:
     return sys.modules[f"jax.{module}" if module else "jax"]
 
 
-def plain_jaxpr(traced: Traced) -> Jaxpr:
+def plain_jaxpr(traced: JaxTrace) -> Jaxpr:
     """The jaxpr as JAX would compile it, without high-level primitives or the references that it makes itself."""
     jaxpr = traced.lojax.jaxpr
     if any(isinstance(effect, jax("_src.core").InternalMutableArrayEffect) for effect in jaxpr.effects):

@@ -16,7 +16,7 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
-class Place(NamedTuple):
+class JaxLine(NamedTuple):
     filename: str
     lineno: int
     module: str = ""
@@ -40,13 +40,13 @@ def _is_plumbing(filename: str) -> bool:
     return filename.startswith((_STANDARD_LIBRARY, "<frozen ", "<@beartype"))
 
 
-def place_of_function(jaxpr: Jaxpr) -> Place:
+def place_of_function(jaxpr: Jaxpr) -> JaxLine:
     """The line of the function's `def`, for equations that have no other."""
     filename = jaxpr.debug_info.func_filename or "<jax>"
-    return Place(filename, jaxpr.debug_info.func_lineno or 0, is_installed=_is_installed(filename))
+    return JaxLine(filename, jaxpr.debug_info.func_lineno or 0, is_installed=_is_installed(filename))
 
 
-def place_of(eqn: Eqn, enclosing: Place) -> Place:
+def place_of(eqn: Eqn, enclosing: JaxLine) -> JaxLine:
     """The innermost line in the user's own files. If the program has none, the innermost outside JAX.
 
     An equation records only the frames and names inside the function that was being traced. The rest are those of

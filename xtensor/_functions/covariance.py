@@ -8,7 +8,7 @@ from typing import Any
 import xtensor as xt
 from lowering import dtypes
 from lowering.dtypes import DType
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._functions.integers import in_64_bits, integer_difference
@@ -72,7 +72,9 @@ def _weights(what: str, given: Any, samples: int) -> Tensor | None:
 @fused("dtype")
 def _covariance(parts: list[Tensor], ddof: Any, counts: Tensor | None, weights: Tensor | None, dtype: DType) -> Tensor:
     if counts is not None and counts.dtype.kind == "f":
-        rule = Rule("cov", "ArgumentError", "fweights must be whole numbers, unlike {}", "Pass them as aweights.")
+        rule = Requirement(
+            "cov", "ArgumentError", "fweights must be whole numbers, unlike {}", "Pass them as aweights."
+        )
         counts = checked(counts, rule, counts == xt.floor(counts))
     x, root = _scaled_rows(_stacked(parts, dtype))
     half_scale = root * root.T  # the whole scale can be out of range where the covariance is not

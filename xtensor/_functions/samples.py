@@ -9,7 +9,7 @@ import numpy as np
 
 import xtensor as xt
 from lowering.dtypes import DType, Shape, float64, int64
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.context import as_library
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
@@ -48,7 +48,7 @@ def _quantiles(name: str, x: Any, q: Any, whole: int, axis: Any, method: str, ke
         raise ArgumentError(f"[{name}] method is one of {list(_METHODS)}, not {method!r}.")
     x, element = exactly_as_floats(name, promoted(name, x, accepts="biuf")[0])
     axes, q = reduced_axes(name, x, axis), _as_float64(name, q)
-    rule = Rule(name, "ArgumentError", f"q must be from 0 to {whole}, not {{}}", "Correct it.", ((0, whole),))
+    rule = Requirement(name, "ArgumentError", f"q must be from 0 to {whole}, not {{}}", "Correct it.", ((0, whole),))
     with as_library():
         share = checked(q, rule) / whole
         found = cast(_quantile(x, share, axes=axes, method=method), element)
@@ -107,7 +107,7 @@ def histogram(
             edges = operand(bins, name) if np.ndim(bins) else _equal_bins(floats, bins, range, edge_dtype)
         if edges.ndim != 1 or edges.size < 2:
             raise ShapeError(f"[{name}] bins must be a vector of two or more edges, but has shape {edges.shape}.")
-        rule = Rule(name, "ArgumentError", "The edges must rise, but one is {}", "Sort them.")
+        rule = Requirement(name, "ArgumentError", "The edges must rise, but one is {}", "Sort them.")
         checked(edges[1:], rule, edges[1:] >= edges[:-1], effectful=True)
         weights = None if weights is None else weights.ravel()
         counts = _counted(a.ravel(), edges, weights, density_dtype if density else None)
@@ -128,7 +128,7 @@ def _equal_bins(a: Tensor, bins: Any, span: Any, dtype: DType) -> Tensor:
     problem = f"The edges must be finite and rising in {dtype}, but one is {{}}"
     fix = "Pass a finite range=(low, high) or fewer bins, or cast the samples to float64."
     rising = (edges[1:] > edges[:-1]) & xt.isfinite(edges[1:]) & xt.isfinite(edges[:-1])
-    checked(edges[1:], Rule("histogram", "ArgumentError", problem, fix), rising, effectful=True)
+    checked(edges[1:], Requirement("histogram", "ArgumentError", problem, fix), rising, effectful=True)
     return edges
 
 

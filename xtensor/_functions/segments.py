@@ -7,7 +7,7 @@ from typing import Any
 
 import xtensor as xt
 from lowering.dtypes import int64
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor import tree
 from xtensor._core.context import as_library
 from xtensor._core.operands import as_tensor
@@ -41,7 +41,7 @@ def segment_sum(data: Any, segment_ids: Any, num_segments: int | None = None, *,
     (count,) = to_shape(name, num_segments)
     if mode is None:
         problem, fix = f"There is no segment {{}} among {count}", 'Correct it, or pass mode="drop".'
-        ids = checked(ids, Rule(name, "IndexingError", problem, fix, ((0, count - 1),)))
+        ids = checked(ids, Requirement(name, "IndexingError", problem, fix, ((0, count - 1),)))
     with as_library():
         terms = cast(data, data.sum().dtype.strong) if data.dtype.kind == "b" else data
         rows = xt.where((ids < 0) | (ids >= count), count, cast(ids, int64.strong))

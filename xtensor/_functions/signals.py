@@ -8,7 +8,7 @@ from typing import Any
 import xtensor as xt
 from lowering import dtypes
 from lowering.expand.geometry import Geometry
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.context import as_library
 from xtensor._core.operands import as_tensor
 from xtensor._core.state import local
@@ -51,7 +51,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
 
 def _rising(xp: Tensor) -> Tensor:
     fix = "Sort xp, and fp with it, with xt.argsort."
-    rule = Rule("interp", "ArgumentError", "xp must rise, but it falls or is NaN at the value {}", fix)
+    rule = Requirement("interp", "ArgumentError", "xp must rise, but it falls or is NaN at the value {}", fix)
     return checked(xp, rule, xp >= xt.concat([xp[:1], xp[:-1]]))
 
 

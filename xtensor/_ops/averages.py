@@ -12,7 +12,7 @@ from xtensor._core.op import Op, Typing
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import conj, real
-from xtensor._ops.base import Linear, as_firm_as, reduced_shape, shifted
+from xtensor._ops.base import LinearOp, as_firm_as, reduced_shape, shifted
 from xtensor._ops.primitives import align_batch, batch_all, broadcast, cast, reshaped, sum_op, where_op, with_unit_axes
 from xtensor._ops.tips import length_of, pulled_through
 
@@ -33,7 +33,7 @@ def _against(x: Tensor, count: Tensor, out: Tensor, axes: Shape) -> Tensor:
     return with_unit_axes(broadcast(count, out.shape), x.shape, axes) if count.ndim else count
 
 
-class _Mean(_Average, Linear):
+class _Mean(_Average, LinearOp):
     def vjp(self, cotangent: Tensor, wanted: Any, out: Tensor, x: Tensor, count: Tensor, axes: Shape) -> Any:
         return [broadcast(with_unit_axes(cotangent, x.shape, axes) / _against(x, count, out, axes), x.shape)]
 

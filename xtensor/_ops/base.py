@@ -18,7 +18,7 @@ MAX_RANK = 64  # NumPy's limit
 _KIND_NAMES = {"b": "bool", "i": "integer", "f": "real floating", "c": "complex"}
 
 
-class Linear(Op):
+class LinearOp(Op):
     """An op that is linear in its first operand. Any others are integers."""
 
     def jvp(self, tangents: Sequence[Tensor | None], out: Tensor, x: Tensor, *rest: Tensor, **params: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from lowering.dtypes import TensorType
 from lowering.expand import checks
-from lowering.ir.checks import Ranges, Rule
+from lowering.ir.checks import Ranges, Requirement
 from lowering.ir.promotion import Promotion
 from lowering.passes.traced.bounds import holds
 from xtensor import errors
@@ -56,7 +56,7 @@ class _Checked(Op):
 checked_op = _Checked(checks.checked_op)
 
 
-def checked(x: Tensor, rule: Rule, right: Tensor | None = None, effectful: bool = False) -> Tensor:
+def checked(x: Tensor, rule: Requirement, right: Tensor | None = None, effectful: bool = False) -> Tensor:
     """`x`, whose elements must lie in the rule's ranges, or else be marked in `right`."""
     value = x._value
     if not local.state.settings.checks:
@@ -73,7 +73,7 @@ def checked(x: Tensor, rule: Rule, right: Tensor | None = None, effectful: bool 
 def checked_parameter(name: str, what: str, x: Tensor, ranges: Ranges) -> Tensor:
     """`x`, which is the parameter `what` of the function `name`, and must lie in one of the shared ranges."""
     problem = f"{what} must be {_RANGE_WORDS[ranges]}, not {{}}"
-    return checked(x, Rule(name, "ArgumentError", problem, "Correct it.", ranges))
+    return checked(x, Requirement(name, "ArgumentError", problem, "Correct it.", ranges))
 
 
 def unchecked() -> Scope:

@@ -12,7 +12,7 @@ from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
-from xtensor._ops.base import AlongAxis, Linear, promoted_element, with_length
+from xtensor._ops.base import AlongAxis, LinearOp, promoted_element, with_length
 from xtensor._ops.checks import unchecked
 from xtensor._ops.dtype_functions import cast_as_asked
 from xtensor._ops.matrices import widened
@@ -30,7 +30,7 @@ class _Cumulative(AlongAxis):
         return Typing([x.with_element(element)], element.dtype, (True,))
 
 
-class _CumulativeSum(_Cumulative, Linear):
+class _CumulativeSum(_Cumulative, LinearOp):
     def vjp(self, cotangent: Tensor, wanted: Sequence[bool], out: Tensor, x: Tensor, axis: int) -> Any:
         return [flip_op(self(flip_op(cotangent, axes=(axis,)), axis=axis), axes=(axis,))]
 

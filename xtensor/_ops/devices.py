@@ -18,14 +18,14 @@ from xtensor._core.operands import ForeignArray, as_tensor, from_numpy, host_arr
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Buffer, innermost
-from xtensor._ops.base import Linear, Stackable
+from xtensor._ops.base import LinearOp, Stackable
 from xtensor._ops.primitives import Identity, committed_device
 from xtensor._ops.promote import settled
 
 __all__ = ["block_until_ready", "device_put", "devices"]
 
 
-class _Transfer(Linear, Stackable):
+class _Transfer(LinearOp, Stackable):
     """Commits its operand to `device`. Under `jit` that decides where the whole program runs."""
 
     aliases_operand = True
@@ -37,7 +37,7 @@ class _Transfer(Linear, Stackable):
         return [to_device(cotangent, committed_device(x))]
 
 
-class _Shard(Linear):
+class _Shard(LinearOp):
     """Splits its operand as the sharding `device` says. Under `jit` that is a constraint, which leaves open the
     first `mapped` axes, those that `vmap` added."""
 

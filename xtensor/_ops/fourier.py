@@ -13,7 +13,7 @@ from lowering.ir.promotion import Promotion
 from xtensor._core.op import Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import conj, real
-from xtensor._ops.base import Linear, Stackable
+from xtensor._ops.base import LinearOp, Stackable
 from xtensor._ops.primitives import cast, where_op
 from xtensor._ops.ranges import iota
 from xtensor._ops.windows import spread
@@ -21,7 +21,7 @@ from xtensor._ops.windows import spread
 MAX_AXES = 3  # XLA's limit for one transform
 
 
-class _Fourier(Linear, Stackable):
+class _Fourier(LinearOp, Stackable):
     """Transforms the last axes, whose `lengths` are those of the signal. `kind` is "fft", "ifft", "rfft" or
     "irfft", scaled as in NumPy. The operand is real for "rfft" alone, and has at least 32 bits."""
 

@@ -15,7 +15,7 @@ from lowering.expand import indexing
 from lowering.ir.promotion import Promotion
 from xtensor._core.op import Op, Typing
 from xtensor._core.tensor import Tensor
-from xtensor._ops.base import Linear, moved, shifted, written
+from xtensor._ops.base import LinearOp, moved, shifted, written
 from xtensor._ops.primitives import batch_all, broadcast, cast, filled, reshaped, where_op, with_axis_moved, zeros_for
 from xtensor._ops.ranges import iota
 
@@ -24,7 +24,7 @@ def gathered_shape(operand: Shape, index: Shape, axes: Shape, batch: int) -> Sha
     return index + tuple([n for axis, n in enumerate(operand) if axis >= batch and axis not in axes])
 
 
-class _Gather(Linear):
+class _Gather(LinearOp):
     """`mode` says what an index out of range reads: "fill" NaN, "zero" 0, and "clip" the nearest element."""
 
     def infer(

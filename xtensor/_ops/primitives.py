@@ -18,7 +18,7 @@ from xtensor._core.tensor import Tensor, check_fits, float0_error, wrap
 from xtensor._core.values import Buffer, Constant, Value, innermost
 from xtensor._ops.base import (
     AlongAxes,
-    Linear,
+    LinearOp,
     as_firm_as,
     broadcast_shapes_of,
     moved,
@@ -32,7 +32,7 @@ from xtensor.errors import DTypeError, ShapeError
 Derivative = Callable[..., Any]
 
 
-class Rearrangement(Linear):
+class Rearrangement(LinearOp):
     """A linear op whose `vjp` moves a mask just as it moves a cotangent."""
 
     carries_mask = True
@@ -125,7 +125,7 @@ def summed_element(promotion: Promotion, x: TensorType) -> Element:
     return as_firm_as(element, dtype)
 
 
-class _Sum(Reduction, Linear):
+class _Sum(Reduction, LinearOp):
     def element(self, promotion: Promotion, x: TensorType) -> Element:
         return summed_element(promotion, x)
 

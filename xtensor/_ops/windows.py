@@ -12,14 +12,14 @@ from typing import Any
 from lowering import dtypes
 from lowering.dtypes import Shape, TensorType
 from lowering.expand import indexing, movement
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import maximum_op, minimum_op
-from xtensor._ops.base import Linear, moved, other_axes, shifted, to_shape, written
+from xtensor._ops.base import LinearOp, moved, other_axes, shifted, to_shape, written
 from xtensor._ops.checks import checked
 from xtensor._ops.gather import gather_op, scatter_op
 from xtensor._ops.primitives import (
@@ -46,7 +46,7 @@ def window_shape(shape: Shape, axes: Shape, sizes: Sizes) -> Shape:
     return tuple([n for n in lengths.values() if n is not None])
 
 
-class _Slice(Linear):
+class _Slice(LinearOp):
     def infer(self, promotion: Promotion, x: TensorType, starts: Shape, stops: Shape, steps: Shape) -> Typing:
         return moved(promotion, x, tuple(len(range(*bounds)) for bounds in zip(starts, stops, steps)))
 
@@ -59,7 +59,7 @@ class _Slice(Linear):
         return self(x, starts=(0, *starts), stops=(x.shape[0], *stops), steps=(1, *steps))
 
 
-class _Pad(Linear):
+class _Pad(LinearOp):
     """Puts zeros before, after and between the elements of each axis."""
 
     def infer(self, promotion: Promotion, x: TensorType, low: Shape, high: Shape, interior: Shape) -> Typing:
@@ -76,7 +76,7 @@ class _Pad(Linear):
         return self(x, low=(0, *low), high=(0, *high), interior=(0, *interior))
 
 
-class _DynamicSlice(Linear):
+class _DynamicSlice(LinearOp):
     def infer(self, promotion: Promotion, x: TensorType, *starts: TensorType, axes: Shape, sizes: Sizes) -> Typing:
         return moved(promotion, x, window_shape(x.shape, axes, sizes), len(starts))
 
@@ -174,10 +174,10 @@ def _starts(name: str, x: Tensor, start_indices: Any, sizes: Shape, mode: str | 
         return [_counted_from_start(given, start, n) for given, start, n in zip(start_indices, starts, x.shape)]
 
 
-def _fits_rule(name: str, size: int, length: int) -> Rule:
+def _fits_rule(name: str, size: int, length: int) -> Requirement:
     problem = f"A window of {size} that starts at {{}} does not fit an axis of length {length}"
     fix = 'Correct the start, or move the window into range with mode="clip".'
-    return Rule(name, "IndexingError", problem, fix, ((0, length - size), (-length, -size)))
+    return Requirement(name, "IndexingError", problem, fix, ((0, length - size), (-length, -size)))
 
 
 def _counted_from_start(given: Any, start: Tensor, length: int) -> Any:

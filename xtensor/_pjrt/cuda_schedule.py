@@ -59,9 +59,9 @@ class Slice(NamedTuple):
     size: int
 
 
-class Schedule:
+class LaunchSchedule:
     def __init__(self, dump: Mapping[str, Any]) -> None:
-        self.module = hlo_text.Module(dump["hlo"])
+        self.module = hlo_text.HloModule(dump["hlo"])
         self.temp_bytes: int = dump["temp_bytes"]
         self.ptx: dict[str, str] = {
             name: text for text in dump["ptx"] for name in re.findall(r"\.entry ([\w$]+)", text)
@@ -87,17 +87,17 @@ def _launch(description: str) -> Launch | None:
     return found and Launch(found[1], *(tuple(hlo_text.integers(found[n])) for n in (2, 3)), int(found[4]))  # type: ignore
 
 
-def schedule_of(text: str, options: Mapping[str, object], target: str, cache_dir: Path | None = None) -> Schedule:
+def schedule_of(text: str, options: Mapping[str, object], target: str, cache_dir: Path | None = None) -> LaunchSchedule:
     """Compiles the StableHLO `text` for the architecture `target`, without a GPU."""
     require_compiler(target)
     card, flags = gpu_targets.target_config(target, 0), os.environ.get("XLA_FLAGS", "")
     key = disk_cache.key_of("dump", __version__, _compilers(), card, flags, repr(sorted(options.items())), text)
     if cache_dir is not None and (stored := disk_cache.read(cache_dir, key)) is not None:
-        return Schedule(json.loads(zlib.decompress(stored)))
+        return LaunchSchedule(json.loads(zlib.decompress(stored)))
     dump = _dump(text, options, target)
     if cache_dir is not None:
         disk_cache.write(cache_dir, key, zlib.compress(json.dumps(dump).encode(), 1))
-    return Schedule(dump)
+    return LaunchSchedule(dump)
 
 
 @functools.cache

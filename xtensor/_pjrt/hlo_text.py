@@ -39,11 +39,11 @@ class ArrayShape(NamedTuple):
         return np.array(np.transpose(array, self.major_to_minor), self.dtype, order="C").reshape(-1).view(np.uint8)
 
 
-Shape = ArrayShape | list["Shape"]
+HloShape = ArrayShape | list["HloShape"]
 
 
-def _parse_shape(text: str) -> Shape:
-    open_tuples: list[list[Shape]] = [[]]
+def _parse_shape(text: str) -> HloShape:
+    open_tuples: list[list[HloShape]] = [[]]
     for part in _SHAPE_PART.finditer(text):
         if part[0] == "(":
             open_tuples.append([])
@@ -60,7 +60,7 @@ def integers(text: str) -> list[int]:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Instruction:
+class HloInstruction:
     name: str
     shape: Any  # a `Shape`
     opcode: str
@@ -99,10 +99,10 @@ class Instruction:
 
 
 class Computation(NamedTuple):
-    instructions: list[Instruction]  # in the order in which they run
-    root: Instruction
+    instructions: list[HloInstruction]  # in the order in which they run
+    root: HloInstruction
 
-    def evaluate(self, arguments: Sequence[Any], step: Callable[[Instruction, list[Any], list[Any]], Any]) -> Any:
+    def evaluate(self, arguments: Sequence[Any], step: Callable[[HloInstruction, list[Any], list[Any]], Any]) -> Any:
         """The root's value. `step` takes an instruction, its operands and their shapes. A tuple is a list."""
         values: dict[str, Any] = {}
         shapes = {instruction.name: instruction.shape for instruction in self.instructions}
@@ -124,7 +124,7 @@ class Computation(NamedTuple):
         return values[self.root.name]
 
 
-class Module:
+class HloModule:
     """Most computations are the bodies of kernels, so each is parsed only when it is asked for."""
 
     def __init__(self, text: str) -> None:
@@ -139,7 +139,9 @@ class Module:
             for line in self._texts[name].splitlines():
                 match = _INSTRUCTION.fullmatch(line)
                 assert match is not None, line
-                instructions.append(Instruction(match[2], _parse_shape(match[3]), match[4], match[5], match[6] or ""))
+                instructions.append(
+                    HloInstruction(match[2], _parse_shape(match[3]), match[4], match[5], match[6] or "")
+                )
                 if match[1]:
                     root = instructions[-1]
             self._parsed[name] = Computation(instructions, root)

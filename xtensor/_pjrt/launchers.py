@@ -13,7 +13,7 @@ _FIRST_PORT, _PORTS = 20000, 10000  # below the range that Linux gives to outgoi
 
 
 @dataclasses.dataclass(frozen=True)
-class Launch:
+class JobLaunch:
     """None marks what the launcher does not say."""
 
     index: int | None = None
@@ -29,9 +29,9 @@ class Launch:
         return None if self.host is None or self.port is None else f"{self.host}:{self.port}"
 
 
-def detect(variables: Mapping[str, str]) -> Launch:
+def detect(variables: Mapping[str, str]) -> JobLaunch:
     """SLURM comes last, since the other two also run inside its jobs. MASTER_ADDR and MASTER_PORT win in all."""
-    launch = _torchrun(variables) or _open_mpi(variables) or _slurm(variables) or Launch()
+    launch = _torchrun(variables) or _open_mpi(variables) or _slurm(variables) or JobLaunch()
     port = _number(variables, "MASTER_PORT")
     given_one_gpu = re.fullmatch(r"[^,]+", variables.get("CUDA_VISIBLE_DEVICES", ""))
     return dataclasses.replace(
@@ -43,16 +43,16 @@ def detect(variables: Mapping[str, str]) -> Launch:
     )
 
 
-def _torchrun(variables: Mapping[str, str]) -> Launch | None:
+def _torchrun(variables: Mapping[str, str]) -> JobLaunch | None:
     index, count = _number(variables, "RANK"), _number(variables, "WORLD_SIZE")
     if index is None or count is None:
         return None
     here = _number(variables, "LOCAL_WORLD_SIZE")
     gpus = None if here == 1 else _share_of(_number(variables, "LOCAL_RANK"))
-    return Launch(index, count, gpus=gpus, one_machine=here == count)
+    return JobLaunch(index, count, gpus=gpus, one_machine=here == count)
 
 
-def _open_mpi(variables: Mapping[str, str]) -> Launch | None:
+def _open_mpi(variables: Mapping[str, str]) -> JobLaunch | None:
     index, count, here, local_index = (
         _number(variables, f"OMPI_COMM_WORLD_{name}") for name in ("RANK", "SIZE", "LOCAL_SIZE", "LOCAL_RANK")
     )
@@ -62,10 +62,10 @@ def _open_mpi(variables: Mapping[str, str]) -> Launch | None:
     mpirun = re.search(r"tcp://([\d.]+)", uri)
     host = "127.0.0.1" if here == count else mpirun[1] if mpirun else None
     port = _port_of(variables.get("PMIX_NAMESPACE", uri))
-    return Launch(index, count, host, port, None if here == 1 else _share_of(local_index), here == count)
+    return JobLaunch(index, count, host, port, None if here == 1 else _share_of(local_index), here == count)
 
 
-def _slurm(variables: Mapping[str, str]) -> Launch | None:
+def _slurm(variables: Mapping[str, str]) -> JobLaunch | None:
     index, count = _number(variables, "SLURM_PROCID"), _number(variables, "SLURM_NTASKS")
     nodes = variables.get("SLURM_STEP_NODELIST")  # only srun sets it; a batch script is one process
     if index is None or count is None or not nodes:
@@ -74,7 +74,7 @@ def _slurm(variables: Mapping[str, str]) -> Launch | None:
     port = _port_of(f"{variables.get('SLURM_JOB_ID')}.{variables.get('SLURM_STEP_ID')}")
     machines = _number(variables, "SLURM_STEP_NUM_NODES")
     gpus = None if machines == count else _slurm_gpus(variables)
-    return Launch(index, count, first_node, port, gpus, machines == 1)
+    return JobLaunch(index, count, first_node, port, gpus, machines == 1)
 
 
 def _slurm_gpus(variables: Mapping[str, str]) -> tuple[int, ...] | None:

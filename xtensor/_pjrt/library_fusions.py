@@ -8,7 +8,7 @@ reductions that XLA's own rewrites make, and programs that an earlier version ex
 import re
 
 from xtensor._pjrt.bindings import JAXLIB_SERIES
-from xtensor._pjrt.hlo_text import Computation, Instruction, Module
+from xtensor._pjrt.hlo_text import Computation, HloInstruction, HloModule
 
 _LIBRARY_FUSION = re.compile(r"kind=kCustom, calls=%([\w.-]+).*__ynn_fusion")
 _REDUCTIONS = {"reduce", "reduce-window"}
@@ -25,7 +25,7 @@ def has_untrusted_fusion(hlo: str) -> bool:
     names = _LIBRARY_FUSION.findall(hlo)
     if not names:
         return False
-    module = Module(hlo)
+    module = HloModule(hlo)
     return not all(_is_trusted(module[name]) for name in names)
 
 
@@ -44,7 +44,7 @@ def _is_trusted(fusion: Computation) -> bool:
     return True
 
 
-def _may_feed_reduction(instruction: Instruction, operands: list[Instruction]) -> bool:
+def _may_feed_reduction(instruction: HloInstruction, operands: list[HloInstruction]) -> bool:
     if instruction.opcode in _MOVEMENTS:
         return True
     dtype, rank = instruction.shape.dtype, len(instruction.shape.dimensions)

@@ -29,7 +29,7 @@ from xtensor._transforms.flat import (
     with_others_fixed,
 )
 from xtensor._transforms.forward import Tangents, push, tangent_type
-from xtensor._transforms.linear_maps import LinearMap, Signature, read_tangents
+from xtensor._transforms.linear_maps import LinearMap, MapSignature, read_tangents
 from xtensor._transforms.tape import Recording, plain, record, unmasked
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
@@ -86,7 +86,7 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     hold(recording)
     out_tree = flat.out_tree
     outputs = results[: out_tree.num_leaves]
-    signature = Signature("vjp", out_tree, tuple(types_of(outputs)), in_tree)
+    signature = MapSignature("vjp", out_tree, tuple(types_of(outputs)), in_tree)
     pullback = LinearMap(signature, lambda cotangents: pull(recording, cotangents, values))
     pair = to_tree(out_tree, outputs), pullback
     return (*pair, flat.aux(results)) if has_aux else pair

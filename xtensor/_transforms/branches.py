@@ -8,7 +8,7 @@ from typing import Any
 from lowering import dtypes
 from lowering.dtypes import TensorType
 from lowering.expand import control
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from lowering.ir.graph import Graph, Literal, Var
 from xtensor._core.context import as_library
 from xtensor._core.op import Call
@@ -50,7 +50,7 @@ from xtensor._transforms.graphs import (
 )
 from xtensor._transforms.saving import recorded_as_needed
 from xtensor._transforms.split import forms_of, pack, pack_as, split, unpack, widest
-from xtensor._transforms.tape import Cotangents, OrderedStep, Step
+from xtensor._transforms.tape import Cotangents, OrderedTapedCall, TapedCall
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
 __all__ = ["cond", "switch"]
@@ -95,10 +95,10 @@ class _Switch(OnceThrough):
         results, found = divide(self.bind([*primals, *filter(None, tangents)], graphs=graphs), len(outgoing))
         return results, scattered(found, outgoing)
 
-    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedStep:
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
         return recorded_as_needed(call, lambda call, _: OnceThrough.record_in_order(self, call, primals, twins))
 
-    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
         """Every branch returns the residuals of all, with zeros for the others'."""
         index, *operands = primals
         count = len(call.results)
@@ -244,7 +244,7 @@ def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -
         raise ArgumentError("[switch] branches is empty. Give at least one function.")
     last = len(branches) - 1
     fix = f"Correct the index, or pass xt.clip(index, 0, {last})."
-    rule = Rule("switch", "IndexingError", f"There is no branch {{}} among {len(branches)}", fix, ((0, last),))
+    rule = Requirement("switch", "IndexingError", f"There is no branch {{}} among {len(branches)}", fix, ((0, last),))
     with as_library():
         clamped = as_index(clip(checked(index, rule), 0, last))
     return _branch("switch", clamped, {f"branch {n}": f for n, f in enumerate(branches)}, operands)

@@ -27,7 +27,7 @@ from xtensor._transforms.graphs import (
     with_tangents,
 )
 from xtensor._transforms.split import forms_of, pack, split, unpack
-from xtensor._transforms.tape import Cotangents, OrderedStep, Step
+from xtensor._transforms.tape import Cotangents, OrderedTapedCall, TapedCall
 
 
 class GraphOp(Op):
@@ -57,7 +57,7 @@ class OnceThrough(GraphOp):
 
     carries_mask = True
 
-    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedStep:
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
         count, skipped = len(call.results), len(primals) - len(call.subgraphs[0].inputs)
         active = [twin == n for n, twin in enumerate(twins)]
         passed = chosen(range(len(active)), active)
@@ -86,7 +86,7 @@ class CallOp(OnceThrough):
         results, found = divide(self.again(call, graph, [*primals, *given]), len(outgoing))
         return results, scattered(found, outgoing)
 
-    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
         parts = split(call.subgraphs[0], tuple(active))
         results, computed = divide(self.again(call, parts.forward, primals), len(call.results))
         residuals = chosen(primals, parts.kept_inputs) + computed

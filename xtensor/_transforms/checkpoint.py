@@ -31,12 +31,12 @@ from xtensor._transforms.flat import (
 )
 from xtensor._transforms.graphs import Flags, chosen, computing, derived, divide, trace_closed, written_out
 from xtensor._transforms.saving import Saving, recorded_as_needed
-from xtensor._transforms.split import Forms, SplitGraph, forms_of, pack, packed_types, split, unpack
-from xtensor._transforms.tape import Cotangents, OrderedStep, Step
+from xtensor._transforms.split import CotangentForms, SplitGraph, forms_of, pack, packed_types, split, unpack
+from xtensor._transforms.tape import Cotangents, OrderedTapedCall, TapedCall
 from xtensor.errors import ArgumentError
 
-Policy = str | Callable[[str], bool] | None
-_POLICIES: dict[Policy, Callable[[Instruction], bool]] = {
+SavingPolicy = str | Callable[[str], bool] | None
+_POLICIES: dict[SavingPolicy, Callable[[Instruction], bool]] = {
     "nothing_saveable": lambda _: False,
     "everything_saveable": lambda _: True,
     "dots_saveable": lambda instruction: instruction.op.name in ("dot", "conv"),
@@ -51,15 +51,15 @@ def _lean_split(graph: Graph, active: Flags) -> SplitGraph:
 
 
 class _Checkpoint(CallOp):
-    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedStep:
-        def record(call: Call, saving: Saving) -> OrderedStep:
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
+        def record(call: Call, saving: Saving) -> OrderedTapedCall:
             if saving is Saving.EVERY:
                 return call_op.record_in_order(call_op.resolve(primals, {"graphs": call.subgraphs}), primals, twins)
             return CallOp.record_in_order(self, call, primals, twins)
 
         return recorded_as_needed(call, record)
 
-    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
         graph, flags, policy = call.subgraphs[0], tuple(active), call.params["policy"]
         forward, _ = _saving(graph, flags, policy)
         saves = len(forward.outputs) > len(graph.outputs)
@@ -75,7 +75,7 @@ class _Checkpoint(CallOp):
 
 
 @derived
-def _saving(graph: Graph, active: Flags, policy: Policy) -> tuple[Graph, Graph]:
+def _saving(graph: Graph, active: Flags, policy: SavingPolicy) -> tuple[Graph, Graph]:
     """`graph` with what the policy saves as more outputs, and the residuals as a graph of the inputs and those."""
     whole, count = _lean_split(graph, active).forward, len(graph.outputs)
     if policy is None:
@@ -91,7 +91,9 @@ def _saving(graph: Graph, active: Flags, policy: Policy) -> tuple[Graph, Graph]:
 
 
 @derived
-def _recomputing(graph: Graph, active: Flags, policy: Policy, forms: Forms, wants_mask: Flags) -> tuple[Graph, Forms]:
+def _recomputing(
+    graph: Graph, active: Flags, policy: SavingPolicy, forms: CotangentForms, wants_mask: Flags
+) -> tuple[Graph, CotangentForms]:
     parts, (_, recompute) = _lean_split(graph, active), _saving(graph, active, policy)
     backward, outgoing = parts.backward(forms, wants_mask)
 
@@ -127,18 +129,22 @@ barrier_op = _Barrier(control.barrier_op)
 
 @overload
 def checkpoint(
-    fun: Callable[P, R], *, prevent_cse: bool = True, policy: Policy = None, static_argnums: Any = ()
+    fun: Callable[P, R], *, prevent_cse: bool = True, policy: SavingPolicy = None, static_argnums: Any = ()
 ) -> Callable[P, R]: ...
 
 
 @overload
 def checkpoint(
-    *, prevent_cse: bool = True, policy: Policy = None, static_argnums: Any = ()
+    *, prevent_cse: bool = True, policy: SavingPolicy = None, static_argnums: Any = ()
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 
 
 def checkpoint(
-    fun: Callable[..., Any] | None = None, *, prevent_cse: bool = True, policy: Policy = None, static_argnums: Any = ()
+    fun: Callable[..., Any] | None = None,
+    *,
+    prevent_cse: bool = True,
+    policy: SavingPolicy = None,
+    static_argnums: Any = (),
 ) -> Callable[..., Any]:
     """Makes reverse mode keep only the arguments of `fun`, and compute it again in the backward pass.
 

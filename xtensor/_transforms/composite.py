@@ -21,7 +21,7 @@ from xtensor._ops.primitives import filled
 from xtensor._transforms.batch import batch_size, stack_if
 from xtensor._transforms.forward import Tangents, is_inexact
 from xtensor._transforms.graphs import chosen, present, scattered
-from xtensor._transforms.tape import Cotangents, Step, cleared
+from xtensor._transforms.tape import Cotangents, TapedCall, cleared
 
 # Takes a flag for each operand whose gradient is wanted. Gives the kernel for those, if there is one.
 GradientKernel = Callable[[tuple[bool, ...]], Kernel | None]
@@ -55,7 +55,7 @@ class _Composite(_PassesOn):
     def again(self, call: Call, operands: Sequence[Value]) -> Sequence[Value]:
         return self.bind(operands, **call.params)
 
-    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
         count = len(call.results)
         return self.again(call, primals), active[:count], lambda cotangents, _: cotangents
 
@@ -76,7 +76,7 @@ class _Entrance(_PassesOn):
     Only the innermost derivative sees it. Those further out also send cotangents to values inside the formula.
     """
 
-    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
         def pullback(cotangents: Cotangents, _: Sequence[bool]) -> Cotangents:
             of_result, *of_operands = cotangents
             wanted = present(of_operands)
@@ -93,7 +93,7 @@ class _Entrance(_PassesOn):
 class _Exit(_PassesOn):
     """Gives a formula's result, and sends its cotangent to the stand-in as well."""
 
-    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
         return primals[:1], active[:1], lambda cotangents, _: [cotangents[0], cotangents[0]]
 
 

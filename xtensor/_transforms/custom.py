@@ -35,7 +35,7 @@ from xtensor._transforms.flat import (
 from xtensor._transforms.forward import Tangents, or_zeros
 from xtensor._transforms.graphs import divide
 from xtensor._transforms.linear_maps import read_tangents
-from xtensor._transforms.rules import Rule, Saved, apply_rule
+from xtensor._transforms.rules import CustomRule, Saved, apply_rule
 from xtensor._transforms.watching.frames import observed
 from xtensor.errors import ArgumentError
 
@@ -137,7 +137,7 @@ class linear_custom_vjp(custom_vjp):
     """For the library's own use, where `bwd` is linear in a way that its ops do not show."""
 
 
-class _UserRule(Rule):
+class _UserRule(CustomRule):
     """One call of a function with a custom rule.
 
     A rule may run long after the transform that made the tensors it closes over has returned, as in `grad(jit(f))`. So

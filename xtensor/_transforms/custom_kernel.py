@@ -30,7 +30,7 @@ from xtensor._transforms.flat import (
     settle,
     to_arguments,
 )
-from xtensor._transforms.jit import Jitted
+from xtensor._transforms.jitted import Jitted
 from xtensor.errors import ArgumentError
 
 __all__ = ["FfiKernel", "PtxKernel", "custom_kernel"]

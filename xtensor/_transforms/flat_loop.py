@@ -18,7 +18,7 @@ from xtensor._ops.shapes import concat
 from xtensor._ops.tips import Marker
 from xtensor._transforms.graphs import divide
 from xtensor._transforms.saving import reproducibly
-from xtensor._transforms.tape import Cotangents, OrderedStep, added
+from xtensor._transforms.tape import Cotangents, OrderedTapedCall, added
 
 Groups = Sequence[Sequence[Value]]  # a loop's constants, its carry and its stacks
 
@@ -34,7 +34,7 @@ class SavedCarry(NamedTuple):
 class _Handover(Marker):
     """Gives its first operand. The others are one value, and the second hands its cotangent so far to the third."""
 
-    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedStep:
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
         def pullback(cotangents: Cotangents, _: Sequence[bool]) -> Cotangents:
             of_result, of_value, given, taken = cotangents
             if given is not None and twins[2] is not None:

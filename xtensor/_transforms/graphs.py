@@ -21,10 +21,10 @@ from xtensor._transforms.batch import map_batch, stack_if, stacked_type
 from xtensor._transforms.forward import or_zeros, push
 from xtensor._transforms.watching.guards import Watch
 from xtensor._transforms.watching.notes import named
-from xtensor._transforms.watching.recording import Recording, depend_on
+from xtensor._transforms.watching.recording import ReadLog, depend_on
 
 if TYPE_CHECKING:
-    from xtensor._transforms.rules import Rule
+    from xtensor._transforms.rules import CustomRule
 
 _Item = TypeVar("_Item")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -42,7 +42,7 @@ def derived(function: _Function) -> _Function:
         if found is not None and found[1].holds():
             depend_on(found[1])
         elif any(rule.is_cached for rule in custom_rules(graph)):
-            recording = Recording()
+            recording = ReadLog()
             recording.add_objects(named(rule, "a custom rule") for rule in custom_rules(graph))
             found = graph.derived[key] = recording.run(lambda: function(graph, *arguments))
         else:
@@ -52,7 +52,7 @@ def derived(function: _Function) -> _Function:
     return cast(_Function, cached)
 
 
-def custom_rules(graph: Graph) -> list[Rule]:
+def custom_rules(graph: Graph) -> list[CustomRule]:
     if custom_rules not in graph.derived:
         nodes = [node for node in graph.walk() if node.instruction.op is control.custom_op]
         graph.derived[custom_rules] = [node.instruction.params["rule"] for node in nodes]

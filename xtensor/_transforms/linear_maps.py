@@ -64,7 +64,7 @@ def _read_tangent(name: str, leaf: Any, primal: TensorType, subject: Callable[[]
     return cast(wrap(value), primal.element)._value
 
 
-class Signature(NamedTuple):
+class MapSignature(NamedTuple):
     name: str
     in_tree: PyTreeDef
     primals: tuple[TensorType, ...]  # whose tangents or cotangents it takes
@@ -72,7 +72,7 @@ class Signature(NamedTuple):
 
 
 class LinearMap:
-    def __init__(self, signature: Signature, apply: Callable[[Tangents], Sequence[Value]]) -> None:
+    def __init__(self, signature: MapSignature, apply: Callable[[Tangents], Sequence[Value]]) -> None:
         self._signature, self._apply = signature, apply
 
     def __call__(self, *tangents: Any) -> Any:
@@ -82,7 +82,7 @@ class LinearMap:
         return to_tree(out_tree, self._apply(read_tangents(name, what, given, in_tree, primals)))
 
     @functools.cached_property
-    def _parts(self) -> tuple[list[Any], tuple[Signature, Graph]]:
+    def _parts(self) -> tuple[list[Any], tuple[MapSignature, Graph]]:
         name, _, primals, _ = self._signature
 
         def flat(*values: Value) -> Sequence[Value]:
@@ -92,7 +92,7 @@ class LinearMap:
         return list(map(wrap, residuals)), (self._signature, computing(graph, graph.outputs))
 
 
-def _from_parts(static: tuple[Signature, Graph], residuals: Sequence[Any]) -> LinearMap:
+def _from_parts(static: tuple[MapSignature, Graph], residuals: Sequence[Any]) -> LinearMap:
     signature, graph = static
 
     def apply(tangents: Tangents) -> Sequence[Value]:

@@ -42,7 +42,7 @@ from xtensor._transforms.linearity import (
     of_graph,
     spoiled,
 )
-from xtensor._transforms.rules import Rule, Saved, apply_rule
+from xtensor._transforms.rules import CustomRule, Saved, apply_rule
 from xtensor._transforms.tape import plain, record, transpose, unmasked
 from xtensor.errors import ArgumentError
 
@@ -157,7 +157,7 @@ class _Graphs(NamedTuple):
     solver: Graph
 
 
-class _Solve(Rule):
+class _Solve(CustomRule):
     """Runs `first`. A tangent is solved for with `system`, and a cotangent with `adjoint`."""
 
     closed = 0

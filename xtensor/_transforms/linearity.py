@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 from lowering import dtypes
 from lowering.expand import control
 from lowering.expand.composite import composite_op
-from lowering.ir.checks import Rule as Check
+from lowering.ir.checks import Requirement as Check
 from lowering.ir.graph import Graph, Literal, Var
 from lowering.ir.source import Source
 from xtensor._core.context import Context, as_library, current_source
@@ -21,7 +21,7 @@ from xtensor._core.op import Call, Op
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Constant, Tracer, Value
 from xtensor._ops import arithmetic, primitives
-from xtensor._ops.base import Linear
+from xtensor._ops.base import LinearOp
 from xtensor._ops.checks import checked, checked_op
 from xtensor._ops.elementary import fma_op
 from xtensor._ops.gather import scatter_op
@@ -87,7 +87,7 @@ def _groups(call: Call) -> Sequence[_Group]:
         return [range(len(call.operands))]
     if op is scatter_op:
         return _SCATTER_GROUPS.get(call.params["combine"], [])
-    if isinstance(op, Linear):
+    if isinstance(op, LinearOp):
         return [(0,)]
     if isinstance(op, primitives.Bilinear):
         return [(0,), (1,)]

@@ -11,7 +11,7 @@ from xtensor._transforms.autodiff import materialized
 from xtensor._transforms.flat import FlatFunction, flatten_values, name_of, require_callable, to_tree, types_of
 from xtensor._transforms.forward import or_zeros, push
 from xtensor._transforms.graphs import computing
-from xtensor._transforms.linear_maps import LinearMap, Signature
+from xtensor._transforms.linear_maps import LinearMap, MapSignature
 
 
 class _Shadowed(Staged):
@@ -69,7 +69,7 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
         whole, captured = stage.finish(materialized(found, results[: out_tree.num_leaves]))
     graph = computing(whole, whole.outputs)
     results, in_types = stage.computed(results), types_of(values)
-    signature = Signature("linearize", in_tree, tuple(in_types), out_tree)
+    signature = MapSignature("linearize", in_tree, tuple(in_types), out_tree)
     pushforward = LinearMap(signature, lambda given: replay(graph, captured + list(map(or_zeros, given, in_types))))
     pair = to_tree(out_tree, results[: out_tree.num_leaves]), pushforward
     return (*pair, flat.aux(results)) if has_aux else pair

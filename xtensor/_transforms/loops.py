@@ -8,7 +8,7 @@ from typing import Any
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
 from lowering.expand import control
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from lowering.ir.graph import Graph, Var
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import apply, as_library, current_source
@@ -42,7 +42,7 @@ from xtensor._transforms.graphs import (
     with_tangents,
 )
 from xtensor._transforms.scan import interleaved, joined, scan_op
-from xtensor._transforms.tape import Cotangents, OrderedStep, Step, active_outputs, record
+from xtensor._transforms.tape import Cotangents, OrderedTapedCall, TapedCall, active_outputs, record
 from xtensor.errors import ArgumentError, DTypeError
 
 __all__ = ["fori_loop", "while_loop"]
@@ -78,7 +78,7 @@ class _While(GraphOp):
         found = self.run(graphs, interleaved([*primals, *seeds], given, fixed), call.params["max_steps"])
         return found[: len(live)], scattered(found[len(live) :], live)
 
-    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
         fixed, max_steps = call.groups.fixed, call.params["max_steps"]
         if max_steps is None:
             source = current_source()
@@ -96,7 +96,7 @@ class _While(GraphOp):
         )
         return results, active_outputs(recording), lambda cotangents, _: recording.pull(cotangents)
 
-    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedStep:
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
         fixed, max_steps = call.groups.fixed, call.params["max_steps"]
         if max_steps is None:
             return self.record_on_tape(call, primals, present(twins)), range(len(call.results))
@@ -184,7 +184,7 @@ def while_loop(
         fix = "Raise max_steps, or count the steps in the carry and stop in the condition."
         unlimited = [*captured, *last[:count], Constant(_COUNTER, -1)]
         (goes_on,) = replay(computing(graphs[0], graphs[0].outputs), unlimited)
-        checked(wrap(goes_on), Rule(name, "LoopLimitError", problem, fix, ((0, 0),)), effectful=True)
+        checked(wrap(goes_on), Requirement(name, "LoopLimitError", problem, fix, ((0, 0),)), effectful=True)
     return to_tree(carry_tree, last[:count])
 
 

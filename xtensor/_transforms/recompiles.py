@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 from lowering.dtypes import TensorType
 from xtensor._core.settings import Settings
 from xtensor._pjrt import PyTreeDef
-from xtensor._transforms.signature import Signature, Statics
+from xtensor._transforms.signature import FunctionSignature, StaticKey
 from xtensor.errors import RecompileWarning, _warn_once
 
 
 class TraceKey(NamedTuple):
     in_tree: PyTreeDef
-    statics: Statics
+    statics: StaticKey
     types: tuple[TensorType, ...]
     settings: Settings
 
 
-def warn_of_recompiles(signature: Signature, earlier: Sequence[TraceKey], new: TraceKey) -> None:
+def warn_of_recompiles(signature: FunctionSignature, earlier: Sequence[TraceKey], new: TraceKey) -> None:
     nearest = min((list(_changes(signature, old, new)) for old in reversed(earlier)), key=len)
     _warn_once(
         f"[jit] {signature.name} is compiling for the {len(earlier) + 1}th time, because {'; '.join(nearest[:3])}. "
@@ -28,7 +28,7 @@ def warn_of_recompiles(signature: Signature, earlier: Sequence[TraceKey], new: T
     )
 
 
-def warn_of_changed_captures(signature: Signature, count: int, name: str) -> None:
+def warn_of_changed_captures(signature: FunctionSignature, count: int, name: str) -> None:
     _warn_once(
         f"[jit] {signature.name} is tracing for the {count}th time, because {name}, which it captured, has changed. "
         "Pass what changes as an argument. If the function does not read it, give it only the parts that it does read.",
@@ -36,14 +36,14 @@ def warn_of_changed_captures(signature: Signature, count: int, name: str) -> Non
     )
 
 
-def warn_of_costly_watch(signature: Signature, variable: str) -> None:
+def warn_of_costly_watch(signature: FunctionSignature, variable: str) -> None:
     _warn_once(
         f"[jit] {signature.name} compares all of {variable} at each call, which is slow, since it may read any part. "
         "Pass it as an argument, convert an array once with xt.asarray, or capture only the part that is needed."
     )
 
 
-def _changes(signature: Signature, old: TraceKey, new: TraceKey) -> Iterator[str]:
+def _changes(signature: FunctionSignature, old: TraceKey, new: TraceKey) -> Iterator[str]:
     before = dict(old.statics)
     for slot, key in new.statics:
         if before.get(slot) != key:

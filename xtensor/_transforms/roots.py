@@ -16,11 +16,11 @@ from xtensor._transforms.forward import Tangents, push
 from xtensor._transforms.graphs import cast_to, divide, runner
 from xtensor._transforms.linear_solve import solving_any_map
 from xtensor._transforms.linearity import NotLinearError
-from xtensor._transforms.rules import Rule, apply_rule
+from xtensor._transforms.rules import CustomRule, apply_rule
 from xtensor.errors import ArgumentError
 
 
-class _Root(Rule):
+class _Root(CustomRule):
     """It gives its last operands, the root. Before them stand what the equation captures, and what its solver does."""
 
     name, closed, is_reverse = "custom_root", 0, False

@@ -23,7 +23,7 @@ from xtensor._transforms.flat import types_of
 from xtensor._transforms.forward import Forward, Tangents, is_inexact, or_zeros, push
 from xtensor._transforms.graphs import Flags, chosen, divide, present, scattered, with_batch
 from xtensor._transforms.linearity import Demand, Dependences, Linearity
-from xtensor._transforms.tape import Cotangents, Step, Tape, active_outputs, plain, record, transpose, unmasked
+from xtensor._transforms.tape import Cotangents, Tape, TapedCall, active_outputs, plain, record, transpose, unmasked
 from xtensor._transforms.watching.recording import is_recording
 from xtensor.errors import ArgumentError
 
@@ -33,7 +33,7 @@ Saved = tuple[Sequence[Value], Sequence[Value], Backward]
 _ITERATIVE_FIX = "For an iterative solver, use xt.custom_linear_solve, xt.linalg.cg or xt.linalg.gmres."
 
 
-class Rule:
+class CustomRule:
     """A function with its own derivative. A subclass defines `jvp`, or `forward`, or both. A mode that it lacks is the
     transpose of the other, which must be linear.
 
@@ -71,7 +71,7 @@ def _added(first: Tangents, second: Tangents) -> Tangents:
     return [cast(add_op(wrap(a), wrap(b)), a.type.element)._value if a and b else a or b for a, b in zip(first, second)]
 
 
-def push_rule(rule: Rule, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
+def push_rule(rule: CustomRule, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
     closed, given = divide(tangents, rule.closed)
     through_closure = [*closed, *[None] * len(given)]
     if not any(given):
@@ -84,7 +84,9 @@ def push_rule(rule: Rule, primals: Sequence[Value], tangents: Tangents) -> tuple
     return results, _added(found, push(rule.primal, primals, through_closure)[1]) if any(closed) else found
 
 
-def _push_by_transposing(rule: Rule, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
+def _push_by_transposing(
+    rule: CustomRule, primals: Sequence[Value], tangents: Tangents
+) -> tuple[Sequence[Value], Tangents]:
     results, residuals, backward = rule.forward(primals, present(tangents))
 
     def linear(seeds: Tangents) -> Tangents:
@@ -102,12 +104,12 @@ def _push_by_transposing(rule: Rule, primals: Sequence[Value], tangents: Tangent
 _transposing: ContextVar[tuple[Any, ...]] = ContextVar("transposing", default=())
 
 
-def _identity(rule: Rule) -> Any:
+def _identity(rule: CustomRule) -> Any:
     """The same for a function that is defined anew at each call."""
     return getattr(rule.function, "__code__", rule.function)
 
 
-def _is_applied_to_a_tangent(rule: Rule) -> bool:
+def _is_applied_to_a_tangent(rule: CustomRule) -> bool:
     """By its own `jvp`, while that is transposed. A tape further out sees only primals, and needs the rule."""
     contexts = [local.state.context]
     while contexts[-1] is not None:
@@ -115,7 +117,7 @@ def _is_applied_to_a_tangent(rule: Rule) -> bool:
     return any(identity == _identity(rule) and outside in contexts for identity, outside in _transposing.get())
 
 
-def record_rule(rule: Rule, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+def record_rule(rule: CustomRule, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
     closed, given = divide(active, rule.closed)
     if not rule.is_reverse and _is_applied_to_a_tangent(rule):
         closed, given = list(active), []
@@ -133,7 +135,7 @@ def record_rule(rule: Rule, primals: Sequence[Value], active: Sequence[bool]) ->
     return results, [is_inexact(result.type) for result in results], pullback
 
 
-def _record_explicit(rule: Rule, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+def _record_explicit(rule: CustomRule, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
     if rule.is_reverse:
         results, residuals, backward = rule.forward(primals, active)
         inexact = [is_inexact(result.type) for result in results]
@@ -162,7 +164,7 @@ def _record_explicit(rule: Rule, primals: Sequence[Value], active: Sequence[bool
     return found[:count], active_outputs(recording)[count:], pullback
 
 
-def apply_rule(rule: Rule, values: Sequence[Value]) -> Sequence[Value]:
+def apply_rule(rule: CustomRule, values: Sequence[Value]) -> Sequence[Value]:
     """Under `grad` and `jvp` the rule runs at once, so it may use Python's `if`. Elsewhere it goes into a node."""
     state = local.state
     context = state.context
@@ -189,12 +191,12 @@ def apply_rule(rule: Rule, values: Sequence[Value]) -> Sequence[Value]:
     return custom_op.bind([*captured, *values], graphs=(graph,), rule=rule, captured=len(captured))
 
 
-class _Wrapper(Rule):
+class _Wrapper(CustomRule):
     """Another rule, in another form."""
 
     _watched_attributes = ("rule",)
 
-    def __init__(self, rule: Rule) -> None:
+    def __init__(self, rule: CustomRule) -> None:
         self.rule = rule
         self.name = rule.name
         self.function = rule.function
@@ -207,7 +209,7 @@ class _Wrapper(Rule):
 class _Traced(_Wrapper):
     """A node's rule. Its function is the node's graph, whose captured values come before the rule's operands."""
 
-    def __init__(self, graph: Graph, rule: Rule, captured: int) -> None:
+    def __init__(self, graph: Graph, rule: CustomRule, captured: int) -> None:
         super().__init__(rule)
         self.graph = graph
         self.captured = captured
@@ -244,7 +246,7 @@ def _compatible(first: TensorType, second: TensorType) -> bool:
 class _Batched(_Wrapper):
     """A rule mapped over the operands that have a batch axis. Every result has one."""
 
-    def __init__(self, rule: Rule, batched: Flags, size: int) -> None:
+    def __init__(self, rule: CustomRule, batched: Flags, size: int) -> None:
         super().__init__(rule)
         self.batched = batched
         self.size = size
@@ -304,13 +306,13 @@ class _Custom(GraphOp):
         params["rule"].is_cached |= is_recording()
         return Call(self, params, types_of(values), local.state.settings)
 
-    def _rule(self, call: Call) -> Rule:
+    def _rule(self, call: Call) -> CustomRule:
         return _Traced(call.subgraphs[0], call.params["rule"], call.params["captured"])
 
     def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> Any:
         return push_rule(self._rule(call), primals, tangents)
 
-    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
         return record_rule(self._rule(call), primals, active)
 
     def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:

@@ -26,7 +26,7 @@ from xtensor._core.values import Value
 from xtensor._ops.primitives import batch_all
 from xtensor._ops.tips import Marker
 from xtensor._transforms.graphs import derived
-from xtensor._transforms.tape import Cotangents, OrderedStep, Tape
+from xtensor._transforms.tape import Cotangents, OrderedTapedCall, Tape
 
 
 class Saving(enum.Enum):
@@ -97,7 +97,7 @@ class _Versions(Marker):
         first, second = tangents
         return first if first is None or second is None else self(first, second)
 
-    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedStep:
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
         """The result is the very value of the second operand, so their cotangents are one running sum."""
 
         def pullback(cotangents: Cotangents, _: Sequence[bool]) -> Cotangents:
@@ -131,7 +131,7 @@ def _joined_cotangents(first: Cotangent | None, second: Cotangent | None) -> Cot
     return first._replace(value=wrap(_joined(first.value._value, second.value._value)))
 
 
-def recorded_as_needed(call: Call, record: Callable[[Call, Saving], OrderedStep]) -> OrderedStep:
+def recorded_as_needed(call: Call, record: Callable[[Call, Saving], OrderedTapedCall]) -> OrderedTapedCall:
     """Records an op that holds graphs, in one way or in both."""
     if not (_recomputes(call) or any(map(has_a_choice, call.subgraphs))):
         return record(call, Saving.FEWEST)

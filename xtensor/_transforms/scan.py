@@ -27,7 +27,7 @@ from xtensor._transforms.graphs import chosen, divide, fixpoint, present, scatte
 from xtensor._transforms.saving import Saving, recorded_as_needed
 from xtensor._transforms.split import forms_of, pack, pack_as, unpack, widest
 from xtensor._transforms.split_loop import SplitLoop, split_loop
-from xtensor._transforms.tape import Cotangents, OrderedStep, Step, added
+from xtensor._transforms.tape import Cotangents, OrderedTapedCall, TapedCall, added
 from xtensor.errors import ArgumentError, ShapeError
 
 
@@ -73,7 +73,7 @@ class _Scan(GraphOp):
         last, last_tangents, ys, y_tangents = divide(found, carried, sum(live), len(outgoing) - carried)
         return last + ys, scattered(last_tangents + y_tangents, outgoing)
 
-    def _record(self, loop: SplitLoop, call: Call, primals: Sequence[Value]) -> Step:
+    def _record(self, loop: SplitLoop, call: Call, primals: Sequence[Value]) -> TapedCall:
         """The way back takes what the constants' sums start from, before the results' cotangents."""
         (fixed, carried, _), length, reverse = (call.params[name] for name in ("groups", "length", "reverse"))
         constants, initial, xs = groups = divide(primals, fixed, carried)
@@ -104,18 +104,18 @@ class _Scan(GraphOp):
 
         return results, loop.active_outputs, pullback
 
-    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> Step:
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
         fixed, carried, _ = call.groups
         loop = split_loop(call.subgraphs[0], tuple(active), fixed, carried, False, Saving.FEWEST)
         results, live, pullback = self._record(loop, call, primals)
         return results, live, lambda cotangents, wants_mask: pullback([*[None] * fixed, *cotangents], wants_mask)
 
-    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedStep:
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
         return recorded_as_needed(call, lambda call, saving: self._record_in_order(call, primals, twins, saving))
 
     def _record_in_order(
         self, call: Call, primals: Sequence[Value], twins: Sequence[int | None], saving: Saving
-    ) -> OrderedStep:
+    ) -> OrderedTapedCall:
         (fixed, carried, _), count = call.groups, len(call.results)
         loop = split_loop(call.subgraphs[0], present(twins), fixed, carried, True, saving)
         results, live, pullback = self._record(loop, call, primals)

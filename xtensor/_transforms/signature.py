@@ -13,13 +13,13 @@ from xtensor._transforms.statics import static_key
 from xtensor.errors import ArgumentError
 
 _Parameter = inspect.Parameter
-Statics = tuple[tuple[int | str, Hashable], ...]
+StaticKey = tuple[tuple[int | str, Hashable], ...]
 
 
-class Selection:
+class ArgumentSelection:
     """Arguments picked by position or by name. Either finds the argument however a call passes it."""
 
-    def __init__(self, signature: Signature, option: str, numbers: Any, names: Any) -> None:
+    def __init__(self, signature: FunctionSignature, option: str, numbers: Any, names: Any) -> None:
         self.numbers = set(as_tuple("jit", f"{option}_argnums", numbers, int))
         self.names = set(as_tuple("jit", f"{option}_argnames", names, str))
         positional = signature.positional
@@ -43,7 +43,7 @@ class Selection:
         return slot in self.names if isinstance(slot, str) else slot in self.numbers or slot - count in self.numbers
 
 
-class Signature:
+class FunctionSignature:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.name = name_of(function)
         try:
@@ -71,8 +71,8 @@ class Signature:
         return [name for _, name in self.leaf_slots(in_tree)]
 
     def without_statics(
-        self, static: Selection, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[tuple[Any, ...], dict[str, Any]], dict[int | str, Any], Statics]:
+        self, static: ArgumentSelection, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[tuple[tuple[Any, ...], dict[str, Any]], dict[int | str, Any], StaticKey]:
         """The arguments with None for each static one, the static ones, and a cache key for those."""
         count = len(args)
         taken: dict[int | str, Any] = {n: x for n, x in enumerate(args) if static.has(n, count)}

@@ -21,7 +21,7 @@ from xtensor._transforms.saving import Decided, Saving, current_saving, has_a_ch
 from xtensor._transforms.tape import Cotangents, active_outputs, cleared, record
 
 
-class Form(enum.Enum):
+class CotangentForm(enum.Enum):
     """How a cotangent crosses the edge of a graph: as no value, one, or one and a mask."""
 
     ABSENT = enum.auto()
@@ -30,14 +30,14 @@ class Form(enum.Enum):
     MASKED_AND_CLEARED = enum.auto()
 
 
-Forms = tuple[Form, ...]
+CotangentForms = tuple[CotangentForm, ...]
 
 
-def forms_of(cotangents: Cotangents) -> Forms:
-    def form(cotangent: Cotangent | None) -> Form:
+def forms_of(cotangents: Cotangents) -> CotangentForms:
+    def form(cotangent: Cotangent | None) -> CotangentForm:
         if cotangent is None or cotangent.mask is None:
-            return Form.ABSENT if cotangent is None else Form.PLAIN
-        return Form.MASKED_AND_CLEARED if cotangent.cleared else Form.MASKED
+            return CotangentForm.ABSENT if cotangent is None else CotangentForm.PLAIN
+        return CotangentForm.MASKED_AND_CLEARED if cotangent.cleared else CotangentForm.MASKED
 
     return tuple(map(form, cotangents))
 
@@ -46,40 +46,50 @@ def pack(cotangents: Cotangents) -> list[Value]:
     return [x._value for c in cotangents if c is not None for x in (c.value, c.mask) if x is not None]
 
 
-def packed_types(forms: Forms, types: Sequence[TensorType]) -> list[TensorType]:
+def packed_types(forms: CotangentForms, types: Sequence[TensorType]) -> list[TensorType]:
     packed = []
     for form, type_ in zip(forms, types, strict=True):
-        if form is not Form.ABSENT:
-            packed += [type_] if form is Form.PLAIN else [type_, type_.with_element(dtypes.bool_.strong)]
+        if form is not CotangentForm.ABSENT:
+            packed += [type_] if form is CotangentForm.PLAIN else [type_, type_.with_element(dtypes.bool_.strong)]
     return packed
 
 
-def unpack(forms: Forms, values: Iterable[Value]) -> list[Cotangent | None]:
-    def take(form: Form, rest: Iterator[Value]) -> Cotangent:
+def unpack(forms: CotangentForms, values: Iterable[Value]) -> list[Cotangent | None]:
+    def take(form: CotangentForm, rest: Iterator[Value]) -> Cotangent:
         value = wrap(next(rest))
-        return Cotangent(value) if form is Form.PLAIN else Cotangent(value, wrap(next(rest)), form is not Form.MASKED)
+        return (
+            Cotangent(value)
+            if form is CotangentForm.PLAIN
+            else Cotangent(value, wrap(next(rest)), form is not CotangentForm.MASKED)
+        )
 
     rest = iter(values)
-    return [None if form is Form.ABSENT else take(form, rest) for form in forms]
+    return [None if form is CotangentForm.ABSENT else take(form, rest) for form in forms]
 
 
-def widest(*columns: Sequence[Form]) -> Forms:
+def widest(*columns: Sequence[CotangentForm]) -> CotangentForms:
     """The forms that cotangents take where several paths meet. Any mask is kept, and the values are cleared."""
 
-    def meeting(*forms: Form) -> Form:
-        present = set(forms) - {Form.ABSENT}
-        return Form.ABSENT if not present else Form.PLAIN if present == {Form.PLAIN} else Form.MASKED_AND_CLEARED
+    def meeting(*forms: CotangentForm) -> CotangentForm:
+        present = set(forms) - {CotangentForm.ABSENT}
+        return (
+            CotangentForm.ABSENT
+            if not present
+            else CotangentForm.PLAIN
+            if present == {CotangentForm.PLAIN}
+            else CotangentForm.MASKED_AND_CLEARED
+        )
 
     return tuple(map(meeting, *columns))
 
 
-def pack_as(forms: Forms, cotangents: Cotangents, types: Sequence[TensorType]) -> list[Value]:
+def pack_as(forms: CotangentForms, cotangents: Cotangents, types: Sequence[TensorType]) -> list[Value]:
     """For forms from `widest`. An absent cotangent is zeros that nothing selected."""
     packed = []
     for form, cotangent, type_ in zip(forms, cotangents, types, strict=True):
-        if form is not Form.ABSENT:
+        if form is not CotangentForm.ABSENT:
             packed.append(cast(filled(type_, 0) if cotangent is None else cleared(cotangent), type_.element)._value)
-        if form is Form.MASKED_AND_CLEARED:
+        if form is CotangentForm.MASKED_AND_CLEARED:
             mask = cotangent and cotangent.mask
             everywhere = type_.with_element(dtypes.bool_.strong)
             packed.append(
@@ -110,7 +120,7 @@ class SplitGraph:
 
     def __init__(self, graph: Graph, active: Flags, saving: Saving) -> None:
         self._output_types = graph.output_types
-        self._backward: dict[tuple[Forms, Flags], tuple[Graph, Forms]] = {}
+        self._backward: dict[tuple[CotangentForms, Flags], tuple[Graph, CotangentForms]] = {}
         with Stage("a derivative") as self._stage:
             inputs = [self._stage.new_input(type_) for type_ in graph.input_types]
             with Decided(saving):
@@ -121,7 +131,10 @@ class SplitGraph:
         last = {value: n for n, value in enumerate(self._recording.outputs) if self.active_outputs[n]}
         self.twins = [last.get(value, n) for n, value in enumerate(self._recording.outputs)]
         # With every cotangent present, the backward part reads all that it ever can.
-        key = tuple([Form.PLAIN if on else Form.ABSENT for on in self.active_outputs]), (False,) * len(active)
+        key = (
+            tuple([CotangentForm.PLAIN if on else CotangentForm.ABSENT for on in self.active_outputs]),
+            (False,) * len(active),
+        )
         backward, read, forms = self._trace_backward(*key)
         self.kept_inputs: Flags = tuple([var in read for var in whole.inputs])
         given = set(whole.inputs)
@@ -130,7 +143,7 @@ class SplitGraph:
         self.forward = remove_dead_code(Graph(whole.inputs, whole.nodes, [*whole.outputs, *computed]))
         self._backward[key] = self._taking_residuals(backward, read), forms
 
-    def backward(self, forms: Forms, wants_mask: Flags) -> tuple[Graph, Forms]:
+    def backward(self, forms: CotangentForms, wants_mask: Flags) -> tuple[Graph, CotangentForms]:
         """The graph for cotangents of these forms, and the forms of the inputs' cotangents that it gives."""
         key = forms, wants_mask
         if key not in self._backward:
@@ -138,7 +151,7 @@ class SplitGraph:
             self._backward[key] = self._taking_residuals(backward, read), outgoing
         return self._backward[key]
 
-    def _trace_backward(self, forms: Forms, wants_mask: Flags) -> tuple[Graph, dict[Var, Var], Forms]:
+    def _trace_backward(self, forms: CotangentForms, wants_mask: Flags) -> tuple[Graph, dict[Var, Var], CotangentForms]:
         with _BackwardStage(self._stage) as stage:
             arriving = unpack(forms, [stage.new_input(t) for t in packed_types(forms, self._output_types)])
             leaving = [

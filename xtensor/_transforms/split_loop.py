@@ -28,7 +28,7 @@ from xtensor._transforms.graphs import (
     written_out,
 )
 from xtensor._transforms.saving import Saving
-from xtensor._transforms.split import Form, Forms, pack_as, packed_types, split, unpack, widest
+from xtensor._transforms.split import CotangentForm, CotangentForms, pack_as, packed_types, split, unpack, widest
 
 _CHEAPER_THAN_MEMORY = frozenset(
     {arithmetic.add_op, arithmetic.subtract_op, arithmetic.multiply_op, arithmetic.negative_op}
@@ -57,7 +57,7 @@ class StackedProduct(NamedTuple):
 
 class BackwardLoop(NamedTuple):
     body: Graph  # it carries the constants' sums
-    forms: Forms  # of the operands' cotangents that it gives
+    forms: CotangentForms  # of the operands' cotangents that it gives
     products: dict[int, StackedProduct]  # for the constants whose cotangents it leaves out
 
 
@@ -85,7 +85,7 @@ class SplitLoop:
         self.active_outputs = live + parts.active_outputs[carried:count]
         self.twins = parts.twins[:count]
         self.saved_carries: list[SavedCarry] = []
-        self._backward: dict[tuple[Forms, Forms, Flags], BackwardLoop] = {}
+        self._backward: dict[tuple[CotangentForms, CotangentForms, Flags], BackwardLoop] = {}
         whole = parts.forward
         outputs, computed = divide(whole.outputs, len(body.outputs))
         residuals = chosen(whole.inputs, parts.kept_inputs) + computed
@@ -129,14 +129,14 @@ class SplitLoop:
     def sum_type(self, constant: TensorType) -> TensorType:
         return constant if self._in_order else constant.with_element(constant.dtype.accumulator.strong)
 
-    def backward(self, last: Forms, rows: Forms, wants_mask: Flags) -> BackwardLoop:
+    def backward(self, last: CotangentForms, rows: CotangentForms, wants_mask: Flags) -> BackwardLoop:
         """`last` has the forms that the constants' sums start from, and then those of the last carry."""
         key = last, rows, wants_mask
         if key not in self._backward:
             self._backward[key] = self._trace_backward(*key)
         return self._backward[key]
 
-    def _trace_backward(self, last: Forms, rows: Forms, wants_mask: Flags) -> BackwardLoop:
+    def _trace_backward(self, last: CotangentForms, rows: CotangentForms, wants_mask: Flags) -> BackwardLoop:
         fixed, carried = self._groups
         types = self._body.input_types
         wants_mask = (*wants_mask[:fixed], *[True] * carried, *wants_mask[fixed + carried :])
@@ -149,7 +149,7 @@ class SplitLoop:
             start = grown
         carry_types, filled_forms = types[fixed : fixed + carried], widest(found[fixed + carried :])
         products = {} if self._in_order else self._stacked_products(graph, found, len(packed_types(live, carry_types)))
-        summed = tuple([Form.ABSENT if n in products else form for n, form in enumerate(summed)])
+        summed = tuple([CotangentForm.ABSENT if n in products else form for n, form in enumerate(summed)])
         sum_types = list(map(self.sum_type, types[:fixed]))
         unchanging = self.hoisted.outputs
         groups = [
@@ -178,7 +178,7 @@ class SplitLoop:
         )
         return BackwardLoop(trace_closed(step, inputs), summed + live + filled_forms, products)
 
-    def _stacked_products(self, graph: Graph, found: Forms, carries: int) -> dict[int, StackedProduct]:
+    def _stacked_products(self, graph: Graph, found: CotangentForms, carries: int) -> dict[int, StackedProduct]:
         """`graph` is one step backward, and gives the operands' cotangents in the forms `found`."""
         producers = graph.producers()
 
@@ -194,7 +194,10 @@ class SplitLoop:
         parts = [
             [next(outputs) for _ in packed_types((form,), [var.type])] for form, var in zip(found, self._body.inputs)
         ]
-        given = [None if form in (Form.ABSENT, Form.MASKED) else part[0] for form, part in zip(found, parts)]
+        given = [
+            None if form in (CotangentForm.ABSENT, CotangentForm.MASKED) else part[0]
+            for form, part in zip(found, parts)
+        ]
         terms, _, filled = divide(given, *self._groups)
         inner = dict(zip(self._restore.outputs, residuals))
         rows = {identity(var): n for n, var in enumerate([*map(inner.get, self._sliced), *packed, *filled])}

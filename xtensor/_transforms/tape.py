@@ -23,10 +23,10 @@ from xtensor._transforms.watching.frames import unobserved
 Cotangents = Sequence[Cotangent | None]
 # Takes the results' cotangents, and says for each operand whether a mask is of use to it.
 Pullback = Callable[[Cotangents, Sequence[bool]], Cotangents]
-Step = tuple[Sequence[Value], Sequence[bool], Pullback]  # results, which of them are active, and the way back
+TapedCall = tuple[Sequence[Value], Sequence[bool], Pullback]  # results, which of them are active, and the way back
 # In reproducible mode, the way back takes the operands' cotangents so far after the results', and adds to them.
 # Each result also has the position, among the results and then the operands, of one that is the same value.
-OrderedStep = tuple[Step, Sequence[int]]
+OrderedTapedCall = tuple[TapedCall, Sequence[int]]
 
 
 class Taped(Tracer):
@@ -100,7 +100,7 @@ class Tape(Context):
                 ours[n] = value
         return primals, ours
 
-    def add_step(self, inputs: Sequence[Taped | None], primals: Sequence[Value], step: Step) -> Sequence[Value]:
+    def add_step(self, inputs: Sequence[Taped | None], primals: Sequence[Value], step: TapedCall) -> Sequence[Value]:
         """Records a step that is not an op."""
         results, active, pullback = step
         outputs = [Taped(self, value, True) if on else value for value, on in zip(results, active)]

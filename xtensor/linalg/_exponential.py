@@ -7,7 +7,7 @@ from typing import Any
 
 import xtensor as xt
 from lowering import dtypes
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.tensor import Tensor
 from xtensor._functions.integers import keeps_integers
 from xtensor._ops.base import to_integer
@@ -44,7 +44,7 @@ def _squarings(a: Tensor) -> Tensor:
 def _expm(given: Tensor, most: int) -> Tensor:
     a = cast(given, dtypes.sized(given.dtype.kind, 64).strong)
     problem, fix = f"The matrix needs {{:.0f}} squarings, over {most}", "Raise max_squarings, or scale it down."
-    counts = checked(_squarings(xt.stop_gradient(a)), Rule("expm", "LoopLimitError", problem, fix, ((0, most),)))
+    counts = checked(_squarings(xt.stop_gradient(a)), Requirement("expm", "LoopLimitError", problem, fix, ((0, most),)))
     powers = [identity(a, a.shape[-1]), by_parts(lambda part: part * xt.exp2(-counts), a)]
     for _ in range(3):
         powers.append(powers[-1] @ powers[1])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import xtensor as xt
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.context import library
 from xtensor._core.tensor import Tensor
 from xtensor._functions.integers import keeps_integers
@@ -80,7 +80,7 @@ def lu_solve(lu_and_piv: Any, b: Any, /, trans: int | str = 0) -> Tensor:
         raise ShapeError(f"[lu_solve] The pivots must be integers of shape {lu.shape[:-1]}, not {pivots._value.type}.")
     rows = lu.shape[-1]
     problem, fix = f"The pivot {{}} is not one of the {rows} rows", "Pass what lu_factor gives, which counts from 0."
-    pivots = checked(pivots, Rule("lu_solve", "IndexingError", problem, fix, ((0, rows - 1),)))
+    pivots = checked(pivots, Requirement("lu_solve", "IndexingError", problem, fix, ((0, rows - 1),)))
     return _lu_solve(lu, pivots, b, trans if transposition("lu_solve", trans) else 0)
 
 

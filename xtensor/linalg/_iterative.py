@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import xtensor as xt
 from lowering import dtypes
 from lowering.dtypes import DType, TensorType
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.context import as_library
 from xtensor._core.operands import as_tensor
 from xtensor._core.stage import Closure, trace
@@ -137,7 +137,7 @@ def _number(name: str, what: str, given: Any, kinds: str) -> Tensor:
     if x.ndim or x.dtype.kind not in kinds:
         wanted = "a real number" if "f" in kinds else "an integer"
         raise DTypeError(f"[{name}] {what} must be {wanted}, but is {x._value.type}.")
-    rule = Rule(name, "ArgumentError", f"{what} must be at least 0, not {{}}", "Correct it.", ((0, math.inf),))
+    rule = Requirement(name, "ArgumentError", f"{what} must be at least 0, not {{}}", "Correct it.", ((0, math.inf),))
     with as_library():
         return checked(x, rule, None if isinstance(x._value, Constant) else x >= 0)
 
@@ -298,7 +298,7 @@ class _Solver:
         is_finite = xt.all(xt.isfinite(b))
         problem_text = f"{subject} did not converge: the norm of its residual is {{:.3g}} of the right side's"
         fix = f"Raise maxiter or tol, pass a preconditioner M, or use float64. {self.method.advice}"
-        rule = Rule(self.method.name, "ConvergenceError", problem_text, fix)
+        rule = Requirement(self.method.name, "ConvergenceError", problem_text, fix)
         residual = checked(outcome.residual, rule, converged | ~is_finite)
 
         # The solution reads the checked value, so the check runs wherever the solution is needed.

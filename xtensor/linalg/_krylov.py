@@ -27,7 +27,7 @@ class Problem(NamedTuple):
 Cycle = Callable[[Problem, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-class Outcome(NamedTuple):
+class KrylovResult(NamedTuple):
     solution: Tensor
     residual: Tensor  # its norm over that of the right side
     iterations: Tensor
@@ -63,7 +63,9 @@ class _Progress(NamedTuple):
     improving: Tensor
 
 
-def in_cycles(cycle: Cycle, problem: Problem, b: Tensor, guess: Tensor | None, goal: Tensor, limit: Tensor) -> Outcome:
+def in_cycles(
+    cycle: Cycle, problem: Problem, b: Tensor, guess: Tensor | None, goal: Tensor, limit: Tensor
+) -> KrylovResult:
     """Runs until the residual is `goal` times `b`, or stops falling, or `limit` iterations are spent.
 
     The largest element of `b` is near 1, or else `b` is zero.
@@ -90,7 +92,7 @@ def in_cycles(cycle: Cycle, problem: Problem, b: Tensor, guess: Tensor | None, g
         return _Progress(x, residual, length, now.iterations + used, length < now.length)
 
     last = xt.while_loop(goes_on, step, start)
-    return Outcome(last.x, last.length / xt.where(whole == 0, 1, whole), last.iterations)
+    return KrylovResult(last.x, last.length / xt.where(whole == 0, 1, whole), last.iterations)
 
 
 class _Descent(NamedTuple):

@@ -25,7 +25,7 @@ from xtensor._ops.promote import promoted
 from xtensor._ops.tips import length_of, pulled_through
 from xtensor._transforms.autodiff import stop_gradient
 from xtensor._transforms.forward import Tangents
-from xtensor._transforms.rules import Rule, Saved, apply_rule
+from xtensor._transforms.rules import CustomRule, Saved, apply_rule
 from xtensor.errors import ArgumentError, ShapeError
 from xtensor.linalg._arguments import in_working_precision, matrices
 
@@ -147,7 +147,7 @@ def _power(x: Tensor, exponent: float) -> Tensor:
     return where_op(x == 0, 0 if exponent > 0 else math.inf, where_op(x == 0, 1, x) ** exponent)
 
 
-class _PowerNorm(Rule):
+class _PowerNorm(CustomRule):
     """The norm of a finite order other than 0 and 1. Its slope does not depend on the scale, so no tangent is
     multiplied by that."""
 

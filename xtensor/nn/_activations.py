@@ -8,7 +8,7 @@ from typing import Any
 import xtensor as xt
 from lowering import dtypes
 from lowering.expand.neural import SATURATED
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.operands import dtype_or_default
 from xtensor._core.tensor import Tensor
 from xtensor._functions.integers import keeps_integers
@@ -138,7 +138,7 @@ def _one_hot(x: Tensor, count: int, element: dtypes.Element, drops: bool) -> Ten
     if not drops:
         problem = f"The class {{}} is out of range for {count} classes"
         fix = 'Correct it, or pass mode="drop" for a row of zeros.'
-        x = checked(x, Rule("one_hot", "IndexingError", problem, fix, ((0, count - 1),)))
+        x = checked(x, Requirement("one_hot", "IndexingError", problem, fix, ((0, count - 1),)))
     return cast(reshaped(x, (*x.shape, 1)) == iota((count,), dtypes.int32), element)
 
 

@@ -19,7 +19,7 @@ def is_long(q: Tensor, k: Tensor) -> bool:
     return q.shape[2] > _QUERIES and q.shape[2] * k.shape[2] > _MOST_SCORES
 
 
-class Stage(NamedTuple):
+class QueryRun(NamedTuple):
     """A run of queries, which are multiplied by the first `keys` keys."""
 
     start: int
@@ -27,14 +27,14 @@ class Stage(NamedTuple):
     keys: int
 
 
-def stages_of(q: Tensor, k: Tensor, lead: int | None) -> list[Stage]:
+def stages_of(q: Tensor, k: Tensor, lead: int | None) -> list[QueryRun]:
     queries, keys = q.shape[2], k.shape[2]
     if not is_long(q, k):
-        return [Stage(0, queries, keys)]
+        return [QueryRun(0, queries, keys)]
     count = 1 if lead is None else _STAGES
     edges = sorted({queries, *[queries // _QUERIES * n // count * _QUERIES for n in range(count + 1)]})
     return [
-        Stage(start, stop, keys if lead is None else min(max(stop + lead, 1), keys))
+        QueryRun(start, stop, keys if lead is None else min(max(stop + lead, 1), keys))
         for start, stop in itertools.pairwise(edges)
     ]
 

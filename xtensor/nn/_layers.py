@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import xtensor as xt
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.operands import Compressed, as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.checks import checked, unchecked
@@ -59,7 +59,7 @@ class Embedding(Module):
 def _rows(table: Tensor, ids: Tensor) -> Tensor:
     problem = f"The id {{}} is out of range for a table of {len(table)} rows"
     fix = "Correct the ids, or give the table more rows."
-    ids = checked(ids, Rule("Embedding", "IndexingError", problem, fix, ((0, len(table) - 1),)))
+    ids = checked(ids, Requirement("Embedding", "IndexingError", problem, fix, ((0, len(table) - 1),)))
     if ids.dtype.kind == "i":  # an index would count from the end
         ids = xt.where(ids < 0, len(table), ids if ids.dtype.bits >= 32 else xt.astype(ids, xt.int32))
     with unchecked():

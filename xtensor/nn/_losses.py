@@ -6,7 +6,7 @@ from typing import Any
 
 import xtensor as xt
 from lowering import dtypes
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._functions.integers import in_64_bits, keeps_integers
@@ -72,7 +72,7 @@ def _cross_entropy(logits: Tensor, labels: Tensor, ignored: int | None, reductio
     allowed = ((0, count - 1),) if ignored is None else ((0, count - 1), (ignored, ignored))
     problem = f"The label {{}} is out of range for {count} classes"
     fix = "Correct it, or pass it as ignore_index= if it marks rows to leave out."
-    labels = checked(labels, Rule("cross_entropy", "IndexingError", problem, fix, allowed))
+    labels = checked(labels, Requirement("cross_entropy", "IndexingError", problem, fix, allowed))
     valid = (labels >= 0) & (labels < count)
     counted = None if ignored is None else labels != ignored
     classes = where_op(valid if counted is None else valid & counted, cast(labels, dtypes.int32.strong), -1)

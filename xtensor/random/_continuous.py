@@ -9,7 +9,7 @@ from typing import Any
 import xtensor as xt
 from lowering import dtypes
 from lowering.dtypes import DType, Shape
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.context import as_library, library
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
@@ -51,7 +51,7 @@ def _bounds(name: str, labels: tuple[str, str], low: Any, high: Any) -> tuple[Te
     sample_shape(name, None, low.shape, high.shape)
     with as_library():
         problem = f"{labels[0]}={{}} exceeds {labels[1]}, or one of them is NaN"
-        return checked(low, Rule(name, "ArgumentError", problem, "Correct the bounds."), low <= high), high
+        return checked(low, Requirement(name, "ArgumentError", problem, "Correct the bounds."), low <= high), high
 
 
 @fused("shape", "dtype")
@@ -172,7 +172,7 @@ def uniform(key: Any, shape: Any = (), dtype: Any = None, minval: Any = 0.0, max
         return unit(key, shape, dtype)
     most = float(dtypes.finfo(dtype).max)
     problem = f"The bounds must be finite in {dtype}, unlike {{}}"
-    rule = Rule(name, "ArgumentError", problem, "Pass nearer bounds, or a wider dtype=.", ((-most, most),))
+    rule = Requirement(name, "ArgumentError", problem, "Pass nearer bounds, or a wider dtype=.", ((-most, most),))
     with as_library():
         low = low if isinstance(minval, int | float) else checked(low, rule)
         high = high if isinstance(maxval, int | float) else checked(high, rule)
@@ -276,7 +276,7 @@ def _multivariate(key: Tensor, mean: Tensor, cov: Tensor, shape: Shape, dtype: D
         factor = _spectral_factor(cov, method)
         problem, fix = "positive semidefinite", "If rounding is the cause, add a little to its diagonal."
     problem = f"cov must be finite and {problem} as {cov.dtype}, but its factor holds {{}}"
-    factor = checked(factor, Rule("random.multivariate_normal", "ArgumentError", problem, fix, FINITE))
+    factor = checked(factor, Requirement("random.multivariate_normal", "ArgumentError", problem, fix, FINITE))
     draws = _normal(key, (*shape, mean.shape[-1]), mean.dtype)
     return cast(mean + xt.einsum("...ij,...j->...i", factor, draws), dtype.strong)
 

@@ -8,7 +8,7 @@ from typing import Any
 import xtensor as xt
 from lowering import dtypes
 from lowering.dtypes import DType, Shape
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.context import as_library
 from xtensor._core.operands import as_tensor, default_dtype
 from xtensor._core.tensor import Tensor, check_fits
@@ -40,7 +40,7 @@ def _bernoulli(key: Tensor, p: Tensor, shape: Shape, fine: bool) -> Tensor:
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low") -> Tensor:
     """Bools that are True with probability `p`. `mode="high"` resolves a `p` below the dtype's epsilon."""
     name = "random.bernoulli"
-    rule = Rule(name, "ArgumentError", "p must be between 0 and 1, not {}", "Clip it with xt.clip.", ((0, 1),))
+    rule = Requirement(name, "ArgumentError", "p must be between 0 and 1, not {}", "Clip it with xt.clip.", ((0, 1),))
     p = checked(_at_least_float32(to_real(name, "p", p)), rule)
     return _bernoulli(to_key(name, key), p, sample_shape(name, shape, p.shape), is_fine(name, mode))
 
@@ -78,7 +78,7 @@ def _inclusive_bound(name: str, bound: Any, beyond: int, dtype: DType) -> Tensor
     bound = cast(bound, bound._value.type.dtype.strong)
     least, most = dtype.limits
     problem, fits = f"The bound {{}} does not fit {dtype}", ((least + beyond, most + beyond),)
-    bound = checked(bound, Rule(name, "ScalarOverflowError", problem, "Pass a wider dtype.", fits))
+    bound = checked(bound, Requirement(name, "ScalarOverflowError", problem, "Pass a wider dtype.", fits))
     return xt.where(bound > most, most, xt.where(bound <= least, least, cast(bound, dtype.strong) - beyond))
 
 
@@ -93,7 +93,9 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None) -
         first, last = _inclusive_bound(name, minval, 0, dtype), _inclusive_bound(name, maxval, 1, dtype)
         shape = sample_shape(name, shape, first.shape, last.shape)
         if not known:
-            empty = Rule(name, "ArgumentError", "No integer from minval={} is below maxval", "maxval is excluded.")
+            empty = Requirement(
+                name, "ArgumentError", "No integer from minval={} is below maxval", "maxval is excluded."
+            )
             first = checked(first, empty, xt.less(minval, maxval))
         return _between(key, first, last, shape)
 
@@ -102,14 +104,14 @@ def _checked_largest(logits: Tensor, axis: int) -> Tensor:
     """The largest logit of each row, which is NaN if any is."""
     problem = "The largest logit of a row is {}, so the row has no softmax"
     fix = "Leave a class unmasked in each row. xt.config.override(debug_nans=True) finds where a NaN begins."
-    rule = Rule("random.categorical", "ArgumentError", problem, fix, FINITE)
+    rule = Requirement("random.categorical", "ArgumentError", problem, fix, FINITE)
     return checked(xt.max(logits, axis, keepdims=True), rule, effectful=True)
 
 
 def _check_unmasked(logits: Tensor, axis: int, needed: int) -> None:
     problem = f"A row has {{}} logits above -inf, but {needed} are drawn without replacement"
     fix = "Draw fewer, or use replace=True."
-    rule = Rule("random.categorical", "ArgumentError", problem, fix, ((needed, math.inf),))
+    rule = Requirement("random.categorical", "ArgumentError", problem, fix, ((needed, math.inf),))
     checked(xt.sum(logits != -math.inf, axis), rule, effectful=True)
 
 
@@ -213,10 +215,12 @@ def _checked_weights(name: str, p: Tensor, needed: int) -> Tensor:
     """`p`, made to depend on both checks so that neither is dropped as dead code."""
     with as_library():
         fix = "Pass weights such as a softmax gives."
-        improper = Rule(name, "ArgumentError", "The weights in p must be finite and not negative, unlike {}", fix)
+        improper = Requirement(
+            name, "ArgumentError", "The weights in p must be finite and not negative, unlike {}", fix
+        )
         p = checked(xt.stop_gradient(p), improper, xt.isfinite(p) & (p >= 0))
         problem = f"p has {{}} positive weights, but this needs {needed}"
-        count = checked(xt.sum(p > 0), Rule(name, "ArgumentError", problem, fix, ((needed, math.inf),)))
+        count = checked(xt.sum(p > 0), Requirement(name, "ArgumentError", problem, fix, ((needed, math.inf),)))
         return xt.where(count < 0, 0, p)
 
 

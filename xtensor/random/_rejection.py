@@ -7,7 +7,7 @@ from typing import Any
 
 import xtensor as xt
 from lowering.dtypes import DType, Shape, float64, uint64
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.tensor import Tensor
 from xtensor._ops.checks import FINITE_NOT_NEGATIVE, checked, checked_parameter
 from xtensor._ops.primitives import cast
@@ -75,7 +75,7 @@ def _poisson(key: Tensor, lam: Tensor, shape: Shape, dtype: DType) -> Tensor:
     problem = f"A count drawn with lam={{}} is past {most}, the largest {dtype}"
     fix = "Pass a wider dtype=. Past 1.8e19, draw lam + sqrt(lam) * normal, which is the limit."
     fits = (offset < float(most + 1) - base) & (base < 2.0**64)
-    is_sound = checked(rate, Rule("random.poisson", "ArgumentError", problem, fix), fits) >= 0
+    is_sound = checked(rate, Requirement("random.poisson", "ArgumentError", problem, fix), fits) >= 0
     start = cast(base, uint64.strong)
     distance = cast(abs(offset), uint64.strong)
     counts = xt.where(offset < 0, start - distance, start + distance)

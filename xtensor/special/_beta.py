@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import xtensor as xt
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor._core.tensor import Tensor
 from xtensor._ops.checks import checked
 from xtensor.special._gamma import LARGE, log_factorial, log_factorial_change, poisson_exponent
@@ -132,7 +132,7 @@ def _is_past_limit(a: Tensor, b: Tensor) -> Tensor:
 
 def _checked_lower_tail(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     problem = "Both a and b are past the limit of 1e8: the smaller is {}"
-    rule = Rule("betainc", "ArgumentError", problem, "Use ndtr, which the distribution approaches.")
+    rule = Requirement("betainc", "ArgumentError", problem, "Use ndtr, which the distribution approaches.")
     checked(xt.minimum(a, b), rule, ~_is_past_limit(a, b), effectful=True)
     return _lower_tail_with_slopes(a, b, x)
 

@@ -74,7 +74,7 @@ def slope_of(formula: Formula, position: int) -> Formula:
     return slope
 
 
-class WithSlopes(rules.Rule):
+class WithSlopes(rules.CustomRule):
     """An elementwise formula with a formula for its slope along some operands. Forward mode finds the others, and the
     slopes of slopes, so reverse mode stores nothing of a loop inside."""
 

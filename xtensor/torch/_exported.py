@@ -19,10 +19,10 @@ from xtensor.torch import _rules
 from xtensor.torch._attention_op import THEIR_ATTENTION, whole_attention
 from xtensor.torch._decompositions import decompositions
 from xtensor.torch._dtypes import from_torch_dtype
-from xtensor.torch._interpreter import Interpreter, count_keys, require_rules, unsupported
+from xtensor.torch._interpreter import GraphInterpreter, count_keys, require_rules, unsupported
 from xtensor.torch._nodes import depends_on_data
 from xtensor.torch._options import FIXED_SETTINGS
-from xtensor.torch._rules.table import Value
+from xtensor.torch._rules.table import NodeValue
 
 _NAME = "torch.from_exported"
 _without_derivative = refusing_derivatives(
@@ -43,7 +43,7 @@ def from_exported(program: ExportedProgram) -> Callable[..., object]:
     _require_pure(program)
     placeholders = program.graph.find_nodes(op="placeholder")
     weights = program.state_dict | program.constants
-    known: dict[Node, Value] = {}
+    known: dict[Node, NodeValue] = {}
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         if spec.kind is not InputKind.USER_INPUT:
             known[node] = _copied(weights[spec.target])
@@ -54,7 +54,9 @@ def from_exported(program: ExportedProgram) -> Callable[..., object]:
     def exported(*arrays: object) -> object:
         with xt.config.override(**FIXED_SETTINGS):
             values = known | _checked_inputs(inputs, arrays)
-            results = Interpreter(iter(())).run_graph(program.graph_module, [values[node] for node in placeholders])
+            results = GraphInterpreter(iter(())).run_graph(
+                program.graph_module, [values[node] for node in placeholders]
+            )
         return _in_plain_containers(program.call_spec.out_spec, iter(results))
 
     return exported
@@ -92,7 +94,7 @@ def _copied(weight: torch.Tensor) -> Tensor:
         return xt.asarray(weight.detach().cpu(), copy=True)
 
 
-def _checked_inputs(nodes: Sequence[Node], arrays: Sequence[object]) -> dict[Node, Value]:
+def _checked_inputs(nodes: Sequence[Node], arrays: Sequence[object]) -> dict[Node, NodeValue]:
     """A length that was exported as dynamic may be any other in its range, and must be the same wherever it recurs."""
     if len(arrays) != len(nodes):
         names = ", ".join(node.name for node in nodes)
@@ -125,7 +127,7 @@ def _allows(traced: int | torch.SymInt, length: int, symbols: dict[object, int])
     return bool(lowest <= length <= allowed.upper) and (bool(expected.free_symbols) or expected == length)
 
 
-def _in_plain_containers(structure: pytree.TreeSpec, leaves: Iterator[Value]) -> object:
+def _in_plain_containers(structure: pytree.TreeSpec, leaves: Iterator[NodeValue]) -> object:
     """A file can hold none of the model's own classes, such as the outputs of the transformers library."""
     if structure.is_leaf():
         return next(leaves)

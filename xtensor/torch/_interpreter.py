@@ -11,12 +11,12 @@ from torch.fx.node import map_arg
 
 import xtensor as xt
 from xtensor import Tensor
-from xtensor._core.sites import SITE, Origin, Site
+from xtensor._checks.sites import SITE, Origin, Site
 from xtensor.errors import ConcretizationError, DTypeError, ShapeError, UnsupportedOpError, XtensorError
 from xtensor.torch import _rules
 from xtensor.torch._layouts import Transposes
 from xtensor.torch._nodes import name_of, nodes_inside, traced_value
-from xtensor.torch._rules.table import AtenCall, Unsupported, Value, as_traced
+from xtensor.torch._rules.table import AtenCall, NodeValue, UnsupportedArguments, as_traced
 from xtensor.torch._sources import source_of
 
 _RUN_IT_OUTSIDE = "Write it with other ops, or let PyTorch run it in a function under @torch.compiler.disable."
@@ -47,11 +47,11 @@ def _is_random(node: Node) -> bool:
     return rule is not None and (rule.is_random or any(map(_is_random, nodes_inside(node))))
 
 
-class Interpreter:
+class GraphInterpreter:
     """`values` holds what each node has given so far."""
 
     def __init__(self, keys: Iterator[Tensor], transposes: Transposes | None = None) -> None:
-        self.values: dict[Node, Value] = {}
+        self.values: dict[Node, NodeValue] = {}
         self.transposes = transposes or Transposes()
         self._keys = keys
 
@@ -59,10 +59,12 @@ class Interpreter:
         for node in nodes:
             self.values[node] = self._apply(node)
 
-    def run_graph(self, module: GraphModule, arguments: Sequence[Value], key: Tensor | None = None) -> list[Value]:
+    def run_graph(
+        self, module: GraphModule, arguments: Sequence[NodeValue], key: Tensor | None = None
+    ) -> list[NodeValue]:
         """The results of a whole graph, such as a branch or the body of a loop."""
         keys = self._keys if key is None else (xt.random.fold_in(key, n) for n in itertools.count())
-        inner = Interpreter(keys, self.transposes)
+        inner = GraphInterpreter(keys, self.transposes)
         graph = module.graph
         inner.values.update(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
         for node in graph.find_nodes(op="get_attr"):
@@ -72,7 +74,7 @@ class Interpreter:
         results = map_arg(graph.output_node().args[0], inner.values.__getitem__)
         return list(results) if isinstance(results, Sequence) else [results]
 
-    def _apply(self, node: Node) -> Value:
+    def _apply(self, node: Node) -> NodeValue:
         rule = _rules.find(node.target)
         assert rule is not None  # `require_rules` has seen to that
         args, kwargs = map_arg((node.args, node.kwargs), self.values.__getitem__)
@@ -85,7 +87,7 @@ class Interpreter:
             try:
                 result = rule.apply(call, *args, **kwargs)
                 return as_traced(result, call.traced) if rule.keeps_traced_types else result
-            except (Unsupported, ConcretizationError, DTypeError, ShapeError) as error:
+            except (UnsupportedArguments, ConcretizationError, DTypeError, ShapeError) as error:
                 raise unsupported(node, error.args[0]) from error
 
 

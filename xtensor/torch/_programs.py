@@ -8,10 +8,10 @@ from torch.fx import Node
 
 import xtensor as xt
 from xtensor import Tensor, _pjrt
-from xtensor.torch._interpreter import Interpreter
+from xtensor.torch._interpreter import GraphInterpreter
 from xtensor.torch._layouts import Layout, Order, Stored
 from xtensor.torch._pieces import Piece
-from xtensor.torch._rules.table import Value
+from xtensor.torch._rules.table import NodeValue
 
 
 class PieceProgram:
@@ -34,7 +34,7 @@ class PieceProgram:
         self.tensor_inputs = [node for node, operand in zip(piece.inputs, operands) if isinstance(operand, Layout)]
         self._operands = operands
         self._orders = orders
-        self._results: list[Layout | Value] = []  # known once the function has been traced
+        self._results: list[Layout | NodeValue] = []  # known once the function has been traced
 
         def function(*tensors: Tensor) -> list[Tensor]:
             return self._compute(tensors)
@@ -43,14 +43,14 @@ class PieceProgram:
         self.function: Callable[..., list[Tensor]] = function if piece.is_eager else xt.jit(function, device=device)
 
     def _compute(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        interpreter = Interpreter(iter(xt.unstack(tensors[-1]) if self.piece.key_count else ()))
+        interpreter = GraphInterpreter(iter(xt.unstack(tensors[-1]) if self.piece.key_count else ()))
         transposes = interpreter.transposes
         given = iter(tensors)
         for node, operand in zip(self.piece.inputs, self._operands):
             value = transposes.loaded(next(given), operand) if isinstance(operand, Layout) else operand
             interpreter.values[node] = value
         interpreter.run(self.piece.nodes)
-        results: list[Layout | Value] = []
+        results: list[Layout | NodeValue] = []
         stored = []
         for node in self.piece.outputs:
             value = interpreter.values[node]
@@ -62,7 +62,7 @@ class PieceProgram:
         self._results = results
         return stored
 
-    def results(self, tensors: Sequence[Tensor]) -> list[Stored | Value]:
+    def results(self, tensors: Sequence[Tensor]) -> list[Stored | NodeValue]:
         """What each output of the piece is, given the tensors that `function` returned."""
         given = iter(tensors)
         return [Stored(next(given), each) if isinstance(each, Layout) else each for each in self._results]

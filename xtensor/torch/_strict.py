@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from torch._ops import OpOverload
 
 import xtensor as xt
-from xtensor._core.sites import SITE, Origin, Site
+from xtensor._checks.sites import SITE, Origin, Site
 from xtensor.errors import NotReproducibleError
 from xtensor.torch._rounding import RoundingMode
 from xtensor.torch._sources import calling_line

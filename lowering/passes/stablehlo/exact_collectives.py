@@ -26,7 +26,7 @@ from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
 from lowering.stablehlo.ops import HloGraph, HloNode, HloOp
-from lowering.target import Target
+from lowering.target import LoweringTarget
 
 
 def exact_collectives(graph: HloGraph, plan: Plan) -> HloGraph:
@@ -61,7 +61,7 @@ class _ReturningBits(NamedTuple):
 
 
 class _Exact(Rewriter[HloOp]):
-    def __init__(self, target: Target, devices: int) -> None:
+    def __init__(self, target: LoweringTarget, devices: int) -> None:
         super().__init__()
         self.b = Builder(target)
         self.devices = devices

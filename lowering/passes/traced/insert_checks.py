@@ -11,7 +11,7 @@ from typing import Any
 from lowering import dtypes
 from lowering.dtypes import DType, tensor_type
 from lowering.expand import arithmetic, checks, control, indexing
-from lowering.ir.checks import FIRST_LOOP_SLOT, Check, Rule, Turn, fitting_range
+from lowering.ir.checks import FIRST_LOOP_SLOT, Check, Enclosure, Requirement, fitting_range
 from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.ir.ops import TracedOp
 from lowering.passes.dead_code import remove_dead_code
@@ -49,14 +49,14 @@ def _loop_depth(graph: Graph) -> int:
 
 
 @functools.cache
-def _fitting(op: TracedOp, source: DType, dtype: DType) -> Rule | None:
+def _fitting(op: TracedOp, source: DType, dtype: DType) -> Requirement | None:
     bounds = fitting_range(source, dtype)
     problem = f"The value {{}} does not fit {dtype}, the dtype that it must take"
     fix = "Give it, or the tensor beside it, a wider dtype with xt.astype."
-    return bounds and Rule(op.name, "ScalarOverflowError", problem, fix, (bounds,))
+    return bounds and Requirement(op.name, "ScalarOverflowError", problem, fix, (bounds,))
 
 
-def _operand_rules(node: Node, on_host: Collection[Var]) -> Iterator[tuple[Rule, Sequence[Var]]]:
+def _operand_rules(node: Node, on_host: Collection[Var]) -> Iterator[tuple[Requirement, Sequence[Var]]]:
     instruction, inputs = node.instruction, node.inputs
     op, params, compute = instruction.op, instruction.params, instruction.compute
     if op is checks.checked_op:
@@ -65,7 +65,10 @@ def _operand_rules(node: Node, on_host: Collection[Var]) -> Iterator[tuple[Rule,
         for axis, index in zip(params["axes"], inputs[1 + (op is indexing.scatter_op) :]):
             length = inputs[0].type.shape[axis]
             problem = f"Index {{}} is out of range for an axis of length {length}"
-            yield Rule(op.name, "IndexingError", problem, _OUT_OF_RANGE_FIXES[op], ((-length, length - 1),)), [index]
+            yield (
+                Requirement(op.name, "IndexingError", problem, _OUT_OF_RANGE_FIXES[op], ((-length, length - 1),)),
+                [index],
+            )
     if compute is None:
         return
     for var, promoted in zip(inputs, instruction.promoted):
@@ -76,7 +79,7 @@ def _operand_rules(node: Node, on_host: Collection[Var]) -> Iterator[tuple[Rule,
         yield rule, inputs[1:]
     if op in (arithmetic.floor_divide_op, arithmetic.remainder_op) and compute.kind in "iu":
         fix = "Replace the divisor where it is zero, as in xt.where(d == 0, 1, d)."
-        yield Rule(op.name, "DivisionByZeroError", "An integer is divided by {}", fix, _NONZERO), inputs[1:]
+        yield Requirement(op.name, "DivisionByZeroError", "An integer is divided by {}", fix, _NONZERO), inputs[1:]
 
 
 def _inserted(items: Sequence[Any], position: int, item: Any) -> list[Any]:
@@ -90,10 +93,10 @@ class _Checker:
     checks: list[Check]  # of the whole program
     record: Var  # after the nodes so far
     bounds: Bounds
-    turns: tuple[Turn, ...]  # the branches and loops around this graph
+    turns: tuple[Enclosure, ...]  # the branches and loops around this graph
     on_host: Collection[Var]  # the inputs that the host checks
     nodes: list[Node] = dataclasses.field(default_factory=list)
-    made: set[tuple[Rule, tuple[Var, ...]]] = dataclasses.field(default_factory=set)  # the checks so far
+    made: set[tuple[Requirement, tuple[Var, ...]]] = dataclasses.field(default_factory=set)  # the checks so far
 
     def visit(self, graph: Graph) -> None:
         for node in graph.nodes:
@@ -118,13 +121,13 @@ class _Checker:
             for rule in rules:
                 self._check(node, rule, [estimate] if rule.ranges else [estimate, *node.outputs])
 
-    def _is_settled(self, node: Node, rule: Rule, var: Var) -> bool:
+    def _is_settled(self, node: Node, rule: Requirement, var: Var) -> bool:
         """Bounds say nothing of NaN and infinity, which a function's own rule may refuse."""
         if node.instruction.op is checks.checked_op and var.type.dtype.kind == "f":
             return False
         return any(holds(each, self.bounds.of(var)) for each in rule.ranges)
 
-    def _check(self, node: Node, rule: Rule, operands: Sequence[Var]) -> None:
+    def _check(self, node: Node, rule: Requirement, operands: Sequence[Var]) -> None:
         if (rule, tuple(operands)) in self.made:  # only the first failure is reported
             return
         self.made.add((rule, tuple(operands)))
@@ -139,7 +142,7 @@ class _Checker:
         self.record = Var(self.record.type)
         self.nodes.append(near.sibling(op, inputs, [self.record], **params))
 
-    def _inside(self, node: Node, graph: Graph, turns: tuple[Turn, ...]) -> _Checker:
+    def _inside(self, node: Node, graph: Graph, turns: tuple[Enclosure, ...]) -> _Checker:
         """A checker for a subgraph of `node`. Its first record is to become an input of that subgraph."""
         operands = node.inputs[len(node.inputs) - len(graph.inputs) :]
         unchanging = graph.inputs[: None if node.instruction.op is control.switch_op else node.instruction.groups.fixed]
@@ -149,7 +152,7 @@ class _Checker:
     def _visit_branches(self, node: Node) -> None:
         earlier, graphs = len(self.checks), []
         for n, graph in enumerate(node.instruction.subgraphs):
-            inner = self._inside(node, graph, (*self.turns, Turn("switch", node.source, n)))
+            inner = self._inside(node, graph, (*self.turns, Enclosure("switch", node.source, n)))
             inputs = [*graph.inputs, inner.record]
             inner.visit(graph)
             graphs.append(Graph(inputs, inner.nodes, [*graph.outputs, inner.record]))
@@ -164,7 +167,7 @@ class _Checker:
         fixed, carried, *sliced = params["groups"]
         slot = FIRST_LOOP_SLOT + sum(turn.slot is not None for turn in self.turns)
         first_iteration = params["length"] - 1 if params.get("reverse") else 0
-        turns = (*self.turns, Turn(node.instruction.op.name, node.source, first_iteration, slot))
+        turns = (*self.turns, Enclosure(node.instruction.op.name, node.source, first_iteration, slot))
 
         def repeat_condition(checker: _Checker, state: Sequence[Var]) -> None:
             """A condition cannot change the carry, so its checks run again outside it."""

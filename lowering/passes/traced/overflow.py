@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from lowering import dtypes
 from lowering.expand import arithmetic, cumulative, elementary, reduction
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from lowering.ir.graph import Instruction, Literal, Node, Var
 from lowering.ir.ops import TracedOp
 from lowering.passes.traced.bounds import Bounds, holds
@@ -31,31 +31,35 @@ _SHIFTS = (arithmetic.bitwise_left_shift_op, arithmetic.bitwise_right_shift_op)
 _NOT_A_FRACTION = ((-math.inf, -1), (0, 0), (1, math.inf))
 
 
-def shift_rule(node: Node) -> Rule | None:
+def shift_rule(node: Node) -> Requirement | None:
     """For the count of a shift of Python ints."""
     op = node.instruction.op
     if op not in _SHIFTS or not node.outputs[0].type.weak:
         return None
     problem = "A Python int is shifted by the negative count {}"
-    return Rule(op.name, "ScalarOverflowError", problem, "Shift it the other way.", ((0, math.inf),))
+    return Requirement(op.name, "ScalarOverflowError", problem, "Shift it the other way.", ((0, math.inf),))
 
 
-def estimate_rules(node: Node, bounds: Bounds) -> Iterator[Rule]:
+def estimate_rules(node: Node, bounds: Bounds) -> Iterator[Requirement]:
     """A rule with ranges is for the estimate alone. One without compares the estimate with the node's result."""
     op, result = node.instruction.op, node.outputs[0].type
     if op is arithmetic.add_op and result.scalar and result.dtype is dtypes.bool_:
         fix = "Make one of them an int, as in 1 * a + b, or write a | b."
-        yield Rule(op.name, "ScalarOverflowError", "Python bools add up to {:.0f}, which is no bool", fix, ((0, 1),))
+        yield Requirement(
+            op.name, "ScalarOverflowError", "Python bools add up to {:.0f}, which is no bool", fix, ((0, 1),)
+        )
     if result.dtype.kind not in "iu" or not result.size or not (op in _TOTALS or (result.weak and op in _GROWING)):
         return
     if op is elementary.pow_op and bounds.of(node.inputs[1])[0] < 0:
         problem = "A Python int to a negative power gives {:.16g}, which is not an integer"
-        yield Rule(
+        yield Requirement(
             op.name, "ScalarOverflowError", problem, "Write the base as a float, as in 10.0**n.", _NOT_A_FRACTION
         )
     exact = bounds.before_wrapping(node)
     if exact is None or not holds(result.dtype.limits, exact):
-        yield Rule(op.name, "ScalarOverflowError", f"The result {{:.16g}} does not fit {result.dtype}", _fix(node))
+        yield Requirement(
+            op.name, "ScalarOverflowError", f"The result {{:.16g}} does not fit {result.dtype}", _fix(node)
+        )
 
 
 def _fix(node: Node) -> str:

@@ -14,7 +14,7 @@ from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.passes.dead_code import remove_dead_code
 from lowering.passes.rewriter import Rewriter
 from lowering.plan import Plan
-from lowering.target import Target
+from lowering.target import LoweringTarget
 
 _COST_OF_A_ROW = 32  # in elements, however narrow it is
 _GRADIENT_SIDES = {arithmetic.add_op: (1, 0), arithmetic.multiply_op: (1, 0), arithmetic.subtract_op: (1,)}
@@ -26,7 +26,7 @@ def sparse_updates(graph: Graph, plan: Plan) -> Graph:
     return remove_dead_code(_Folder(graph, scatters).run(graph)) if scatters else graph
 
 
-def _fewest_rows_per_update(target: Target) -> int:
+def _fewest_rows_per_update(target: LoweringTarget) -> int:
     """From this ratio on, it pays to sum the updates apart from the table. A GPU without atomics always does."""
     return 2 if target.backend == "cpu" else 1 if target.repeatable else 16
 

@@ -19,7 +19,7 @@ from lowering.dtypes import DType
 from lowering.fast_math import REPRODUCIBLE_POLICY, Policy
 from lowering.ir.graph import Graph
 from lowering.pipeline import lower
-from lowering.target import Target, Unsupported
+from lowering.target import LoweringTarget, Unsupported
 from xtensor._compare.conformance.cell import Cell, Job
 from xtensor._compare.conformance.chains import CHAINS
 from xtensor._compare.conformance.lengths import LENGTHS
@@ -47,7 +47,7 @@ def without_reproducible_form(cells: Sequence[tuple[Sample, DType]]) -> list[str
     refused = []
     for sample, dtype in {sample.name: (sample, dtype) for sample, dtype in cells}.values():
         try:
-            lower(Job(sample, dtype, REPRODUCIBLE_POLICY, repeats=False).graph, Target("cpu"), checking=False)
+            lower(Job(sample, dtype, REPRODUCIBLE_POLICY, repeats=False).graph, LoweringTarget("cpu"), checking=False)
         except Unsupported:
             refused.append(sample.name)
     return refused

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from xtensor._compare.simulator.libraries import activated, along, as_fed, widened
-from xtensor._pjrt.hlo_text import Instruction, integers
+from xtensor._pjrt.hlo_text import HloInstruction, integers
 from xtensor.errors import SimulationError
 
 _INPUT, _KERNEL, _OUTPUT = range(3)  # the roles of a convolution's arrays
@@ -33,7 +33,7 @@ class _Convolution:
     (batch, *spatial, group, out).
     """
 
-    def __init__(self, instruction: Instruction) -> None:
+    def __init__(self, instruction: HloInstruction) -> None:
         window = dict(part.split("=") for part in instruction.attribute("window").split())
         self._window = integers(window["size"])
         rank = len(self._window)
@@ -125,7 +125,7 @@ def _half_of(x: np.ndarray, axis: int, half: int) -> np.ndarray:
     return np.array_split(x, 2, axis)[half]
 
 
-def _convolve(role: int, instruction: Instruction, *operands: np.ndarray) -> list[np.ndarray]:
+def _convolve(role: int, instruction: HloInstruction, *operands: np.ndarray) -> list[np.ndarray]:
     """Gives the output, or the gradient of the input or of the kernel."""
     conv, config = _Convolution(instruction), instruction.config["cudnn_conv_backend_config"]
     first, second, *addends = operands

@@ -9,7 +9,7 @@ import numpy as np
 
 from xtensor._compare.reference.hlo_ops import ELEMENTWISE
 from xtensor._compare.simulator import convolutions, libraries, solvers
-from xtensor._pjrt.hlo_text import Instruction, Module, integers
+from xtensor._pjrt.hlo_text import HloInstruction, HloModule, integers
 from xtensor.errors import SimulationError
 
 
@@ -20,7 +20,7 @@ def _window(x: np.ndarray, starts: Sequence[np.ndarray], sizes: Sequence[int]) -
 
 class HloModel:
     def __init__(
-        self, module: Module, target: str, callbacks: Sequence[Callable[..., Any]], modelled: set[str]
+        self, module: HloModule, target: str, callbacks: Sequence[Callable[..., Any]], modelled: set[str]
     ) -> None:
         self._module = module
         self._target = target
@@ -29,14 +29,14 @@ class HloModel:
         self._calls = libraries.calls_on(target) | convolutions.CALLS | solvers.CALLS
 
     @np.errstate(all="ignore")
-    def apply(self, instruction: Instruction, operands: Sequence[Any], shapes: Sequence[Any]) -> Any:
+    def apply(self, instruction: HloInstruction, operands: Sequence[Any], shapes: Sequence[Any]) -> Any:
         """An array, or a list of them in which None stands for scratch space."""
         result = self._apply(instruction, operands, shapes)
         if result is None or isinstance(result, list):
             return result
         return np.asarray(result).astype(instruction.shape.dtype)
 
-    def _apply(self, instruction: Instruction, operands: Sequence[Any], shapes: Sequence[Any]) -> Any:
+    def _apply(self, instruction: HloInstruction, operands: Sequence[Any], shapes: Sequence[Any]) -> Any:
         shape = instruction.shape
         axes = integers(instruction.attribute("dimensions"))
         match instruction.opcode:
@@ -87,7 +87,7 @@ class HloModel:
                 return self._call(instruction, operands)
         raise SimulationError(f"The simulator does not know the HLO op {instruction.opcode}, in {instruction.name}.")
 
-    def _call(self, instruction: Instruction, operands: Sequence[np.ndarray]) -> Any:
+    def _call(self, instruction: HloInstruction, operands: Sequence[np.ndarray]) -> Any:
         target = instruction.attribute("custom_call_target")
         if target == "AllocateBuffer":
             return None
@@ -105,11 +105,11 @@ class HloModel:
         return cast + [None] * (len(instruction.shape) - len(cast))
 
 
-def _compare(instruction: Instruction, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _compare(instruction: HloInstruction, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if instruction.attribute("type") == "TOTALORDER":
         raise SimulationError(f"The simulator does not know the total order of floats, in {instruction.name}.")
     return ELEMENTWISE["compare"](x, y, instruction.attribute("direction"))
 
 
-def _paddings(pad: Instruction) -> list[Any]:
+def _paddings(pad: HloInstruction) -> list[Any]:
     return [integers(part) for part in pad.attribute("padding").split("x")]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from xtensor._compare.simulator import tensor_cores
-from xtensor._pjrt.hlo_text import Instruction, integers
+from xtensor._pjrt.hlo_text import HloInstruction, integers
 from xtensor.errors import SimulationError
 
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -61,7 +61,7 @@ def _product(
     return matrix_product(matrices[0], matrices[1].mT, precision, target).reshape(lengths[0] + kept)
 
 
-def dot(target: str, instruction: Instruction, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def dot(target: str, instruction: HloInstruction, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     batch, summed = (
         [integers(instruction.attribute(f"{side}_{kind}_dims")) for side in ("lhs", "rhs")]
         for kind in ("batch", "contracting")
@@ -70,7 +70,7 @@ def dot(target: str, instruction: Instruction, x: np.ndarray, y: np.ndarray) -> 
 
 
 def _matmul(
-    target: str, instruction: Instruction, x: np.ndarray, y: np.ndarray, *addends: np.ndarray, scale: float = 1
+    target: str, instruction: HloInstruction, x: np.ndarray, y: np.ndarray, *addends: np.ndarray, scale: float = 1
 ) -> list[np.ndarray]:
     config = instruction.config["gemm_backend_config"]
     batch, summed = (
@@ -97,7 +97,7 @@ def _matmul(
 
 
 def _float8_matmul(
-    target: str, instruction: Instruction, x: np.ndarray, y: np.ndarray, *others: np.ndarray
+    target: str, instruction: HloInstruction, x: np.ndarray, y: np.ndarray, *others: np.ndarray
 ) -> list[np.ndarray]:
     """After the factors come a matrix to add if there is one, the factors' scales, and a bias if there is one."""
     config = instruction.config["gemm_backend_config"]
@@ -116,7 +116,7 @@ def along(vector: np.ndarray, axis: int, rank: int) -> np.ndarray:
     return widened(vector).reshape([-1 if n == axis else 1 for n in range(rank)])
 
 
-def fft(instruction: Instruction, x: np.ndarray) -> np.ndarray:
+def fft(instruction: HloInstruction, x: np.ndarray) -> np.ndarray:
     lengths = integers(instruction.attribute("fft_length"))
     return getattr(np.fft, f"{instruction.attribute('fft_type').lower()}n")(x, lengths, range(-len(lengths), 0))
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from xtensor._compare.simulator.hlo_model import HloModel
 from xtensor._compare.simulator.kernel import Space, kernel_in, uses_tensor_cores
-from xtensor._pjrt.cuda_schedule import Launch, Schedule
-from xtensor._pjrt.hlo_text import Instruction
+from xtensor._pjrt.cuda_schedule import Launch, LaunchSchedule
+from xtensor._pjrt.hlo_text import HloInstruction
 from xtensor.errors import SimulationError
 
 _UNWRITTEN = 0xFF  # a NaN in every float format
@@ -38,7 +38,7 @@ class Simulation:
 
     def __init__(
         self,
-        schedule: Schedule,
+        schedule: LaunchSchedule,
         target: str,
         callbacks: Sequence[Callable[..., Any]],
         *,
@@ -58,7 +58,7 @@ class Simulation:
         results = self._compute(module.entry, given)
         return [np.array(s.view(x), order="C") for s, x in zip(_leaves(entry.root.shape), _leaves(results))]
 
-    def _buffers_of(self, instruction: Instruction, path: tuple[int, ...] = ()) -> Buffers:
+    def _buffers_of(self, instruction: HloInstruction, path: tuple[int, ...] = ()) -> Buffers:
         shape = functools.reduce(operator.getitem, path, instruction.shape)
         if isinstance(shape, list):
             return [self._buffers_of(instruction, (*path, n)) for n in range(len(shape))]
@@ -69,7 +69,7 @@ class Simulation:
             self._allocations[number] = np.full(self._schedule.allocation_sizes[number] + _WORD, _UNWRITTEN, np.uint8)
         return self._allocations[number][offset : offset + size]
 
-    def _store(self, instruction: Instruction, values: Any) -> Buffers:
+    def _store(self, instruction: HloInstruction, values: Any) -> Buffers:
         """A value of None is scratch space."""
         buffers = self._buffers_of(instruction)
         for shape, buffer, value in zip(_leaves(instruction.shape), _leaves(buffers), _leaves(values)):
@@ -80,7 +80,7 @@ class Simulation:
     def _compute(self, name: str, arguments: Sequence[Buffers]) -> Buffers:
         return self._schedule.module[name].evaluate(arguments, self._step)
 
-    def _step(self, instruction: Instruction, operands: list[Buffers], shapes: list[Any]) -> Buffers:
+    def _step(self, instruction: HloInstruction, operands: list[Buffers], shapes: list[Any]) -> Buffers:
         match instruction.opcode:
             case "bitcast" | "add-dependency" | "opt-barrier":
                 return operands[0]
@@ -100,7 +100,7 @@ class Simulation:
                 return self._branch(instruction, operands, int(shapes[0].view(operands[0])))
         return self._work(instruction, operands, shapes)
 
-    def _branch(self, instruction: Instruction, operands: list[Buffers], index: int) -> Buffers:
+    def _branch(self, instruction: HloInstruction, operands: list[Buffers], index: int) -> Buffers:
         branches = instruction.called("branch_computations")
         if not branches:  # the index is a predicate, and the true branch comes first
             branches = instruction.called("true_computation") + instruction.called("false_computation")
@@ -108,7 +108,7 @@ class Simulation:
         index = index if 0 <= index < len(branches) else len(branches) - 1
         return self._compute(branches[index], [operands[1 + index]])
 
-    def _work(self, instruction: Instruction, operands: list[Buffers], shapes: list[Any]) -> Buffers:
+    def _work(self, instruction: HloInstruction, operands: list[Buffers], shapes: list[Any]) -> Buffers:
         thunks = self._schedule.thunks.get(instruction.name, [])
         for thunk in thunks:
             if thunk.kind not in _KNOWN_THUNKS or ("Kernel" in thunk.kind and thunk.launch is None):

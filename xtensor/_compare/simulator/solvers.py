@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._pjrt.hlo_text import Instruction
+from xtensor._pjrt.hlo_text import HloInstruction
 
 
 def _routine(name: str, a: np.ndarray) -> Any:
@@ -72,7 +72,7 @@ def _trsm(
     return [_routine("trsm", a)(1, a, b, side=not left_side, lower=lower, trans_a=transpose, diag=unit_diagonal)]
 
 
-def _over_stack(function: Callable[..., list[Any]], instruction: Instruction, *operands: np.ndarray) -> list[Any]:
+def _over_stack(function: Callable[..., list[Any]], instruction: HloInstruction, *operands: np.ndarray) -> list[Any]:
     stack = operands[0].shape[: -1 if function is _permutation else -2]
     rows = [function(*[x[index] for x in operands], **instruction.config) for index in np.ndindex(stack)]
     return [None if column[0] is None else np.reshape(column, stack + np.shape(column[0])) for column in zip(*rows)]

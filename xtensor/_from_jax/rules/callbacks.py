@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import xtensor as xt
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor import Tensor
 from xtensor._core.tensor import wrap
 from xtensor._from_jax.equation import Equation, rule
@@ -75,7 +75,7 @@ def _failure(number: Tensor, messages: Sequence[str], equation: Equation) -> lis
     with xt.config.override(checks=equation.checks):
         for position, message in enumerate(messages):
             problem = message.strip().rstrip(".").replace("{", "{{").replace("}", "}}")
-            number = checked(number, Rule("error_if", "FailedAssertionError", problem, fix), number != position)
+            number = checked(number, Requirement("error_if", "FailedAssertionError", problem, fix), number != position)
 
     def spoiled(wanted: xt.ShapeDtypeStruct) -> Tensor:
         if wanted.dtype == xt.float0:

@@ -23,27 +23,27 @@ class Root(enum.Enum):
     SUPER = enum.auto()  # what `super()` gives; its name is that of the method's first parameter
 
 
-class Step(NamedTuple):
+class Access(NamedTuple):
     is_attribute: bool
     key: Any
 
 
-class Path(NamedTuple):
+class AccessPath(NamedTuple):
     """An expression such as `run.options["rate"]`."""
 
     root: Root
     name: str
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Access, ...] = ()
 
-    def then(self, step: Step) -> Path:
-        return Path(self.root, self.name, (*self.steps, step))
+    def then(self, step: Access) -> AccessPath:
+        return AccessPath(self.root, self.name, (*self.steps, step))
 
 
-class Constant(NamedTuple):
+class KnownConstant(NamedTuple):
     value: Any
 
 
-Operand = Path | Constant | None  # None is any other value
+StackOperand = AccessPath | KnownConstant | None  # None is any other value
 
 
 class How(enum.Enum):
@@ -56,25 +56,25 @@ class How(enum.Enum):
 
 class Use(NamedTuple):
     how: How
-    path: Path
+    path: AccessPath
 
 
-class Call(NamedTuple):
-    callee: Path
-    args: tuple[Operand, ...]
-    kwargs: tuple[tuple[str, Operand], ...]
+class CallAccess(NamedTuple):
+    callee: AccessPath
+    args: tuple[StackOperand, ...]
+    kwargs: tuple[tuple[str, StackOperand], ...]
 
 
 class Summary(NamedTuple):
-    aliases: dict[str, Path]  # the local variables that stand for a path, in the order of their assignments
+    aliases: dict[str, AccessPath]  # the local variables that stand for a path, in the order of their assignments
     reassigned: frozenset[str]  # the local variables that may hold more than one value
-    uses: tuple[Use | Call, ...]
+    uses: tuple[Use | CallAccess, ...]
     attributes: frozenset[str]  # the names of those that it reads from any value, and its strings, which may be such
 
 
-_NO_SELF = Constant(object())  # fills the other of the two slots that a callee takes on the stack
-SUPER = Path(Root.GLOBAL, "super")
-OWN_CLASS = Path(Root.LOCAL, "__class__")
+_NO_SELF = KnownConstant(object())  # fills the other of the two slots that a callee takes on the stack
+SUPER = AccessPath(Root.GLOBAL, "super")
+OWN_CLASS = AccessPath(Root.LOCAL, "__class__")
 _NO_EFFECT = {"RESUME", "NOP", "EXTENDED_ARG", "PRECALL", "MAKE_CELL", "COPY_FREE_VARS", "NOT_TAKEN"}
 _LOADS = {"LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW"}
 _STORES = {"STORE_FAST", "STORE_DEREF", "DELETE_FAST", "DELETE_DEREF"}
@@ -140,9 +140,9 @@ class _Reader:
 
     def __init__(self, code: CodeType) -> None:
         self.code = code
-        self.stack: list[Operand] = []
-        self.uses: list[Use | Call] = []
-        self.aliases: dict[str, Path] = {}
+        self.stack: list[StackOperand] = []
+        self.uses: list[Use | CallAccess] = []
+        self.aliases: dict[str, AccessPath] = {}
         self.keywords: tuple[str, ...] = ()
         self.given = (*parameters(code), *code.co_freevars)
         counts = collections.Counter([*self.given, *_assignments(code)])
@@ -159,17 +159,17 @@ class _Reader:
         distinct_uses = tuple(dict.fromkeys(self.uses))
         return Summary(self.aliases, self.reassigned, distinct_uses, attributes)
 
-    def pop(self) -> Operand:
+    def pop(self) -> StackOperand:
         return self.stack.pop() if self.stack else None
 
-    def pop_many(self, count: int) -> list[Operand]:
+    def pop_many(self, count: int) -> list[StackOperand]:
         return [self.pop() for _ in range(count)][::-1]
 
-    def first_parameter(self, root: Root) -> Path:
-        return Path(root, self.code.co_varnames[0] if self.code.co_argcount else "")
+    def first_parameter(self, root: Root) -> AccessPath:
+        return AccessPath(root, self.code.co_varnames[0] if self.code.co_argcount else "")
 
-    def use(self, how: How, *operands: Operand) -> None:
-        self.uses += [Use(how, operand) for operand in operands if isinstance(operand, Path)]
+    def use(self, how: How, *operands: StackOperand) -> None:
+        self.uses += [Use(how, operand) for operand in operands if isinstance(operand, AccessPath)]
 
     def forget_stack(self) -> None:
         self.use(How.WHOLE, *self.stack)
@@ -180,9 +180,9 @@ class _Reader:
         opcode = instruction.original.opcode
         if opcode in dis.haslocal or opcode in dis.hasfree:
             names = instruction.argument if isinstance(instruction.argument, tuple) else [instruction.argument]
-            self.use(How.WHOLE, *[Path(Root.LOCAL, name) for name in names])
+            self.use(How.WHOLE, *[AccessPath(Root.LOCAL, name) for name in names])
         elif opcode in dis.hasname and instruction.name.startswith("LOAD_"):
-            self.use(How.WHOLE, Path(Root.GLOBAL, instruction.argument))
+            self.use(How.WHOLE, AccessPath(Root.GLOBAL, instruction.argument))
 
     def variable(self, instruction: _Instruction) -> bool:
         """Handles an instruction that loads or assigns a variable, and says whether it was one."""
@@ -192,34 +192,34 @@ class _Reader:
         if name == "LOAD_CLOSURE" or is_cell:  # the nested code's own uses say what becomes of the variable
             self.stack.append(None)
         elif name in _LOADS or name == "LOAD_DEREF":
-            self.stack.append(Path(Root.LOCAL, argument))
+            self.stack.append(AccessPath(Root.LOCAL, argument))
         elif name == "LOAD_GLOBAL":
             if instruction.stack_effect == 2:
                 self.stack.append(_NO_SELF)
-            self.stack.append(Path(Root.GLOBAL, argument))
+            self.stack.append(AccessPath(Root.GLOBAL, argument))
         elif name in _STORES:
             self.assign_local(argument, self.pop() if name.startswith("STORE") else None)
         elif name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             self.use(How.WHOLE, *self.pop_many(-instruction.stack_effect))
-            self.use(How.ASSIGNED, Path(Root.GLOBAL, argument))
+            self.use(How.ASSIGNED, AccessPath(Root.GLOBAL, argument))
         elif name == "IMPORT_NAME":
             level, names = self.pop_many(2)
-            assert isinstance(level, Constant) and isinstance(names, Constant)
+            assert isinstance(level, KnownConstant) and isinstance(names, KnownConstant)
             module = argument if names.value else argument.partition(".")[0]
-            self.stack.append(Path(Root.MODULE, "." * level.value + module))
+            self.stack.append(AccessPath(Root.MODULE, "." * level.value + module))
         else:
             return False
         return True
 
-    def assign_local(self, name: str, value: Operand) -> None:
+    def assign_local(self, name: str, value: StackOperand) -> None:
         if name in self.code.co_freevars:
-            self.use(How.ASSIGNED, Path(Root.LOCAL, name))
-        if isinstance(value, Path) and name not in self.reassigned and self.is_known_by_now(value):
+            self.use(How.ASSIGNED, AccessPath(Root.LOCAL, name))
+        if isinstance(value, AccessPath) and name not in self.reassigned and self.is_known_by_now(value):
             self.aliases[name] = value
         else:
             self.use(How.WHOLE, value)
 
-    def is_known_by_now(self, path: Path) -> bool:
+    def is_known_by_now(self, path: AccessPath) -> bool:
         """In a loop, a variable may be read above its assignment."""
         return path.root is not Root.LOCAL or path.name in self.given or path.name in self.aliases
 
@@ -228,28 +228,30 @@ class _Reader:
         name = instruction.name
         if name == "LOAD_SUPER_ATTR" and self.stack[-3:] == [SUPER, OWN_CLASS, self.first_parameter(Root.LOCAL)]:
             self.pop_many(3)
-            self.stack.append(self.first_parameter(Root.SUPER).then(Step(True, instruction.argument)))
+            self.stack.append(self.first_parameter(Root.SUPER).then(Access(True, instruction.argument)))
             if instruction.stack_effect == -1:
                 self.stack.append(_NO_SELF)
         elif name in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
             holder = self.pop()
             if name == "IMPORT_FROM":
                 self.stack.append(holder)
-            self.stack.append(holder.then(Step(True, instruction.argument)) if isinstance(holder, Path) else None)
+            self.stack.append(
+                holder.then(Access(True, instruction.argument)) if isinstance(holder, AccessPath) else None
+            )
             if name != "IMPORT_FROM" and instruction.stack_effect == 1:
                 self.stack.append(_NO_SELF)
         elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and instruction.original.argrepr == "[]"):
             holder, key = self.pop_many(2)
-            if isinstance(holder, Path) and isinstance(key, Constant):
-                self.stack.append(holder.then(Step(False, key.value)))
+            if isinstance(holder, AccessPath) and isinstance(key, KnownConstant):
+                self.stack.append(holder.then(Access(False, key.value)))
             else:
                 self.use(How.WHOLE, holder, key)
                 self.stack.append(None)
         elif name in ("STORE_ATTR", "DELETE_ATTR"):
             *values, holder = self.pop_many(-instruction.stack_effect)
             self.use(How.WHOLE, *values)
-            if isinstance(holder, Path):
-                self.use(How.ASSIGNED, holder.then(Step(True, instruction.argument)))
+            if isinstance(holder, AccessPath):
+                self.use(How.ASSIGNED, holder.then(Access(True, instruction.argument)))
         elif name in ("STORE_SUBSCR", "DELETE_SUBSCR"):
             *values, holder, key = self.pop_many(-instruction.stack_effect)
             self.use(How.WHOLE, *values, key)
@@ -263,14 +265,14 @@ class _Reader:
         name = instruction.name
         argument = instruction.argument
         if name in ("LOAD_CONST", "LOAD_SMALL_INT"):
-            self.stack.append(Constant(argument))
+            self.stack.append(KnownConstant(argument))
         elif name == "PUSH_NULL":
             self.stack.append(_NO_SELF)
         elif name == "KW_NAMES":
             self.keywords = self.code.co_consts[instruction.original.arg or 0]
         elif name == "CALL":
             self.call(argument)
-        elif name == "CALL_KW" and self.stack and isinstance(keywords := self.stack[-1], Constant):
+        elif name == "CALL_KW" and self.stack and isinstance(keywords := self.stack[-1], KnownConstant):
             self.keywords = keywords.value
             self.pop()
             self.call(argument)
@@ -293,8 +295,8 @@ class _Reader:
             self.forget_stack()
         elif name == "CONTAINS_OP":
             key, holder = self.pop_many(2)
-            if isinstance(holder, Path):
-                self.uses.append(Call(holder.then(Step(True, "__contains__")), (key,), ()))
+            if isinstance(holder, AccessPath):
+                self.uses.append(CallAccess(holder.then(Access(True, "__contains__")), (key,), ()))
             else:
                 self.use(How.WHOLE, key)
             self.stack.append(None)
@@ -311,10 +313,10 @@ class _Reader:
         if callee == SUPER and not operands:
             self.stack.append(self.first_parameter(Root.SUPER))
             return
-        if isinstance(callee, Path):
+        if isinstance(callee, AccessPath):
             positional = count - len(self.keywords)
             named = zip(self.keywords, operands[positional:])
-            self.uses.append(Call(callee, tuple(operands[:positional]), tuple(named)))
+            self.uses.append(CallAccess(callee, tuple(operands[:positional]), tuple(named)))
         else:
             self.use(How.WHOLE, first, second, *operands)
         self.keywords = ()

@@ -18,12 +18,12 @@ from typing import Any, NamedTuple
 from xtensor._transforms.watching.bytecode import (
     OWN_CLASS,
     SUPER,
-    Call,
-    Constant,
+    AccessPath,
+    CallAccess,
     How,
-    Operand,
-    Path,
+    KnownConstant,
     Root,
+    StackOperand,
     nested_code,
     summarize,
 )
@@ -200,7 +200,7 @@ class Reach:
             if (found := self._resolve(scope, path)) is not None:
                 values[name] = found
         for use in summary.uses:
-            if isinstance(use, Call):
+            if isinstance(use, CallAccess):
                 self._follow_call(scope, use)
             elif use.how is How.ASSIGNED:
                 self._follow_assignment(scope, use.path)
@@ -217,9 +217,9 @@ class Reach:
             cells = {name: scope.cells[name] for name in code.co_freevars if name in scope.cells}
             self._enter(_Scope(code, scope.globals, shared, cells))
 
-    def _resolve(self, scope: _Scope, operand: Operand) -> Found | None:
+    def _resolve(self, scope: _Scope, operand: StackOperand) -> Found | None:
         """The object that an operand stands for. None if nothing more of it needs watching."""
-        if not isinstance(operand, Path):
+        if not isinstance(operand, AccessPath):
             return None
         found = self._variable(scope, operand)
         for is_attribute, key in operand.steps:
@@ -228,7 +228,7 @@ class Reach:
             found = self._paths.attribute(found, key) if is_attribute else self._paths.item(found, key)
         return None if found is None or type(found.value) in ATOMS else found
 
-    def _variable(self, scope: _Scope, path: Path) -> Found | None:
+    def _variable(self, scope: _Scope, path: AccessPath) -> Found | None:
         name = path.name
         if path.root is Root.LOCAL:
             if name in scope.cells:
@@ -265,7 +265,7 @@ class Reach:
         self.notes.allow_writes(sys.modules)
         return self._paths.read(Place(ITEM, sys.modules, name), name)
 
-    def _follow_assignment(self, scope: _Scope, path: Path) -> None:
+    def _follow_assignment(self, scope: _Scope, path: AccessPath) -> None:
         if path.steps:
             if (holder := self._resolve(scope, path._replace(steps=path.steps[:-1]))) is not None:
                 self._paths.assign_attribute(holder, path.steps[-1].key)
@@ -274,14 +274,14 @@ class Reach:
         elif path.name in scope.cells:
             self.notes.allow_write(Place(ATTRIBUTE, scope.cells[path.name], "cell_contents"))
 
-    def _follow_call(self, scope: _Scope, call: Call) -> None:
+    def _follow_call(self, scope: _Scope, call: CallAccess) -> None:
         callee = self._resolve(scope, call.callee)
         args = [self._resolve(scope, operand) for operand in call.args]
         kwargs = {name: self._resolve(scope, operand) for name, operand in call.kwargs}
         if callee is not None:
             self.escape(*self._implicit_arguments(scope, callee.value, bool(args)))
         if callee is not None and callee.is_certain and not kwargs:
-            constants = [operand.value if isinstance(operand, Constant) else MISSING for operand in call.args]
+            constants = [operand.value if isinstance(operand, KnownConstant) else MISSING for operand in call.args]
             if self._follow_builtin(scope, callee, args, constants):
                 return
         self.call(callee, args, kwargs)
@@ -291,7 +291,7 @@ class Reach:
         reads_frame = _is_among(function, _READERS_OF_FRAME)
         if reads_frame or _is_among(function, _READERS_OF_LOCALS) or (function is vars and not has_arguments):
             for name in (*scope.values, *scope.cells):
-                yield self._variable(scope, Path(Root.LOCAL, name))
+                yield self._variable(scope, AccessPath(Root.LOCAL, name))
         if (reads_frame or function is globals) and self.watches(scope.globals):
             yield named(scope.globals, "globals()")
         if function is super and not has_arguments and scope.code.co_argcount:

@@ -30,13 +30,13 @@ _HANDOVERS = {
 
 
 class _Current(threading.local):
-    recording: Recording | None = None
+    recording: ReadLog | None = None
 
 
 _current = _Current()
 
 
-class Recording:
+class ReadLog:
     """Its first search keeps ahead of the code as it runs, and so learns what the function changes. If that is
     anything, a second search from the same roots makes the guards."""
 

@@ -8,7 +8,7 @@ import xtensor as xt
 from xtensor import Tensor
 from xtensor.torch._rules.checks import in_range, required
 from xtensor.torch._rules.operands import cast, positions, widened
-from xtensor.torch._rules.table import AtenCall, Unsupported, rule
+from xtensor.torch._rules.table import AtenCall, UnsupportedArguments, rule
 
 _SUM, _MEAN, _MAX = range(3)  # PyTorch's numbers for the reductions
 
@@ -75,7 +75,7 @@ def _table_gradient(
     padding_id: int = -1,
 ) -> Tensor:
     if sparse or scale_by_frequency:
-        raise Unsupported("It has neither sparse=True nor scale_grad_by_freq=True.")
+        raise UnsupportedArguments("It has neither sparse=True nor scale_grad_by_freq=True.")
     cotangent = widened(cotangent)
     zeros = xt.zeros((count, cotangent.shape[1]), cotangent.dtype)
     if not ids.size or not cotangent.size:

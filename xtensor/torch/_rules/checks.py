@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import xtensor as xt
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor import Tensor
 from xtensor._ops.checks import checked
 from xtensor.torch._rules.operands import cast
@@ -16,20 +16,24 @@ def in_range(call: AtenCall, index: Tensor, length: int, *, from_end: bool, also
     if also is not None:
         ranges.append((also, also))
     problem = f"Index {{}} is out of range for a dimension of size {length}"
-    index = checked(cast(index, xt.int64), Rule(call.op, "IndexingError", problem, "Correct the index.", tuple(ranges)))
+    index = checked(
+        cast(index, xt.int64), Requirement(call.op, "IndexingError", problem, "Correct the index.", tuple(ranges))
+    )
     return xt.where(index < 0, index + length, index) if from_end else index
 
 
 def required(call: AtenCall, x: Tensor, holds: Tensor, problem: str, error: str = "ArgumentError") -> Tensor:
     """`x`, which raises where `holds` is false. `problem` may have a place for the element."""
-    return checked(x, Rule(call.op, error, problem, "Correct the operand."), holds)
+    return checked(x, Requirement(call.op, error, problem, "Correct the operand."), holds)
 
 
 @rule("_assert_async", "_assert_scalar")
 def _assert(call: AtenCall, condition: Operand, message: str = "An assertion failed") -> Tensor:
     holds = cast(condition, xt.bool_).reshape(())
     problem = message.replace("{", "{{").replace("}", "}}")
-    return checked(cast(holds, xt.int32), Rule(call.op, "ArgumentError", problem, "Correct the input."), holds, True)
+    return checked(
+        cast(holds, xt.int32), Requirement(call.op, "ArgumentError", problem, "Correct the input."), holds, True
+    )
 
 
 @rule("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size")

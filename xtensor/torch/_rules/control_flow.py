@@ -13,17 +13,17 @@ import xtensor as xt
 from xtensor import Tensor
 from xtensor.torch._nodes import depends_on_data
 from xtensor.torch._rules.operands import cast
-from xtensor.torch._rules.table import AtenCall, Operand, Value, rule
+from xtensor.torch._rules.table import AtenCall, NodeValue, Operand, rule
 
-Values = Sequence[Value]
+Values = Sequence[NodeValue]
 
 
-def _run(call: AtenCall, graph: GraphModule, arguments: Values, step: Tensor | int = 0) -> list[Value]:
+def _run(call: AtenCall, graph: GraphModule, arguments: Values, step: Tensor | int = 0) -> list[NodeValue]:
     """Each step of a loop draws other random numbers."""
     return call.run_graph(graph, arguments, None if call.random_key is None else xt.random.fold_in(call.key, step))
 
 
-def _truth(condition: Value) -> Tensor:
+def _truth(condition: NodeValue) -> Tensor:
     assert isinstance(condition, Tensor | bool | int)
     return cast(condition, xt.bool_).reshape(())
 
@@ -86,7 +86,7 @@ def _map(call: AtenCall, body: GraphModule, rows: Sequence[Tensor], others: Valu
 
 
 @rule("higher_order::invoke_subgraph")
-def _region(call: AtenCall, body: GraphModule, name: str, *operands: Value) -> Values:
+def _region(call: AtenCall, body: GraphModule, name: str, *operands: NodeValue) -> Values:
     return _run(call, body, operands)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import xtensor as xt
 from xtensor import Tensor
 from xtensor.torch._rules.operands import cast, channels_first, channels_last, per_axis, widened
-from xtensor.torch._rules.table import AtenCall, Unsupported, rule
+from xtensor.torch._rules.table import AtenCall, UnsupportedArguments, rule
 
 
 def _kernel_order(weight: Tensor) -> tuple[int, ...]:
@@ -28,7 +28,7 @@ def _convolve(
     groups: int,
 ) -> Tensor:
     if x.dtype.kind != "f":
-        raise Unsupported(f"It takes real floats, not {x.dtype}.")
+        raise UnsupportedArguments(f"It takes real floats, not {x.dtype}.")
     rank = x.ndim - 2
     geometry = per_axis(stride, rank), per_axis(padding, rank), per_axis(dilation, rank), groups
     if not transposed:

@@ -10,7 +10,7 @@ import numpy as np
 import xtensor as xt
 from xtensor import Tensor
 from xtensor.torch._rules.operands import cast
-from xtensor.torch._rules.table import AtenCall, Operand, Unsupported, rule
+from xtensor.torch._rules.table import AtenCall, Operand, UnsupportedArguments, rule
 
 
 @rule("full")
@@ -59,7 +59,7 @@ def _scalar(call: AtenCall, value: Operand, **options: object) -> Tensor:
 def _range(call: AtenCall, *bounds: float, **options: object) -> Tensor:
     """Each element is computed in 64 bits, and rounded once."""
     if any(isinstance(bound, Tensor) for bound in bounds):
-        raise Unsupported("Its length would depend on the value of a tensor's item().")
+        raise UnsupportedArguments("Its length would depend on the value of a tensor's item().")
     start, end, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     are_whole = all(isinstance(bound, int) for bound in bounds)
     count = -((start - end) // step) if are_whole else math.ceil((end - start) / step)

@@ -14,7 +14,7 @@ import torch
 import xtensor as xt
 from xtensor import Tensor
 from xtensor.torch._rules.operands import cast, widened, working_dtype
-from xtensor.torch._rules.table import AtenCall, Unsupported, rule
+from xtensor.torch._rules.table import AtenCall, UnsupportedArguments, rule
 
 _LOWEST_TILE = 8
 _HIGHEST_TILE = 128
@@ -118,7 +118,7 @@ def _grouped_product(
 ) -> Tensor:
     """The groups divide the rows of `x`, the columns of `y`, or, if both are matrices, the axis between them."""
     if bias is not None:
-        raise Unsupported("It takes no bias.")
+        raise UnsupportedArguments("It takes no bias.")
     if ends is None:
         return x @ y
     if y.ndim == 3:

@@ -6,12 +6,12 @@ An op whose name ends in `_ex` also gives LAPACK's `info`, which is 0 for a matr
 from __future__ import annotations
 
 import xtensor as xt
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor import Tensor
 from xtensor._ops.checks import checked
 from xtensor.torch._rules.operands import cast, positions
 from xtensor.torch._rules.strides import is_contiguous
-from xtensor.torch._rules.table import AtenCall, Unsupported, rule
+from xtensor.torch._rules.table import AtenCall, UnsupportedArguments, rule
 
 
 @rule("_linalg_check_errors")
@@ -21,7 +21,7 @@ def _require_success(call: AtenCall, info: Tensor, name: str, is_matrix: bool = 
     else:
         problem = "The input is singular: diagonal element {} of its factor, counted from 1, is zero"
     # PyTorch's program sees this error as `torch.linalg.LinAlgError`.
-    return checked(info, Rule(name, "ConvergenceError", problem, "Correct the matrix."), info == 0, True)
+    return checked(info, Requirement(name, "ConvergenceError", problem, "Correct the matrix."), info == 0, True)
 
 
 def _checked_if(check_errors: bool, call: AtenCall, info: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ def _solution_and_matrix(
 def _lu(call: AtenCall, a: Tensor, pivot: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """PyTorch counts pivots from 1. Zeros that make the matrix square change none of its factors."""
     if not pivot:
-        raise Unsupported("It always pivots.")
+        raise UnsupportedArguments("It always pivots.")
     rows, columns = a.shape[-2:]
     side = max(rows, columns)
     steps = min(rows, columns)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from xtensor import Tensor
-from xtensor.torch._rules.table import AtenCall, Value, rule
+from xtensor.torch._rules.table import AtenCall, NodeValue, rule
 
 _SAME_NAME = (
     *("abs", "acos", "add", "asin", "atan", "ceil", "clamp_max", "clamp_min", "copy", "cos", "cosh", "div", "erf"),
@@ -17,8 +17,8 @@ _SAME_NAME = (
 )
 
 
-def _for_each(name: str) -> Callable[..., list[Value]]:
-    def apply(call: AtenCall, *args: Value, **kwargs: Value) -> list[Value]:
+def _for_each(name: str) -> Callable[..., list[NodeValue]]:
+    def apply(call: AtenCall, *args: NodeValue, **kwargs: NodeValue) -> list[NodeValue]:
         assert isinstance(call.traced, Sequence)
         if call.name in ("aten._foreach_addcmul.Tensor", "aten._foreach_addcdiv.Tensor"):
             *args, factors = args  # type: ignore[assignment]
@@ -37,5 +37,7 @@ for _name in _SAME_NAME:
 
 
 @rule("_foreach_norm")
-def _norms(call: AtenCall, tensors: Sequence[Tensor], ord: float = 2, dtype: torch.dtype | None = None) -> list[Value]:
+def _norms(
+    call: AtenCall, tensors: Sequence[Tensor], ord: float = 2, dtype: torch.dtype | None = None
+) -> list[NodeValue]:
     return _for_each("aten.linalg_vector_norm.default")(call, tensors, ord)

@@ -11,7 +11,7 @@ import numpy as np
 import xtensor as xt
 from xtensor import Tensor
 from xtensor.torch._rules.operands import along, cast, channels_first, channels_last, per_axis, positions, widened
-from xtensor.torch._rules.table import AtenCall, Unsupported, rule
+from xtensor.torch._rules.table import AtenCall, UnsupportedArguments, rule
 
 Sizes = int | Sequence[int]
 
@@ -73,7 +73,7 @@ def _average_pool(
 ) -> Tensor:
     """xtensor divides by the size of a whole window, so a mean with another divisor is scaled afterward."""
     if x.dtype.kind != "f":
-        raise Unsupported(f"It takes real floats, not {x.dtype}.")
+        raise UnsupportedArguments(f"It takes real floats, not {x.dtype}.")
     if x.ndim == _rank(call) + 1:
         return _average_pool(call, x[None], size, stride, padding, ceil_mode, counts_padding, divisor)[0]
     windows = _windows(call, x, size, stride, padding, 1, ceil_mode).values()

@@ -13,12 +13,12 @@ import xtensor as xt
 from xtensor import Tensor
 from xtensor.torch._rules.checks import required
 from xtensor.torch._rules.operands import cast, elementwise, widened, working_dtype
-from xtensor.torch._rules.table import AtenCall, Operand, Unsupported, rule
+from xtensor.torch._rules.table import AtenCall, Operand, UnsupportedArguments, rule
 
 
 def _uniform(call: AtenCall, shape: Sequence[int], low: float = 0.0, high: float = 1.0) -> Tensor:
     if call.dtype.kind != "f":
-        raise Unsupported(f"It draws real floats, not {call.dtype}.")
+        raise UnsupportedArguments(f"It draws real floats, not {call.dtype}.")
     return xt.random.uniform(call.key, tuple(shape), call.dtype, low, high)
 
 

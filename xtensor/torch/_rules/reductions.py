@@ -10,7 +10,7 @@ import torch
 import xtensor as xt
 from xtensor import Tensor
 from xtensor.torch._rules.operands import cast, positions, to_axes, to_axis, widened, working_dtype
-from xtensor.torch._rules.table import AtenCall, Unsupported, rule
+from xtensor.torch._rules.table import AtenCall, UnsupportedArguments, rule
 
 Dims = int | Sequence[int] | None
 Axes = tuple[int, ...]
@@ -171,7 +171,7 @@ def _running_extreme(call: AtenCall, x: Tensor, dim: int) -> tuple[Tensor, Tenso
 def _running_log_sum(call: AtenCall, x: Tensor, dim: int) -> Tensor:
     """PyTorch accumulates in float64, and its gradient needs that accuracy where the elements are large."""
     if x.dtype.kind != "f":
-        raise Unsupported(f"It takes real floats, not {x.dtype}.")
+        raise UnsupportedArguments(f"It takes real floats, not {x.dtype}.")
     return xt.associative_scan(xt.logaddexp, cast(x, xt.float64), axis=to_axis(dim, x)) if x.ndim and x.size else x
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import xtensor as xt
 from xtensor import Tensor
 from xtensor.torch._rules.operands import cast, positions, widened
-from xtensor.torch._rules.table import AtenCall, Unsupported, rule
+from xtensor.torch._rules.table import AtenCall, UnsupportedArguments, rule
 
 # These are PyTorch's numbers for the kinds of interpolation, and for what lies outside the image.
 _LINEAR, _NEAREST, _CUBIC = range(3)
@@ -129,7 +129,7 @@ def _smoothed(x: Tensor, axis: int, count: int, step: float, is_cubic: bool) -> 
 @rule("_upsample_bilinear2d_aa.default", "_upsample_bicubic2d_aa.default")
 def _antialiased(call: AtenCall, x: Tensor, size: Sequence[int], align_corners: bool, *scales: float | None) -> Tensor:
     if x.dtype.kind != "f":
-        raise Unsupported(f"It takes real floats, not {x.dtype}.")
+        raise UnsupportedArguments(f"It takes real floats, not {x.dtype}.")
     result = widened(x)
     for axis, count, scale in reversed(list(itertools.zip_longest((2, 3), size, scales))):
         length = x.shape[axis]

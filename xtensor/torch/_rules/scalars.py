@@ -11,7 +11,7 @@ import xtensor as xt
 from xtensor import Tensor
 from xtensor.torch._nodes import depends_on_data
 from xtensor.torch._rules.operands import cast
-from xtensor.torch._rules.table import AtenCall, Operand, Unsupported, Value, rule
+from xtensor.torch._rules.table import AtenCall, NodeValue, Operand, UnsupportedArguments, rule
 
 _OPERATORS = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "pos", "abs", "and_", "or_", "xor", "lshift"),
@@ -29,7 +29,7 @@ _OF_KNOWN_NUMBERS: dict[str, Callable[..., Any]] = {
     "sym_ite": lambda condition, if_true, if_false: if_true if condition else if_false,
 }
 # These have one function for numbers, and one for a float that has stayed a tensor.
-_OF_FLOATS: dict[str, tuple[Callable[..., Value], Callable[..., Value]]] = {
+_OF_FLOATS: dict[str, tuple[Callable[..., NodeValue], Callable[..., NodeValue]]] = {
     "sym_float": (float, xt.positive),
     "sym_max": (max, xt.maximum),
     "sym_min": (min, xt.minimum),
@@ -37,17 +37,17 @@ _OF_FLOATS: dict[str, tuple[Callable[..., Value], Callable[..., Value]]] = {
 _ELEMENTARY = ("sqrt", "log2", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")
 
 
-def _python_rule(function: Callable[..., Value], takes_tensors: bool) -> Callable[..., Value]:
-    def apply(call: AtenCall, *operands: Value) -> Value:
+def _python_rule(function: Callable[..., NodeValue], takes_tensors: bool) -> Callable[..., NodeValue]:
+    def apply(call: AtenCall, *operands: NodeValue) -> NodeValue:
         if not takes_tensors and any(isinstance(x, Tensor) for x in operands):
-            raise Unsupported("It would need the value of a tensor's item() before the program runs.")
+            raise UnsupportedArguments("It would need the value of a tensor's item() before the program runs.")
         return function(*operands)
 
     return apply
 
 
-def _float_rule(of_numbers: Callable[..., Value], of_tensors: Callable[..., Value]) -> Callable[..., Value]:
-    def apply(call: AtenCall, *operands: Value) -> Value:
+def _float_rule(of_numbers: Callable[..., NodeValue], of_tensors: Callable[..., NodeValue]) -> Callable[..., NodeValue]:
+    def apply(call: AtenCall, *operands: NodeValue) -> NodeValue:
         return (of_tensors if any(isinstance(x, Tensor) for x in operands) else of_numbers)(*operands)
 
     return apply

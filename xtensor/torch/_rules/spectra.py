@@ -6,7 +6,7 @@ Where a decomposition leaves signs or an order free, the choice is that of `xt.l
 from __future__ import annotations
 
 import xtensor as xt
-from lowering.ir.checks import Rule
+from lowering.ir.checks import Requirement
 from xtensor import Tensor
 from xtensor._ops.checks import checked
 from xtensor.torch._rules.operands import cast
@@ -16,7 +16,12 @@ from xtensor.torch._rules.table import AtenCall, rule
 def _converged(call: AtenCall, values: Tensor) -> Tensor:
     """`xt.linalg` gives NaN where PyTorch raises."""
     problem = "The algorithm failed to converge, or the input has an element that is not finite"
-    checked(xt.real(values), Rule(call.op, "ConvergenceError", problem, "Correct the matrix."), values == values, True)
+    checked(
+        xt.real(values),
+        Requirement(call.op, "ConvergenceError", problem, "Correct the matrix."),
+        values == values,
+        True,
+    )
     return values
 
 

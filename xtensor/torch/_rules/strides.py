@@ -17,7 +17,7 @@ from xtensor import Tensor
 from xtensor.torch._layouts import inverse, traced_order
 from xtensor.torch._nodes import base_of, first_operand, is_view, traced_value
 from xtensor.torch._rules.operands import cast, positions, to_axis
-from xtensor.torch._rules.table import AtenCall, Unsupported, rule
+from xtensor.torch._rules.table import AtenCall, UnsupportedArguments, rule
 
 
 class _Placement(NamedTuple):
@@ -70,7 +70,7 @@ def _known(call: AtenCall, number: int | torch.SymInt) -> int:
             symbols[traced.node.expr] = value
     expression = number.node.expr.subs(symbols)
     if expression.free_symbols:
-        raise Unsupported("Its operand has a symbolic stride or offset that its shape does not give.")
+        raise UnsupportedArguments("Its operand has a symbolic stride or offset that its shape does not give.")
     return int(expression)
 
 
@@ -103,7 +103,7 @@ def _storage(call: AtenCall, read: _Placement) -> Tensor:
     base = _value(call, node)
     traced = _traced(node)
     if base.dtype is not _value(call, first_operand(call.node)).dtype or _traced(first_operand(call.node)).is_conj():
-        raise Unsupported("Its operand is a conjugate view, or a view with another dtype.")
+        raise UnsupportedArguments("Its operand is a conjugate view, or a view with another dtype.")
     start = _known(call, traced.storage_offset())
     if is_non_overlapping_and_dense_or_false(traced):
         is_known = start <= read.offset and read.end <= start + base.size
@@ -113,7 +113,7 @@ def _storage(call: AtenCall, read: _Placement) -> Tensor:
         is_known = own.covered(read.end)[read.covered(read.end)].all()
         storage = xt.zeros(own.end, base.dtype).at[own.addresses()].set(base, mode="drop")
     if not is_known and 0 not in read.shape:
-        raise Unsupported("It reads memory that lies outside the tensor that the graph was given.")
+        raise UnsupportedArguments("It reads memory that lies outside the tensor that the graph was given.")
     return storage
 
 

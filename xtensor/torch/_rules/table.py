@@ -19,11 +19,11 @@ from xtensor.torch._nodes import name_of
 
 Number: TypeAlias = bool | int | float | complex
 Operand: TypeAlias = Tensor | Number
-Value: TypeAlias = "Operand | GraphModule | Sequence[Value] | None"
+NodeValue: TypeAlias = "Operand | GraphModule | Sequence[NodeValue] | None"
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
-class Unsupported(Exception):
+class UnsupportedArguments(Exception):
     """A rule raises this, with one sentence, for arguments that it cannot handle. The error adds the op and line."""
 
 
@@ -36,8 +36,10 @@ class AtenCall:
     traced: object  # the result as PyTorch traced it: its dtypes are right, but its lengths may be symbolic
     transposes: Transposes
     random_key: Tensor | None
-    run_graph: Callable[[GraphModule, Sequence[Value], Tensor | None], list[Value]]  # the last is its random key
-    values: Mapping[Node, Value]  # what the earlier nodes of the program gave
+    run_graph: Callable[
+        [GraphModule, Sequence[NodeValue], Tensor | None], list[NodeValue]
+    ]  # the last is its random key
+    values: Mapping[Node, NodeValue]  # what the earlier nodes of the program gave
 
     @property
     def dtype(self) -> DType:
@@ -54,20 +56,20 @@ class AtenCall:
     def key(self) -> Tensor:
         assert self.random_key is not None, "only a rule that is marked as random has a key"
         if self.node.kwargs.get("generator") is not None:
-            raise Unsupported("It draws from PyTorch's default generator, and takes no other.")
+            raise UnsupportedArguments("It draws from PyTorch's default generator, and takes no other.")
         return self.random_key
 
-    def delegate(self, op: object, traced: object, *args: object, **kwargs: object) -> Value:
+    def delegate(self, op: object, traced: object, *args: object, **kwargs: object) -> NodeValue:
         """Applies the rule of another op, or of the op with this name, whose result PyTorch traced as `traced`."""
         name = op if isinstance(op, str) else name_of(op)
         found = RULES.get(name) or RULES.get(name.rpartition(".")[0])
         if found is None:
-            raise Unsupported(f"xtensor has no rule for {name}.")
+            raise UnsupportedArguments(f"xtensor has no rule for {name}.")
         return as_traced(found.apply(dataclasses.replace(self, name=name, traced=traced), *args, **kwargs), traced)
 
 
 class AtenRule(NamedTuple):
-    apply: Callable[..., Value]
+    apply: Callable[..., NodeValue]
     is_random: bool
     keeps_traced_types: bool
 
@@ -105,7 +107,7 @@ def find(target: object) -> AtenRule | None:
     return None if name is None else RULES[name]
 
 
-def as_traced(result: Value, traced: object) -> Value:
+def as_traced(result: NodeValue, traced: object) -> NodeValue:
     """Rounds a rule's results to the dtypes that PyTorch traced, and refuses one of another shape."""
     if isinstance(traced, tuple | list) and isinstance(result, tuple | list):
         return [as_traced(each, expected) for each, expected in zip(result, traced, strict=True)]
@@ -113,6 +115,6 @@ def as_traced(result: Value, traced: object) -> Value:
         return result
     lengths = zip(result.shape, traced.shape)
     if result.ndim != traced.ndim or any(isinstance(theirs, int) and ours != theirs for ours, theirs in lengths):
-        raise Unsupported(f"Its rule gave the shape {result.shape}, where PyTorch has {tuple(traced.shape)}.")
+        raise UnsupportedArguments(f"Its rule gave the shape {result.shape}, where PyTorch has {tuple(traced.shape)}.")
     dtype = from_torch_dtype(traced.dtype)
     return result if result.dtype is dtype and not result.weak_type else xt.astype(result, dtype, copy=False)

@@ -16,13 +16,13 @@ import numpy as np
 from lowering.ir.checks import SCRAMBLE, Check
 from lowering.ir.source import Source
 from xtensor import _pjrt, errors
-from xtensor._core.sites import SITE, Origin, Site
+from xtensor._checks.sites import SITE, Origin, Site
 
 _IN_FLIGHT = 32  # PJRT runs no further ahead than this many programs, so an older record can be read without waiting
 
 
 class Failure:
-    """A check that failed. It is `unread` from when a doubt takes it up until its error has been raised."""
+    """A check that failed. It is `unread` from when it is found until its error has been raised."""
 
     def __init__(self, error: type[errors.XtensorError], origin: Origin) -> None:
         self.error = error
@@ -38,7 +38,7 @@ class Failure:
         return f"{self.error.__name__}: {self.origin}"
 
 
-class Run(NamedTuple):
+class CheckedRun(NamedTuple):
     """One run of a program with `checks`. `caller` stands in for a check that has no line."""
 
     record: Any
@@ -63,13 +63,13 @@ class Run(NamedTuple):
         return Failure(getattr(errors, rule.error), origin)
 
 
-class Doubt:
-    """The checks that a value rests on: those of the run that made it, and the doubts of that run's arguments."""
+class PendingChecks:
+    """The checks that a value rests on: those of the run that made it, and those that the run's arguments rest on."""
 
     __slots__ = ("_open", "failure", "passed")
 
-    def __init__(self, earlier: Sequence[Doubt], run: Run | None) -> None:
-        self._open: tuple[Sequence[Doubt], Run | None] | None = earlier, run
+    def __init__(self, earlier: Sequence[PendingChecks], run: CheckedRun | None) -> None:
+        self._open: tuple[Sequence[PendingChecks], CheckedRun | None] | None = earlier, run
         self.failure: Failure | None = None
         self.passed = False
 
@@ -85,7 +85,7 @@ class Doubt:
         while stack:
             if (waiting := stack[-1]._open) is None:
                 stack.pop()
-            elif unresolved := [doubt for doubt in waiting[0] if doubt._open is not None]:
+            elif unresolved := [pending for pending in waiting[0] if pending._open is not None]:
                 stack += unresolved
             elif (inherited := stack[-1]._inherited()) or waiting[1] is None:
                 stack[-1]._close(inherited)
@@ -94,7 +94,7 @@ class Doubt:
 
     def _inherited(self) -> Failure | None:
         earlier, _ = self._open or ((), None)
-        return next((doubt.failure for doubt in earlier if doubt.failure), self.failure)
+        return next((pending.failure for pending in earlier if pending.failure), self.failure)
 
     def _close(self, failure: Failure | None, is_own: bool = False) -> None:
         """Several threads may read one run's record at once. The first to finish decides, so a check fails once."""
@@ -113,28 +113,28 @@ class Doubt:
         return run is None or run.record.is_ready()
 
 
-_recent: collections.deque[Doubt] = collections.deque()
+_recent: collections.deque[PendingChecks] = collections.deque()
 _failures: weakref.WeakValueDictionary[int, Failure] = weakref.WeakValueDictionary()  # in the order of discovery
 _abandoned: list[str] = []
 _closing = threading.RLock()
 
 
-def doubt_after(earlier: Sequence[Doubt], run: Run | None) -> Doubt | None:
+def pending_after(earlier: Sequence[PendingChecks], run: CheckedRun | None) -> PendingChecks | None:
     """That of a program's results. Old ones are resolved on the way, so that a loop which reads nothing stops too."""
     if run is None and len(earlier) < 2:
         return earlier[0] if earlier else None
-    doubt = Doubt(earlier, run)
-    _recent.append(doubt)
+    pending = PendingChecks(earlier, run)
+    _recent.append(pending)
     while len(_recent) > _IN_FLIGHT and (oldest := _take_oldest_if_run()):
         oldest._resolve()
         if oldest.failure is not None:
             for later in list(_recent):
                 if failure := later._inherited():
                     later._close(failure)
-    return doubt
+    return pending
 
 
-def _take_oldest_if_run() -> Doubt | None:
+def _take_oldest_if_run() -> PendingChecks | None:
     """It is taken before it is looked at, so that no thread waits for the program of another."""
     try:
         oldest = _recent.popleft()
@@ -149,8 +149,8 @@ def _take_oldest_if_run() -> Doubt | None:
 @atexit.register
 def _report_unread() -> None:
     if getattr(sys, "last_type", None) is not KeyboardInterrupt:
-        for doubt in list(_recent):
-            doubt._resolve()
+        for pending in list(_recent):
+            pending._resolve()
     with _closing:
         unread = [*_abandoned, *[failure for failure in _failures.values() if failure.unread]]
     if unread:
