@@ -34,7 +34,8 @@ struct PerScore {
 };
 
 // The operands are q, k, v, the mask, the bias, the scale, and `limits`. That has a row for each query: how many keys
-// the causal order lets it see, and how many the formula multiplies it by. It is empty unless the attention is causal.
+// the causal order lets it see, and how many the formula multiplies it by. Attention that is not causal has only the
+// first column, which keeps it from its padding, or else no rows.
 template <typename Element>
 struct Problem {
   explicit Problem(const XLA_FFI_CallFrame* frame)
@@ -45,33 +46,37 @@ struct Problem {
         bias{xtensor::Operand(frame, 4)},
         scale(*static_cast<const float*>(xtensor::Operand(frame, 5).data)),
         limits(xtensor::Operand(frame, 6).dims[0] ? static_cast<const int32_t*>(xtensor::Operand(frame, 6).data)
-                                                  : nullptr) {}
+                                                  : nullptr),
+        columns(xtensor::Operand(frame, 6).dims[1]) {}
 
   const XLA_FFI_Buffer &q, &k, &v;
   const PerScore<bool> mask;
   const PerScore<float> bias;
   const float scale;
   const int32_t* const limits;
+  const int64_t columns;
 
   const int64_t queries = q.dims[2], keys = k.dims[2], width = q.dims[3], value_width = v.dims[3];
   const int64_t groups = k.dims[0] * k.dims[1], rows = q.dims[1] / k.dims[1] * queries;
   const int64_t block_rows = std::clamp(kScoresInBlock / keys / kTileRows * kTileRows, kFewestQueries, kBandRows);
   const int64_t blocks = CeilDiv(rows, block_rows);
 
-  bool Hides() const { return limits || mask.IsGiven(); }
+  bool Hides() const { return (limits && columns == 2) || mask.IsGiven(); }
   int64_t Products() const { return groups * (rows + 2 * kCostOfReading) * keys * (width + value_width); }
 
   // Rows are counted through all the groups.
   Sight SightOf(int64_t row) const {
     const int64_t query = row % queries, head = row / queries % q.dims[1], batch = row / queries / q.dims[1];
-    Sight sight{mask.Row(batch, head, query), bias.Row(batch, head, query), limits ? limits[2 * query] : keys};
+    Sight sight{mask.Row(batch, head, query), bias.Row(batch, head, query), limits ? limits[columns * query] : keys};
     constexpr bool kNone[8] = {};
     while (sight.mask && sight.end >= 8 && std::equal(kNone, kNone + 8, sight.mask + sight.end - 8)) sight.end -= 8;
     while (sight.mask && sight.end > 0 && !sight.mask[sight.end - 1]) --sight.end;
     return sight;
   }
 
-  int64_t SpanOf(int64_t row) const { return limits ? limits[2 * (row % queries) + 1] : keys; }
+  int64_t SpanOf(int64_t row) const {
+    return limits ? std::max(limits[columns * (row % queries + 1) - 1], 1) : keys;
+  }
 };
 
 // The keys or the values of one group. Where some may be hidden, NaN and infinities are read as zeros.

@@ -9,17 +9,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from xtensor._export.loading import LoadedProgram
+    from xtensor._transforms.varying.axes import VaryingOption
+    from xtensor._transforms.varying.buckets import BucketsOption
+
 
 __all__ = ["export", "load_program"]
 
 
 def export(
-    f: Callable[..., Any], /, *args: Any, path: str | os.PathLike[str], devices: Sequence[str] = ("cpu", "cuda")
+    f: Callable[..., Any],
+    /,
+    *args: Any,
+    path: str | os.PathLike[str],
+    devices: Sequence[str] = ("cpu", "cuda"),
+    varying: VaryingOption | None = None,
+    buckets: BucketsOption | None = None,
 ) -> None:
     """Writes `f`, as `jit` would compile it for arguments like `args`, to one file with the tensors that it captures.
 
     An argument may be a `ShapeDtypeStruct`. Exporting for "cuda" needs no GPU. `f` may also be a program from
     `torch.export`, for which `args` default to its own example inputs.
+
+    With `varying`, as for `jit`, the file holds a program for each bucket and one copy of the tensors. An axis that
+    `buckets` leaves out has the powers of two, up to its length in `args`.
+
+
 
     >>> xt.export(xt.square, xt.ones(2), path="square.xtr")
     >>> xt.load_program("square.xtr")(xt.asarray([2.0, 3.0])).tolist()
@@ -33,7 +47,7 @@ def export(
 
         args = args or tuple(example_inputs(f))
         f = from_exported(f)
-    write_program(f, args, path, devices)
+    write_program(f, args, path, devices, varying, buckets)
 
 
 def load_program(path: str | os.PathLike[str], device: Any = None) -> LoadedProgram:

@@ -13,6 +13,8 @@ from lowering.dtypes import float0
 from lowering.ir.source import Source
 from xtensor import tree
 from xtensor._core.context import Scope
+from xtensor._core.lengths import at_most, varies
+from xtensor._core.operands import as_tensor
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._pjrt import PyTreeDef
@@ -51,10 +53,13 @@ def print(fmt: str, /, *args: Any, ordered: bool = True, **kwargs: Any) -> None:
         raise ArgumentError(f'[debug.print] The format is a {type(fmt).__name__}. Write xt.debug.print("{{}}", x).')
     leaves, structure = tree.flatten((args, kwargs))
     leaves = [np.asarray(x) if type(x) is Tensor and x.dtype is float0 else x for x in leaves]
+    leaves = [as_tensor(x, "debug.print") if varies(x) else x for x in leaves]
     values = [x._value for x in leaves if type(x) is Tensor]
     printer = _Printer(fmt, structure, [None if type(x) is Tensor else x for x in leaves])
     try:  # an error inside a running program would not point here
-        printer.text(*[np.broadcast_to(np.zeros((), x.type.dtype.dtype), x.type.shape) for x in values])
+        printer.text(
+            *[np.broadcast_to(np.zeros((), x.type.dtype.dtype), tuple(map(at_most, x.type.shape))) for x in values]
+        )
     except (LookupError, ValueError, TypeError, AttributeError) as problem:
         raise ArgumentError(
             f"[debug.print] {fmt!r} does not fit its arguments ({type(problem).__name__}: {problem}). "

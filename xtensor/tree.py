@@ -68,6 +68,11 @@ def keystr(path: _Path) -> str:
     return "".join([str(key) for key in path])
 
 
+def _step_of(key: object) -> str:
+    """One step of a path, as the plain key, attribute name or index that it stands for."""
+    return str(next((getattr(key, field) for field in ("key", "name", "idx") if hasattr(key, field)), key))
+
+
 def _matching(treedef: PyTreeDef, others: Sequence[Any]) -> list[list[Any]]:
     try:
         return [treedef.flatten_up_to(other) for other in others]

@@ -59,7 +59,9 @@ def passing_op(b: Builder, record: Term) -> Term:
 
 
 @traced_op(type_rules.passes_on)
-def count_iterations_op(b: Builder, record: Term, slot: int, restart: bool) -> Term:
-    """The count stands still from the first failure on."""
+def count_iterations_op(b: Builder, record: Term, *steps: Term, slot: int, restart: bool, length: int = 0) -> Term:
+    """The count stands still from the first failure on. A loop that runs backward for only `steps` of its `length`
+    starts with the others counted."""
+    first = (length - steps[0]).to(record.dtype).broadcast(record.shape) if steps else 0
     counts = passing_op.expand(b, record).broadcast(record.shape) & b.iota(record.shape, dtypes.int32, 0).eq(slot)
-    return b.select(counts, 0 if restart else record + 1, record)
+    return b.select(counts, first if restart else record + 1, record)

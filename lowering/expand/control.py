@@ -76,8 +76,15 @@ def _storage_type(b: Builder, stack: TensorType) -> TensorType:
 
 @traced_op(type_rules.scans, moves=True)
 def scan_op(
-    b: Builder, *operands: Term, graphs: Sequence[Graph], groups: tuple[int, int, int], length: int, reverse: bool
+    b: Builder,
+    *operands: Term,
+    graphs: Sequence[Graph],
+    groups: tuple[int, int, int],
+    length: int,
+    reverse: bool,
+    stops_early: bool = False,
 ) -> list[Term]:
+    """If it `stops_early`, its first carry is the number of steps. The other rows of its stacks are left undefined."""
     fixed, carried = groups[:2]
     first_sliced = fixed + carried
     types = b.results[carried:]
@@ -85,8 +92,11 @@ def scan_op(
         return [*operands[fixed:first_sliced], *[allocate(b, result) for result in types]]
     stacks = [allocate(b, _storage_type(b, result)) for result in types]
 
+    def count_steps(state: Sequence[Term]) -> Term | int:
+        return state[fixed] if stops_early else length
+
     def step(counter: Term, *state: Term) -> list[Term]:
-        position = [(length - 1) - counter if reverse else counter]
+        position = [(count_steps(state) - 1) - counter if reverse else counter]
         sliced, stacked = state[first_sliced : len(operands)], state[len(operands) :]
         rows = [read_window(x, position, (0,), (None,)).reshape(x.shape[1:]) for x in sliced]
         results = b.splice(graphs[0], [*state[:first_sliced], *rows])
@@ -97,7 +107,7 @@ def scan_op(
 
     start = b.constant(0, dtypes.counting_to(length))
     (start,) = _off_the_calling_thread(b, [start]) if length > _LONG_LOOP else (start,)
-    _, *final = b.loop([start, *operands, *stacks], lambda counter, *_: counter < length, step)
+    _, *final = b.loop([start, *operands, *stacks], lambda counter, *state: counter < count_steps(state), step)
     stacks = [y.bitcast(result.dtype) for y, result in zip(final[len(operands) :], types)]
     return [*final[fixed:first_sliced], *stacks]
 

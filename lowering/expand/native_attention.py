@@ -30,6 +30,8 @@ class Attention(Kernel):
     stages: tuple[tuple[int, int], ...]  # runs of queries: the length of each, and the keys that its formula reads
     has_bias: bool
     has_mask: bool
+    # For padded operands. A last operand then holds the `limits` of native/attention.h, in place of `lead` and `stages`.
+    takes_limits: bool = dataclasses.field(default=False, repr=False)
 
     def serves(self, target: LoweringTarget, policy: Policy) -> bool:
         return has_products(target)
@@ -42,9 +44,12 @@ class Attention(Kernel):
         self, b: Builder, name: str, operands: Sequence[Term], more: Sequence[Term], shapes: Sequence[Shape]
     ) -> list[Term]:
         scale, q, k, v, *optional = operands
+        given_limits = optional.pop() if self.takes_limits else None
         bias = _for_each_key(optional[0] if self.has_bias else None, k, dtypes.float32)
         mask = _for_each_key(optional[-1] if self.has_mask else None, k, dtypes.bool_)
-        given = [q, k, v, mask, bias, convert(scale, dtypes.float32), self._limits(b, k.shape[2]), *more]
+        scale = convert(scale, dtypes.float32)
+        limits = self._limits(b, k.shape[2]) if given_limits is None else given_limits
+        given = [q, k, v, mask, bias, scale, limits, *more]
         results = [tensor_type(shape, dtypes.float32.strong) for shape in shapes]
         return b.emit_many(hlo.custom_call, given, results, target=f"xtensor_{b.target.matmul_kernel}_{name}")
 

@@ -6,6 +6,7 @@ import math
 
 from lowering import dtypes
 from lowering.dtypes import Shape
+from lowering.expand.conversion import convert
 from lowering.expand.reduction import branches_cheaply, spread, unless_none
 from lowering.ir import type_rules
 from lowering.ir.ops import traced_op
@@ -18,13 +19,24 @@ _FAR_FROM_ZERO = 64  # the squared mean over the variance, from where the mean's
 class _Rows:
     """A row's statistics: a scale, the scaled row's mean, the error of that, a factor for the rest, and the gain."""
 
-    def __init__(self, x: Term, axes: Shape, eps: float, center: bool) -> None:
-        self.b, self.axes, self.eps, self.center = x.builder, axes, eps, center
+    def __init__(self, x: Term, axes: Shape, eps: float, center: bool, counted: Term | None) -> None:
+        self.b = x.builder
+        self.axes = axes
+        self.eps = eps
+        self.center = center
+        self.counted = counted
         self.exponent = int(dtypes.finfo(x.dtype).maxexp)
-        self.count, self.shrinking = x.size_along(axes), 2.0 ** -(self.exponent * 5 // 8)
+        self.shrinking = 2.0 ** -(self.exponent * 5 // 8)
         self.underflow_shows = eps < 2.0 ** (-self.exponent // 2)
+        self.count: Term | int = x.size_along(axes)
+        if counted is not None:
+            rows = tuple([n for axis, n in enumerate(x.shape) if axis not in axes])
+            total = counted.to(dtypes.counting_to(counted.size)).sum(range(x.ndim))
+            self.count = convert(total, x.dtype).broadcast(rows)
 
     def _mean(self, x: Term) -> Term:
+        if self.counted is not None:
+            x = self.b.select(self.counted.broadcast(x.shape), x, 0)
         return x.sum(self.axes) / self.count
 
     def _less(self, x: Term, mean: Term) -> Term:
@@ -95,11 +107,16 @@ def _behind_a_barrier(*terms: Term) -> list[Term]:
 
 
 @traced_op(type_rules.keeps_shape)
-def standardize_op(b: Builder, x: Term, axes: Shape, eps: float, center: bool, stores: bool = False) -> list[Term]:
-    """Unless it `stores` its statistics, XLA may compute them again for each kernel that reads the result."""
-    rows = _Rows(x, axes, eps, center)
+def standardize_op(
+    b: Builder, x: Term, counted: Term | None = None, *, axes: Shape, eps: float, center: bool, stores: bool = False
+) -> list[Term]:
+    """Unless it `stores` its statistics, XLA may compute them again for each kernel that reads the result.
 
-    if branches_cheaply(b, x.size) and not b.reproducible:  # or the bits would depend on the batch
+    `counted` marks the elements of a padded row, and has length 1 on the other axes. `x` is zero in the padding.
+    """
+    rows = _Rows(x, axes, eps, center, counted)
+    # In reproducible mode, a branch would make the bits depend on the batch.
+    if branches_cheaply(b, x.size) and not b.reproducible and counted is None:
         stack = b.shared(("standardize", axes, eps, center), rows.careful_where_needed, x)
         *statistics, gain = [stack.slice_axis(0, n, n + 1).reshape(stack.shape[1:]) for n in range(stack.shape[0])]
     else:

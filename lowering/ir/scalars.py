@@ -87,4 +87,4 @@ def identity(value: Scalar) -> object:
     """A cache key that tells apart what `==` does not: 0.0 and -0.0, 1 and True; and NaN equals itself."""
     if type(value) is float:
         return value.hex()  # which is quicker than `repr`
-    return value if type(value) is int else repr(value)
+    return value if isinstance(value, int) and type(value) is not bool else repr(value)

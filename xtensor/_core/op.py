@@ -110,6 +110,10 @@ class Op:
     pull_back: Any = None
     batch_call: Any = None
 
+    def eager_program(self, call: Call) -> object | None:
+        """What runs `call` outside any transform, by its method `run`, if that is not a graph of this one op."""
+        return None
+
     def resolve(self, values: Sequence[Value], params: Params) -> Call:
         settings = local.state.settings
         key = (settings, *params.items(), *map(_type_of, values))

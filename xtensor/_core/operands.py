@@ -10,6 +10,7 @@ import numpy as np
 from lowering import dtypes
 from lowering.dtypes import SCALAR_TYPES, DType, TensorType, tensor_type
 from xtensor import _pjrt
+from xtensor._core.lengths import Length
 from xtensor._core.placement import Placement, placement_on
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, check_fits, wrap
@@ -79,6 +80,9 @@ def to_value(x: Any, name: str) -> Value:
         return Constant(_BOOL, x)
     if kind is complex:
         return Constant(_COMPLEX, x)
+    if kind is Length:
+        x.lengths.require_use()
+        return Constant(_INT, x)
     if isinstance(x, np.ndarray | np.generic):
         return from_numpy(x, name)
     if isinstance(x, ForeignArray):

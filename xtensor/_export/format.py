@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from lowering import dtypes, fast_math
@@ -13,12 +13,12 @@ from lowering.ir.source import Source
 from lowering.pipeline import Lowering
 from lowering.plan import ScalarUse
 from xtensor import errors, tree
+from xtensor._base.polynomials import Factor, Polynomial, Quotient
 from xtensor._export.statics import LeafPath, Statics
-from xtensor._training.checkpoints.names import step_of
 from xtensor.errors import ArgumentError, XtensorError
 
 KIND = "program"
-VERSION = 2
+VERSION = 3
 _OPTIONAL = ("keep_bfloat16_subnormals", "native_float64_products")
 _PASSES = {"", "algsimp", "gpu-algebraic-simplifier", "cpu-parallel-task-assigner", "reshape-mover"}
 
@@ -32,9 +32,30 @@ def read_type(fields: Any) -> TensorType:
     return tensor_type(shape, {"strong": dtype.strong, "weak": dtype.weak}.get(firmness) or dtypes.SCALARS[dtype.kind])
 
 
+def write_polynomial(polynomial: Polynomial) -> list[Any]:
+    """A list of terms, each a coefficient and then its factors: an axis's name, or a dividend and its divisor."""
+
+    def factor_of(factor: Factor) -> Any:
+        return factor if isinstance(factor, str) else [write_polynomial(factor.dividend), factor.divisor]
+
+    return [[coefficient, *map(factor_of, monomial)] for monomial, coefficient in polynomial.terms]
+
+
+def read_polynomial(terms: Any, axes: Collection[str]) -> Polynomial:
+    def factor_of(factor: Any) -> Factor:
+        if isinstance(factor, str) and factor in axes:
+            return factor
+        dividend, divisor = factor
+        if int(divisor) < 1:
+            raise ValueError(f"a length is divided by {divisor}")
+        return Quotient(read_polynomial(dividend, axes), int(divisor))
+
+    return Polynomial.of([(map(factor_of, factors), int(coefficient)) for coefficient, *factors in terms])
+
+
 def leaf_paths(pytree: object) -> list[LeafPath]:
     """A module and a dict of its attributes have the same paths."""
-    return [tuple(map(step_of, path)) for path, _ in tree.flatten_with_path(pytree)[0]]
+    return [tuple(map(tree._step_of, path)) for path, _ in tree.flatten_with_path(pytree)[0]]
 
 
 def read_statics(rows: Any) -> Statics:
@@ -50,7 +71,7 @@ def write_structure(node: Any) -> Any:
     if isinstance(node, tuple) and hasattr(node, "_fields"):
         return ["namedtuple", list(map(write_structure, node)), type(node).__name__, node._fields]
     children = tree.flatten_with_path(node, lambda other: other is not node)[0]
-    items = node if isinstance(node, dict) else {step_of(path[0]): child for path, child in children}
+    items = node if isinstance(node, dict) else {tree._step_of(path[0]): child for path, child in children}
     if odd := [key for key in items if not isinstance(key, str | int)]:
         raise ArgumentError(f"[export] A dict in the result has the key {odd[0]!r}. Use strings or integers as keys.")
     return ["dict", list(map(write_structure, items.values())), list(items)]

@@ -1,4 +1,4 @@
-"""Reads an exported program. It runs as a jitted function, whose one op has been lowered already."""
+"""Reads an exported program, and matches each call with what it takes."""
 
 from __future__ import annotations
 
@@ -35,15 +35,9 @@ from xtensor._transforms.flat import ShapeDtypeStruct
 from xtensor._transforms.jitted import Jitted
 from xtensor.errors import ArgumentError, DeviceError, RecordError
 
-_CALLS = re.compile(
-    r"xtensor_(keep_subnormals|allocate|arg(max|min)|max|min|cumulative_sum|sort_by_key|depthwise(_kernel_gradient)?)"
-    r"|xtensor_exact_(product|reduce)_plain"
-    r"|lapack_[sdcz](getrf|trsm|potrf|geqrf|orgqr|ungqr|syevd|heevd|gesdd|geev)_ffi"
-    r"|cusolver_(getrf|potrf|geqrf|orgqr|syevd|gesvdj?|geev)_ffi|cu_lu_pivots_to_permutation"
-    r"|__cudnn\$fmha(ScaleBias)?Softmax(Backward)?|mhlo\.erf"
-)
-# These would wait for a host or another device.
-_OPS = re.compile(r"builtin\.module|func\.\w+|chlo\.erf|stablehlo\.(?!infeed|outfeed|send|recv|all_|collective_)\w+")
+from xtensor._export.bucketed import BucketedProgram
+from xtensor._export.fixed import FixedProgram
+
 _NO_OPS = Graph((), [], ())
 
 
@@ -54,86 +48,46 @@ def read_program(path: Any, device: Any) -> LoadedProgram:
     return read_record(path, {format.KIND: reader}, "load_program", format.VERSION)
 
 
-def _module_text(path: Any, artifact: np.ndarray) -> str:
-    text, ops, calls = from_artifact(artifact.tobytes())
-    if unknown := [name for name in calls if not _CALLS.fullmatch(name)] + [op for op in ops if not _OPS.fullmatch(op)]:
-        raise RecordError(
-            f"[load_program] {path} calls {min(unknown)!r}, which is not on the list of known calls. "
-            "Upgrade xtensor, or export the function again with this version."
-        )
-    # Each form of these kernels gives the same bits.
-    fastest = next(iter(_pjrt.matmul_kernels()), "plain").removeprefix("matmul_")
-    return re.sub(r"(@xtensor_exact_\w+_)plain", rf"\g<1>{fastest}", text)
-
-
-def _without_float0(lowering: Lowering, operands: Sequence[TensorType]) -> Lowering:
-    """The same program, for a caller that neither passes nor expects float0, which has no data."""
-    kept = [n for n, type_ in enumerate(operands) if type_.dtype is not float0]
-    position = {n: new for new, n in enumerate(kept)}
-    return dataclasses.replace(
-        lowering,
-        arguments=tuple(position[n] for n in lowering.arguments),
-        scalar_uses=tuple(use._replace(argument=position[use.argument]) for use in lowering.scalar_uses),
-        results=tuple(type_ for type_ in lowering.results if type_.dtype is not float0),
-    )
-
-
-class _StoredOp(Op):
-    multiple_results = True
-
-    def __init__(self, name: str, lowerings: Mapping[str, Lowering], results: Sequence[TensorType]) -> None:
-        super().__init__(LoweredOp(name, lowerings=lowerings))
-        self._results = results
-
-    def infer(self, promotion: Promotion, *operands: TensorType, **params: object) -> Typing:
-        return Typing(self._results)
-
-
-def _jit_of(op: _StoredOp, path: str, device: Any) -> Jitted[..., list[Tensor]]:
-    source = Source(path, 1, stored_text="")
-
-    def run(captured: list[Tensor], arguments: Mapping[str, Tensor]) -> list[Tensor]:
-        state = local.state
-        with Scope(state.context, state.settings, source):
-            return op(*captured, *arguments.values())
-
-    run.__name__ = op.name
-    return Jitted(run, device=device)
-
-
 class LoadedProgram:
     """A function that `export` wrote. `signature` says what it takes and gives."""
 
     def __init__(self, path: Any, device: Any, fields: Any, stored: StoredArrays) -> None:
         self._name = f"load_program({fields['name']})"
         self._device = device
-        backends = fields["backends"]
         captured = [format.read_type(type_) for type_ in fields["captured"]]
-        _require_listed(stored, len(backends), captured)
+        modules = sum(len(program.get("backends", ())) for program in fields.get("parts", [fields]))
+        _require_listed(stored, modules, captured)
         arguments = {tuple(map(str, steps)): format.read_type(type_) for steps, type_ in fields["arguments"]}
         statics = format.read_statics(fields["statics"]) if fields["version"] >= 2 else None
-        self._parameters = Parameters(self._name, arguments, statics)
+        names = {path: tuple(own) for path, own in zip(arguments, fields.get("varying", ())) if any(own)}
+        self._parameters = Parameters(self._name, arguments, statics, names)
         self._order, self._structure = tree.flatten(format.read_structure(fields["result"]))
 
         arrays = stored.unpack()
-        operands = [*captured, *arguments.values()]
-        self._lowerings = {
-            backend: format.read_lowering(own, backend, _module_text(path, artifact), len(operands))
-            for (backend, own), artifact in zip(backends.items(), arrays)
-        }
-        self._results = _common_results(self._lowerings)
+        artifacts = iter(arrays[:modules])
+        self._program: FixedProgram | BucketedProgram
+        if "parts" in fields:
+            self._program = BucketedProgram(path, device, fields, artifacts, captured, self._parameters)
+        else:
+            self._program = FixedProgram(self._name, path, device, fields, artifacts, captured, arguments)
+        self._results = self._program.results
         if sorted(self._order) != list(range(len(self._results))):
             raise ValueError("the results do not have the listed structure")
 
-        self._captured = [
-            (type_, x) for type_, x in zip(captured, arrays[len(backends) :]) if type_.dtype is not float0
-        ]
+        self._captured = list(zip(captured, arrays[modules:]))
         self._placed: dict[Placement, list[Tensor]] = {}
         self._placing = threading.RLock()
-        self._labels = _labels(list(arguments))
-        lowerings = {backend: _without_float0(lowering, operands) for backend, lowering in self._lowerings.items()}
-        op = _StoredOp(self._name, lowerings, [type_ for type_ in self._results if type_.dtype is not float0])
-        self._jitted = _jit_of(op, os.fspath(path), device)
+
+    @property
+    def varying(self) -> dict[str, tuple[str | None, ...]]:
+        """The names of the leading axes of each argument that has one which varies."""
+        return {dotted(path): names for path, names in self._parameters.axis_names.items()}
+
+    @property
+    def buckets(self) -> dict[str, tuple[int, ...]]:
+        """The largest size of each bucket, for each axis that varies."""
+        listed = self._program.buckets.listed if isinstance(self._program, BucketedProgram) else {}
+        return {name: tuple(sizes) for name, sizes in listed.items()}
 
     @property
     def signature(self) -> Signature:
@@ -150,7 +104,7 @@ class LoadedProgram:
     def __repr__(self) -> str:
         arguments = ", ".join(f"{dotted(path)}: {type_}" for path, type_ in self._parameters.types.items())
         results = ", ".join(str(self._results[n]) for n in self._order)
-        backends = " and ".join(self._lowerings)
+        backends = " and ".join(self._program.backends)
         return f"<{self._name} of {arguments or 'no arguments'}, giving {results or 'nothing'}, for {backends}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -162,48 +116,35 @@ class LoadedProgram:
             raise ArgumentError(f"[{self._name}] Arguments are positional, so {min(kwargs)}= cannot be passed by name.")
         values = self._parameters.values_of(args)
         placement = choose_placement(self._name, _NO_OPS, values, local.state.settings, self._device)
-        named = zip(self._labels, values)
-        arguments = collections.OrderedDict((label, wrap(x)) for label, x in named if x.type.dtype is not float0)
-        computed = iter(self._jitted(self._captured_on(placement), arguments))
-        results = [wrap(Constant(type_)) if type_.dtype is float0 else next(computed) for type_ in self._results]
+                results = self._program.run(self._captured_on(placement), values)
+
         return self._structure.unflatten([results[n] for n in self._order])
 
     def _captured_on(self, placement: Placement) -> list[Tensor]:
         if (placed := self._placed.get(placement)) is not None:
             return placed
         site = placement.site
-        if not isinstance(site, _pjrt.Device) or site.kind not in self._lowerings:
+        if not isinstance(site, _pjrt.Device) or site.kind not in self._program.backends:
             raise DeviceError(
-                f"[{self._name}] This was exported for one device of {' or '.join(self._lowerings)}, but would run on "
+                f"[{self._name}] This was exported for one device of {' or '.join(self._program.backends)}, but would run on "
                 f"{site}. Pass device= to load_program, or export it for that device."
             )
         with self._placing:  # so that threads which arrive together make one copy
             if placement not in self._placed:
-                buffers = [Buffer(placement.spec(type_), _pjrt.upload(x, site)) for type_, x in self._captured]
-                self._placed[placement] = list(map(wrap, buffers))
+                                self._placed[placement] = [
+                    wrap(Constant(type_) if type_.dtype is float0 else Buffer(placement.spec(type_), _pjrt.upload(x, site)))
+                    for type_, x in self._captured
+                ]
+
             return self._placed[placement]
 
 
-def _require_listed(stored: StoredArrays, backends: int, captured: Sequence[TensorType]) -> None:
-    """The archive must hold a module for each backend, then the captured tensors, and nothing else."""
-    if len(stored.types) != backends + len(captured):
-        raise ValueError(f"it has {len(stored.types)} arrays, where its program needs {backends + len(captured)}")
-    if stored.types[backends:] != [(type_.dtype.dtype, type_.shape) for type_ in captured]:
+def _require_listed(stored: StoredArrays, modules: int, captured: Sequence[TensorType]) -> None:
+    """The archive must hold the modules, then the captured tensors, and nothing else."""
+    if len(stored.types) != modules + len(captured):
+        raise ValueError(f"it has {len(stored.types)} arrays, where its program needs {modules + len(captured)}")
+    if stored.types[modules:] != [(type_.dtype.dtype, type_.shape) for type_ in captured]:
         raise ValueError("a captured tensor does not have the listed type")
-
-
-def _common_results(lowerings: Mapping[str, Lowering]) -> tuple[TensorType, ...]:
-    """The types of the function's results. The record of a program's checks follows them."""
-    distinct = {lowering.results[:-1] if lowering.checks else lowering.results for lowering in lowerings.values()}
-    if len(distinct) != 1:
-        raise ValueError("its backends do not agree on the results")
-    return distinct.pop()
-
-
-def _labels(paths: Sequence[LeafPath]) -> Sequence[str | LeafPath]:
-    """Distinct names for the arguments, which `debug_nans` quotes."""
-    names = list(map(dotted, paths))
-    return names if len(set(names)) == len(names) else paths
 
 
 def _struct(type_: TensorType) -> ShapeDtypeStruct:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import difflib
+import itertools
+
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from xtensor._export.format import leaf_paths
 from xtensor._export.statics import LeafPath, Statics, first_difference, statics_of
 from xtensor._pjrt import PyTreeDef
 from xtensor._transforms.flat import ShapeDtypeStruct
+from xtensor._transforms.varying.resizing import value_to_pad
 from xtensor.errors import ArgumentError
 
 _STRUCTURES_KEPT = 64
@@ -35,13 +38,21 @@ def dotted(path: LeafPath) -> str:
     return ".".join(path)
 
 
+def _spelled(type_: TensorType, names: Sequence[str | None]) -> str:
+    """The type, with the name of each axis that varies in place of its length."""
+    lengths = [name or str(length) for name, length in itertools.zip_longest(names[: type_.ndim], type_.shape)]
+    return f"{type_.dtype}[{','.join(lengths)}]"
+
+
 class Parameters:
     """`statics` is None for a file of version 1, which does not have them."""
 
-    def __init__(self, name: str, types: Mapping[LeafPath, TensorType], statics: Statics | None) -> None:
+    def __init__(self, name: str, types: Mapping[LeafPath, TensorType], statics: Statics | None, axis_names: Mapping[LeafPath, tuple[str | None, ...]]) -> None:
         self.name = name
         self.types = types
-        self.statics = statics
+                self.statics = statics
+        self.axis_names = axis_names  # of the leading axes of the leaves that vary
+
         self._orders: BoundedCache[PyTreeDef, list[int]] = BoundedCache(_STRUCTURES_KEPT)
 
     def values_of(self, args: Sequence[object]) -> list[Value]:
@@ -86,14 +97,18 @@ class Parameters:
         )
 
     def _value(self, path: LeafPath, leaf: object, wanted: TensorType) -> Value:
-        value = to_value(leaf, self.name)
+                names = self.axis_names.get(path, ())
+        value = value_to_pad(leaf, self.name) if names else to_value(leaf, self.name)
         type_ = value.type
         if (type_.shape, type_.dtype) == (wanted.shape, wanted.dtype):
             return value
+        if names and (_spelled(type_, names), type_.ndim) == (_spelled(wanted, names), wanted.ndim):
+            return value
+
         if isinstance(value, Constant) and type_.scalar and not wanted.shape and type_.dtype.rank <= wanted.dtype.rank:
             check_fits(self.name, value.number, wanted.dtype)
             return Constant(wanted, scalars.cast(value.number, wanted.dtype))
         raise ArgumentError(
-            f"[{self.name}] The argument {dotted(path)} is {type_}, but this was exported for {wanted}. "
+            f"[{self.name}] The argument {dotted(path)} is {type_}, but this was exported for {_spelled(wanted, names) if names else wanted}.  "
             "Cast or reshape it, or export the function again."
         )

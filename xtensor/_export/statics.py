@@ -14,7 +14,6 @@ import types
 from collections.abc import Iterator, Mapping
 
 from xtensor import tree
-from xtensor._training.checkpoints.names import step_of
 from xtensor.nn._module import Module, _Static
 
 LeafPath = tuple[str, ...]
@@ -42,7 +41,7 @@ def _walk(node: object, path: LeafPath) -> Iterator[tuple[LeafPath, dict[str, st
     elif kind not in _PLAIN_CONTAINERS and not hasattr(node, "_fields"):
         yield path, {"class": kind.__name__, "static fields": describe(static)}
     for steps, child in children:
-        yield from _walk(child, (*path, step_of(steps[0])))
+        yield from _walk(child, (*path, tree._step_of(steps[0])))
 
 
 def describe(value: object, within: tuple[int, ...] = ()) -> str:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from lowering.dtypes import DType, Shape
 from lowering.expand.contraction import summing_dtype
+from xtensor._core.lengths import at_most, for_any_lengths
 from xtensor._core.operands import as_tensor
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
@@ -109,6 +110,7 @@ def _labels(term: str, ellipsis_rank: int) -> Labels:
     return (*map(ord, before), *range(-ellipsis_rank if dots else 0, 0), *map(ord, after))
 
 
+@for_any_lengths
 def _parse(subscripts: str, shapes: Sequence[Shape]) -> tuple[tuple[Labels, ...], Labels]:
     left, arrow, right = "".join(subscripts.split()).partition("->")
     terms = left.split(",")
@@ -138,6 +140,7 @@ def _parse(subscripts: str, shapes: Sequence[Shape]) -> tuple[tuple[Labels, ...]
 
 
 @fused("inputs", "output", "optimize", "preferred")
+@for_any_lengths
 def _einsum(
     tensors: list[Tensor], inputs: tuple[Labels, ...], output: Labels, optimize: Any, preferred: DType | None
 ) -> Tensor:
@@ -168,6 +171,7 @@ def _needed(others: Sequence[_Factor], output: Labels) -> set[int]:
     return set(output).union(*(factor.labels for factor in others))
 
 
+@for_any_lengths
 def _distinct(factor: _Factor, long: set[int]) -> _Factor:
     """Drops the axes that broadcast against a `long` one, and takes the diagonal of each repeated label."""
     x, labels = factor
@@ -222,5 +226,5 @@ def _order(factors: Sequence[_Factor], output: Labels, optimize: Any) -> Sequenc
 
     symbols = {label: opt_einsum.get_symbol(n) for n, label in enumerate(sorted(_needed(factors, output)))}
     *terms, result = ("".join(map(symbols.__getitem__, labels)) for labels in [*(f.labels for f in factors), output])
-    shapes = [factor.tensor.shape for factor in factors]
+    shapes = [tuple(map(at_most, factor.tensor.shape)) for factor in factors]
     return opt_einsum.contract_path(f"{','.join(terms)}->{result}", *shapes, shapes=True, optimize=optimize)[0]

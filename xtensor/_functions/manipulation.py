@@ -10,6 +10,7 @@ import numpy as np
 from lowering import dtypes
 from lowering.dtypes import Shape
 from xtensor._core.context import as_library
+from xtensor._core.lengths import for_any_lengths, smaller
 from xtensor._core.tensor import Tensor
 from xtensor._functions.integers import keeps_integers
 from xtensor._ops.base import to_axis, to_integer, to_integers, to_length, to_shape, with_length
@@ -70,6 +71,7 @@ def tile(x: Any, repetitions: Any, /) -> Tensor:
 
 
 @fused("counts")
+@for_any_lengths
 def _tiled(x: Tensor, counts: Shape) -> Tensor:
     for axis, count in enumerate(counts):
         x = x if count == 1 else _copies(x, axis, axis, count)
@@ -230,7 +232,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         parts = promoted("diff", *[part for part in (prepend, x, append) if part is not None])
         edge = with_length(x.shape, axis, 1)
         x = concat([part if part.ndim else broadcast(part, edge) for part in parts], axis)
-    return _differences(x, n=min(n, x.shape[axis]), axis=axis)
+    return _differences(x, n=smaller(n, x.shape[axis]), axis=axis)
 
 
 @fused("n", "axis")

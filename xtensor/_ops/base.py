@@ -10,6 +10,7 @@ from typing import Any
 from lowering import dtypes
 from lowering.dtypes import DType, Element, Shape, TensorType, tensor_type
 from lowering.ir.promotion import Promotion
+from xtensor._core.lengths import for_any_lengths, varies
 from xtensor._core.op import Op, Typing, join
 from xtensor._core.tensor import Tensor, float0_error
 from xtensor.errors import ArgumentError, ConcretizationError, DTypeError, IndexingError, ShapeError
@@ -91,6 +92,7 @@ def promoted_element(
     return element
 
 
+@for_any_lengths
 def broadcast_shapes_of(name: str, shapes: Sequence[Shape]) -> Shape:
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
@@ -106,6 +108,9 @@ def broadcast_shapes_of(name: str, shapes: Sequence[Shape]) -> Shape:
 
 
 def to_integer(name: str, what: str, value: Any) -> int:
+    if varies(value):
+        value.lengths.require_use()
+        return value
     try:
         return operator.index(value)
     except ConcretizationError:
@@ -120,13 +125,15 @@ def to_integers(name: str, what: str, values: Any) -> tuple[int, ...]:
     return tuple([n if type(n) is int else to_integer(name, what, n) for n in (values if several else [values])])
 
 
+@for_any_lengths
 def to_shape(name: str, shape: Any) -> Shape:
     lengths = to_integers(name, "Each length of a shape", shape)
-    if min(lengths, default=0) < 0:
-        raise ShapeError(f"[{name}] A shape has no negative lengths, but got {lengths}.")
     size = 1
     for length in lengths:
-        size *= length or 1
+        if length < 0:
+            raise ShapeError(f"[{name}] A shape has no negative lengths, but got {lengths}.")
+        if length != 0:
+            size *= length
     if len(lengths) > MAX_RANK or size >= 2**59:
         raise ShapeError(f"[{name}] Shape {lengths} is past the limit of {MAX_RANK} axes and 2**59 elements.")
     return lengths

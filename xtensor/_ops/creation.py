@@ -13,6 +13,7 @@ from lowering.dtypes import DType, Element, Shape, tensor_type
 from lowering.ir import scalars
 from xtensor._core import placement
 from xtensor._core.context import as_library
+from xtensor._core.lengths import Length, for_any_lengths, larger, varies
 from xtensor._core.operands import (
     PYTHON_KINDS,
     ForeignArray,
@@ -85,7 +86,7 @@ def array(obj: Any, dtype: Any = None, *, copy: bool | None = True, device: Any 
 
 def holds_tensors(items: list[Any] | tuple[Any, ...]) -> bool:
     kinds = set(map(type, items))
-    if Tensor in kinds or any(issubclass(kind, ForeignArray) for kind in kinds):
+    if Tensor in kinds or Length in kinds or any(issubclass(kind, ForeignArray) for kind in kinds):
         return True
     nested = any(issubclass(kind, list | tuple) for kind in kinds)
     return nested and any(isinstance(item, list | tuple) and holds_tensors(item) for item in items)
@@ -161,7 +162,7 @@ def filled_with(
     element: Element = dtype.strong if dtype else local.state.settings.promotion.settled(value.type.element)
     if value.type.dtype.kind == "c" and element.dtype.kind in "iuf":
         raise DTypeError(f"[{name}] A complex value does not fit {element.dtype}. Use a complex dtype.")
-    if not isinstance(value, Constant) or value.type.dtype is dtypes.float0:
+    if not isinstance(value, Constant) or value.type.dtype is dtypes.float0 or varies(value.number):
         return apart_from(device_put(broadcast(cast(wrap(value), element), shape), device), wrap(value))
     if value.type.scalar:
         check_fits(name, value.number, element.dtype)
@@ -196,6 +197,7 @@ def empty(shape: Any, dtype: Any = None, *, device: Any = None) -> Tensor:
     return filled_with("empty", to_shape("empty", shape), 0, dtype_or_default(dtype, "empty"), device)
 
 
+@for_any_lengths
 def _like(name: str, x: Any, fill_value: Any, dtype: Any, other_shape: Any, device: Any) -> Tensor:
     if isinstance(x, np.ndarray):  # its data is not needed
         model, shape, own = None, x.shape, numpy_dtype(x.dtype, name).strong
@@ -237,6 +239,7 @@ def _host_number(name: str, x: Any) -> Any:
     return number
 
 
+@for_any_lengths
 def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None) -> Tensor:
     """`start + i * step` for each `i` that stays short of `stop`. Floats are computed in float64.
 
@@ -249,15 +252,16 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
         raise ArgumentError("[arange] The step must not be zero.")
     whole = all(isinstance(x, int) for x in (start, stop, step))
     dtype = dtype_or_default(dtype, "arange", "i" if whole else "f")
-    count = max(0, -((start - stop) // step) if whole else math.ceil(min(max((stop - start) / step, 0), 2**63)))
+    count = larger(0, -((start - stop) // step) if whole else math.ceil(min(max((stop - start) / step, 0), 2**63)))
     shape = to_shape("arange", count)
-    for end in (start, start + (count - 1) * step) if count else ():
+    for end in (start, start + (count - 1) * step) if count != 0 else ():
         check_fits("arange", end, dtype)
     with as_library():
         if whole and dtype.kind in "iu":
             steps = iota(shape, dtype, 0, device)
             return steps if (start, step) == (0, 1) else steps * scalars.cast(step, dtype) + scalars.cast(start, dtype)
-        return cast(iota(shape, dtypes.float64, 0, device) * float(step) + float(start), dtype.strong)
+        first = start if varies(start) else float(start)
+        return cast(iota(shape, dtypes.float64, 0, device) * float(step) + first, dtype.strong)
 
 
 def linspace(

@@ -9,6 +9,7 @@ from lowering.dtypes import TensorType, tensor_type
 from lowering.expand import cumulative
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
+from xtensor._core.lengths import larger
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
@@ -36,7 +37,7 @@ class _CumulativeSum(_Cumulative, LinearOp):
 
 
 def _doublings(length: int) -> Iterator[int]:
-    return (1 << n for n in range(max(length - 1, 0).bit_length()))
+    return (1 << n for n in range(larger(0, length - 1).bit_length()))
 
 
 def _leading_and_wide(axis: int, *tensors: Any) -> list[Tensor]:
@@ -47,7 +48,7 @@ class _CumulativeProd(_Cumulative):
     def jvp(self, tangents: Sequence[Tensor | None], out: Tensor, x: Tensor, axis: int) -> Tensor:
         """The product rule over spans that double, which needs no division and so is right at zeros."""
         x, t = _leading_and_wide(axis, x, tangents[0])
-        for span in _doublings(len(x)):
+        for span in _doublings(x.shape[0]):
             t = concat_op(t[:span], t[span:] * x[:-span] + x[span:] * t[:-span], axis=0)
             x = concat_op(x[:span], x[span:] * x[:-span], axis=0)
         return with_axis_moved(t, 0, axis)
@@ -63,7 +64,7 @@ class _CumulativeExtremum(_Cumulative):
         x, out, t = _leading_and_wide(axis, x, out, tangents[0])
         winners = (x == out) | (x != x)
         sums = [where_op(winners, t, 0), cast(winners, x.dtype.strong)]
-        for span in _doublings(len(x)):
+        for span in _doublings(x.shape[0]):
             earlier = out[:-span]
             same = (out[span:] == earlier) | (earlier != earlier)
             sums = [concat_op(s[:span], s[span:] + where_op(same, s[:-span], 0), axis=0) for s in sums]

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import Shape
+from xtensor._core.lengths import Length, for_any_lengths, larger, smaller, varies
 from xtensor._core.operands import ForeignArray, as_tensor, host_array
 from xtensor._core.tensor import Tensor, read
 from xtensor._core.values import Constant
 from xtensor._ops.base import MAX_RANK, broadcast_shapes_of
 from xtensor._ops.creation import asarray, holds_tensors
 from xtensor._ops.masks import coordinates, flat_positions, known_count
+from xtensor._ops.windows import count_between, span_of
 from xtensor.errors import ConcretizationError, IndexingError, ShapeError
 
+_INTEGERS = (int, Length)
 _MASK_FIX = "Use xt.where(mask, x, fill), which keeps the shape, or index with xt.nonzero(mask, size=n)"
 
 
@@ -57,14 +61,14 @@ class IndexPlan:
         axis = 0
         advanced: list[tuple[int, int]] = []  # NumPy counts integers too, when it places the block
         for position, item in enumerate(items):
-            if type(item) is int and mode == "fill" and not -shape[axis] <= item < shape[axis]:
+            if type(item) in _INTEGERS and mode == "fill" and not -shape[axis] <= item < shape[axis]:
                 item = np.asarray(shape[axis])
             if item is None:
                 self.view.append(1)
             elif type(item) is slice:
                 self._add_slice(axis, shape[axis], item)
                 axis += 1
-            elif type(item) is int:
+            elif type(item) in _INTEGERS:
                 advanced.append((position, len(self.view)))
                 self.axes.append(axis)
                 self.starts.append(_in_range(item, axis, shape[axis], mode == "clip"))
@@ -88,22 +92,25 @@ class IndexPlan:
         if (len(self.gathered) if self.arrays else len(self.view)) > MAX_RANK:
             raise IndexingError(f"[index] The result would be past the limit of {MAX_RANK} axes. Add fewer.")
 
+    @for_any_lengths
     def _add_slice(self, axis: int, length: int, item: slice) -> None:
         try:
-            chosen = range(*item.indices(length))
+            first, stop, step = _slice_bounds(item, length)
         except ConcretizationError:
             raise
         except (TypeError, ValueError):
             raise IndexingError(f"[index] A slice takes integers, and a step other than 0, but got {item}.") from None
-        count, step = len(chosen), chosen.step
-        start, span = (min(chosen[0], chosen[-1]), abs(chosen[-1] - chosen[0]) + 1) if count else (0, 0)
+        count = count_between(first, stop, step)
+        span = span_of(count, abs(step))
+        start = 0 if count == 0 else first if step > 0 else first + 1 - span
+        has_order = count not in (0, 1)
         if span != length:
             self.axes.append(axis)
             self.starts.append(start)
             self.sizes.append(span)
-        if step < 0 and count > 1:
+        if step < 0 and has_order:
             self.flipped.append(len(self.steps))
-        self.steps.append(abs(step) if count > 1 else 1)
+        self.steps.append(abs(step) if has_order else 1)
         self.view.append(count)
 
     def _finish_arrays(self, mode: str | None) -> None:
@@ -128,10 +135,28 @@ class IndexPlan:
         return [*range(count, count + before), *range(count), *range(count + before, len(self.gathered))]
 
 
+def _slice_bounds(item: slice, length: int) -> tuple[int, int, int]:
+    """`item.indices(length)`, for lengths that may vary."""
+    if not (varies(length) or varies(item.start) or varies(item.stop)):
+        return item.indices(length)
+    step = slice(None, None, item.step).indices(0)[2]
+    lowest, highest = (0, length) if step > 0 else (-1, length - 1)
+
+    def inside(bound: Any, default: int) -> int:
+        if bound is None:
+            return default
+        position = bound if varies(bound) else operator.index(bound)
+        return larger(lowest, position + length) if position < 0 else smaller(highest, position)
+
+    if step > 0:
+        return inside(item.start, lowest), inside(item.stop, highest), step
+    return inside(item.start, highest), inside(item.stop, lowest), step
+
+
 def _in_range(index: int, axis: int | None, length: int, clip: bool) -> int:
     wrapped = index + length if index < 0 else index
     if clip and length:
-        return min(max(wrapped, 0), length - 1)
+        return smaller(larger(wrapped, 0), length - 1)
     if not 0 <= wrapped < length:
         which = "an axis" if axis is None else f"axis {axis}"
         raise IndexingError(f"[index] Index {index} is out of range for {which} of length {length}.")
@@ -156,7 +181,7 @@ def _from_sequence(items: Any) -> Tensor | np.ndarray:
 
 def index_item(item: Any) -> Any:
     """One part of an index as None, Ellipsis, a slice, an int, a bool, an array or a tensor."""
-    if item is None or item is Ellipsis or type(item) in (slice, int, bool):
+    if item is None or item is Ellipsis or type(item) in (slice, bool, *_INTEGERS):
         return item
     if isinstance(item, list | tuple | range):
         item = _from_sequence(item)
@@ -185,7 +210,7 @@ def _spelled_out(shape: Shape, index: tuple[Any, ...]) -> list[Any]:
     for item in items:
         if item is Ellipsis:
             ellipses += 1
-        elif type(item) in (slice, int):
+        elif type(item) in (slice, *_INTEGERS):
             used += 1
         elif is_mask(item):
             used += item.ndim

@@ -14,6 +14,7 @@ import numpy as np
 from lowering import dtypes
 from lowering.dtypes import Shape, tensor_type
 from xtensor._core.context import as_library
+from xtensor._core.lengths import for_any_lengths
 from xtensor._core.operands import as_tensor
 from xtensor._core.state import local
 from xtensor._core.tensor import ROW, Tensor, float0_error, wrap
@@ -66,6 +67,7 @@ def _view(x: Tensor, plan: IndexPlan) -> Tensor:
     return reshaped(x, tuple(plan.view))
 
 
+@for_any_lengths
 def _with_view(x: Tensor, plan: IndexPlan, view: Tensor) -> Tensor:
     """The inverse of `_view`: `x` with `view` written back."""
     axes, sizes, steps = tuple(plan.axes), tuple(plan.sizes), tuple(plan.steps)
@@ -117,8 +119,8 @@ def getitem(x: Tensor, index: Any, mode: str | None = None, fill_value: Any = No
         if shape and 0 <= index < shape[0]:
             return dynamic_slice_op(x, index, axes=(0,), sizes=(None,))
     elif type(index) is slice and shape and (type(index.start), type(index.stop), type(index.step)) in _DENSE:
-        start, stop, _ = index.indices(shape[0])
-        if 0 < stop - start < shape[0]:
+        start, stop, _ = index.indices(shape[0]) if type(shape[0]) is int else (0, 0, 1)
+        if start < stop and stop - start < shape[0]:
             return dynamic_slice_op(x, start, axes=(0,), sizes=(stop - start,))
     plan = IndexPlan(shape, index, mode)
     result = _view(x, plan)
@@ -143,6 +145,7 @@ def _new_values(name: str, x: Tensor, value: Any, combine: str) -> Tensor:
     return adapted(value, x._value.type.element)
 
 
+@for_any_lengths
 def _filling(name: str, value: Tensor, shape: Shape) -> Tensor:
     surplus = max(value.ndim - len(shape), 0)
     lengths = value.shape[surplus:]
@@ -151,6 +154,7 @@ def _filling(name: str, value: Tensor, shape: Shape) -> Tensor:
     return broadcast(reshaped(value, lengths), shape)
 
 
+@for_any_lengths
 def updated(x: Tensor, index: Any, value: Any, combine: str = "set", mode: str | None = None) -> Tensor:
     name = f"at[].{combine}"
     x = settled(x)
@@ -285,6 +289,7 @@ def take(
     return getitem(x, index, _mode(mode, fill_value), fill_value)
 
 
+@for_any_lengths
 def take_along_axis(
     x: Any, indices: Any, /, axis: int = -1, *, mode: str | None = None, fill_value: Any = None
 ) -> Tensor:

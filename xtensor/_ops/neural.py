@@ -95,8 +95,8 @@ class _Standardize(AlongAxes):
 
     multiple_results = True
 
-    def infer(self, promotion: Promotion, x: TensorType, axes: Shape, eps: float, center: bool) -> Typing:
-        typing = moved(promotion, x, x.shape)
+    def infer(self, promotion: Promotion, x: TensorType, *counted: TensorType, axes: Shape, **_: object) -> Typing:
+        typing = moved(promotion, x, x.shape, len(counted))
         (result,) = typing.results
         gain = result.with_shape(reduced_shape(x.shape, axes, keepdims=True))
         return typing._replace(results=[result, gain])

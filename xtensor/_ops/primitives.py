@@ -13,6 +13,7 @@ from lowering.ir.checks import fitting_range
 from lowering.ir.ops import TracedOp
 from lowering.ir.promotion import Promotion, holds_every_value
 from xtensor._core.context import as_library
+from xtensor._core.lengths import for_any_lengths, varies
 from xtensor._core.op import Call, Cotangent, Op, Typing
 from xtensor._core.tensor import Tensor, check_fits, float0_error, wrap
 from xtensor._core.values import Buffer, Constant, Value, innermost
@@ -71,6 +72,7 @@ class _Full(Op):
 
 
 class _BroadcastTo(Identity):
+    @for_any_lengths
     def infer(self, promotion: Promotion, x: TensorType, shape: Shape) -> Typing:
         if x.ndim > len(shape) or any(n not in (1, m) for n, m in zip(reversed(x.shape), reversed(shape))):
             raise ShapeError(
@@ -297,7 +299,8 @@ def cast(x: Tensor, element: Element) -> Tensor:
     if isinstance(value, Constant) and not value.type.shape and element.dtype is not dtypes.float0:
         if value.type.scalar:
             check_fits("astype", value.number, element.dtype)
-        return wrap(Constant(value.type.with_element(element), scalars.cast(value.number, element.dtype)))
+        if not varies(value.number):
+            return wrap(Constant(value.type.with_element(element), scalars.cast(value.number, element.dtype)))
     return convert_op(x, element=element)
 
 
@@ -330,10 +333,12 @@ def zeros_for(x: Tensor) -> Tensor:
     return filled(x._value.type, 0)
 
 
+@for_any_lengths
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
     return x if x.shape == shape else broadcast_op(x, shape=shape)
 
 
+@for_any_lengths
 def reshaped(x: Tensor, shape: Shape) -> Tensor:
     return x if x.shape == shape else reshape_op(x, shape=shape)
 

@@ -13,6 +13,7 @@ from lowering.dtypes import Element, Shape, TensorType, tensor_type
 from lowering.expand import cumulative, reduction
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library, library
+from xtensor._core.lengths import for_any_lengths, varies
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.state import local
@@ -70,7 +71,7 @@ class _Prod(Reduction):
         count = size_along(x.shape, axes)
         if count == 0:
             return None
-        if local.state.settings.reproducible:
+        if local.state.settings.reproducible or varies(count):
             return self._tangent_whatever_the_padding(tangents[0], x, axes)
         order = [*axes, *other_axes(x.ndim, axes)]
         wide = x.dtype.accumulator.strong
@@ -120,6 +121,7 @@ def keeping_axes(result: Tensor, x: Tensor, axes: Shape, keepdims: bool) -> Tens
     return reshaped(result, reduced_shape(x.shape, axes, keepdims=True)) if keepdims else result
 
 
+@for_any_lengths
 def selected(name: str, x: Tensor, where: Any) -> Tensor:
     """A `where=` argument, as a mask of the shape of `x`."""
     mask = asarray(where) if isinstance(where, list | tuple) else as_tensor(where, name)
@@ -315,8 +317,9 @@ def deviations_of(x: Tensor, counted: Tensor | None, axes: Shape, correction: An
     deviations = kept(x)
     for _ in range(2):  # the second pass removes the rounding of the first mean
         deviations = kept(deviations - with_unit_axes(mean_op(deviations, count, axes=axes), x.shape, axes))
-    if counted is None:
+    if counted is None and not varies(count):
         return deviations, count - correction if count > correction else math.nan
+    count = as_tensor(count, "var")
     return deviations, where_op(count > correction, count - correction, math.nan)
 
 

@@ -13,6 +13,7 @@ from lowering import dtypes
 from lowering.dtypes import Shape, TensorType, tensor_type
 from lowering.expand import movement
 from lowering.ir.promotion import Promotion
+from xtensor._core.lengths import for_any_lengths
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor, wrap
@@ -53,7 +54,7 @@ class _Concat(Op):
     def infer(self, promotion: Promotion, *parts: TensorType, axis: int) -> Typing:
         first = parts[0].shape
         for part in parts:
-            if part.ndim != len(first) or any(a != b and n != axis for n, (a, b) in enumerate(zip(first, part.shape))):
+            if part.ndim != len(first) or any(n != axis and a != b for n, (a, b) in enumerate(zip(first, part.shape))):
                 raise ShapeError(
                     f"[concat] Shapes {first} and {part.shape} cannot be joined along axis {axis}. "
                     "Every other axis must have the same length."
@@ -94,6 +95,7 @@ def ndim(x: Any, /) -> int:
     return len(shape(x))
 
 
+@for_any_lengths
 def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
     """The same elements in row-major order, in a new shape. One length may be -1.
 
@@ -104,7 +106,8 @@ def reshape(x: Any, /, shape: Any, *, copy: bool | None = None) -> Tensor:
     lengths = asked = to_integers("reshape", "Each length of a shape", shape)
     if lengths.count(-1) == 1 and (known := -math.prod(lengths)) > 0:
         lengths = tuple([x.size // known if n == -1 else n for n in lengths])
-    if min(lengths, default=0) < 0 or math.prod(lengths) != x.size:
+    surplus = math.prod(lengths) - x.size  # for lengths that vary, the test of this guards the trace
+    if any(n < 0 for n in lengths) or surplus:
         raise ShapeError(
             f"[reshape] Shape {x.shape} has {x.size} elements, which do not fill {asked}. "
             "The lengths must multiply to that; one of them may be -1."

@@ -17,6 +17,7 @@ from typing import Any
 from lowering.dtypes import TensorType
 from lowering.expand import control
 from lowering.ir.promotion import Promotion
+from xtensor._core.lengths import for_any_lengths
 from xtensor._core.op import Call, Cotangent, Op, Typing
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
@@ -69,6 +70,7 @@ class _Length(Marker):
 class _Differentiated(Marker):
     """A length and its `x`, under a first derivative. This serves a second one in forward mode."""
 
+    @for_any_lengths
     def jvp(self, tangents: Sequence[Tensor | None], out: Tensor, *operands: Tensor) -> Tensor | None:
         slope, direction = tangents
         if direction is None:

@@ -15,6 +15,7 @@ from lowering.expand import indexing, movement
 from lowering.ir.checks import Requirement
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import as_library
+from xtensor._core.lengths import for_any_lengths, larger
 from xtensor._core.op import Op, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
@@ -46,9 +47,19 @@ def window_shape(shape: Shape, axes: Shape, sizes: Sizes) -> Shape:
     return tuple([n for n in lengths.values() if n is not None])
 
 
+def count_between(start: int, stop: int, step: int) -> int:
+    """`len(range(start, stop, step))`, for lengths that may vary."""
+    return larger(0, -((start - stop) // step))
+
+
+def span_of(count: int, step: int) -> int:
+    """How much of an axis `count` elements cover, if they are `step` apart."""
+    return larger(0, (count - 1) * step + 1)
+
+
 class _Slice(LinearOp):
     def infer(self, promotion: Promotion, x: TensorType, starts: Shape, stops: Shape, steps: Shape) -> Typing:
-        return moved(promotion, x, tuple(len(range(*bounds)) for bounds in zip(starts, stops, steps)))
+        return moved(promotion, x, tuple(map(count_between, starts, stops, steps)))
 
     def vjp(
         self, cotangent: Tensor, wanted: Any, out: Tensor, x: Tensor, starts: Shape, stops: Shape, steps: Shape
@@ -63,7 +74,7 @@ class _Pad(LinearOp):
     """Puts zeros before, after and between the elements of each axis."""
 
     def infer(self, promotion: Promotion, x: TensorType, low: Shape, high: Shape, interior: Shape) -> Typing:
-        spans = [n + max(n - 1, 0) * gap for n, gap in zip(x.shape, interior)]
+        spans = [span_of(n, gap + 1) for n, gap in zip(x.shape, interior)]
         return moved(promotion, x, tuple(map(sum, zip(low, spans, high))))
 
     def vjp(
@@ -145,6 +156,7 @@ def _window_indices(shape: Shape, starts: Sequence[Tensor], axes: Shape, sizes: 
     return indices, (0, *(kept.index(axis) + 1 for axis in gathered))
 
 
+@for_any_lengths
 def slice_along(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
     """`x[start:stop]` along one axis, for bounds in range."""
     return x if stop - start == x.shape[axis] else dynamic_slice_op(x, start, axes=(axis,), sizes=(stop - start,))
@@ -152,7 +164,7 @@ def slice_along(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
 
 def spread(x: Tensor, shape: Shape, starts: Shape, steps: Shape) -> Tensor:
     """Zeros of `shape`, with `x` at a strided slice of them."""
-    spans = [(n - 1) * step + 1 if n else 0 for n, step in zip(x.shape, steps)]
+    spans = map(span_of, x.shape, steps)
     high = tuple(whole - start - span for whole, start, span in zip(shape, starts, spans))
     return pad_op(x, low=starts, high=high, interior=tuple(step - 1 for step in steps))
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import (
     Any,
-    TypedDict,
     TypeVar,
     Unpack,
     cast,
@@ -21,8 +20,11 @@ from xtensor._transforms.flat import (
     R,
     ShapeDtypeStruct,
 )
-from xtensor._transforms.jitted import Jitted
+from xtensor._transforms.jitted import JitOptions, Jitted
+from xtensor._transforms.varying.axes import VaryingOption
+from xtensor._transforms.varying.buckets import BucketsOption
 from xtensor._transforms.watching.frames import unobserved
+from xtensor.errors import ArgumentError
 
 __all__ = ["eval_shape", "jit"]
 
@@ -30,14 +32,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _WITHOUT_USER_CODE = frozenset({Tensor, type(None), bool, int, float, str})
 
 
-class _Options(TypedDict, total=False):
-    static_argnums: int | Sequence[int] | None
-    static_argnames: str | Sequence[str] | None
-    donate_argnums: int | Sequence[int] | None
-    donate_argnames: str | Sequence[str] | None
-    device: Any
-    fast_math: Any
-    reproducible: bool | None
+class _Options(JitOptions, total=False):
+    varying: VaryingOption | None
+    buckets: BucketsOption | None
 
 
 @overload
@@ -59,6 +56,8 @@ def jit(
     device: Any = None,
     fast_math: Any = None,
     reproducible: bool | None = None,
+    varying: VaryingOption | None = None,
+    buckets: BucketsOption | None = None,
 ) -> Any:
     """Compiles `fun`, once for each combination of shapes, dtypes, static arguments and settings.
 
@@ -66,11 +65,36 @@ def jit(
     result, and cannot be used again. `device` copies arguments and captured tensors there. `fast_math` and
     `reproducible` replace those settings inside `fun`. A change to anything else that `fun` reads traces it again.
 
+    `varying` names the leading axes of arguments whose lengths change from call to call. One program then serves each
+    bucket of sizes, and gives what the plain call would. The buckets are the powers of two, unless `buckets` lists the
+    largest size of each.
+
     >>> xt.jit(lambda x: x * x + 1)(3.0).item()
     10.0
+    >>> average = xt.jit(lambda x: x.mean(), varying={"x": ("length",)}, buckets={"length": (16, 256)})
+    >>> average(xt.arange(5.0)).item(), average(xt.arange(9.0)).item()
+    (2.0, 4.0)
     """
-    options = (static_argnums, static_argnames, donate_argnums, donate_argnames, device, fast_math, reproducible)
-    return (lambda function: Jitted(function, *options)) if fun is None else Jitted(fun, *options)
+    options = JitOptions(
+        static_argnums=static_argnums,
+        static_argnames=static_argnames,
+        donate_argnums=donate_argnums,
+        donate_argnames=donate_argnames,
+        device=device,
+        fast_math=fast_math,
+        reproducible=reproducible,
+    )
+    if varying is None and buckets is not None:
+        raise ArgumentError('[jit] buckets= needs axes that vary. Name them, as in varying={"x": ("length",)}.')
+
+    def decorate(function: Callable[P, R]) -> Jitted[P, R]:
+        if varying is None:
+            return Jitted(function, **options)
+        from xtensor._transforms.varying.function import VaryingJitted  # only now, to keep `import xtensor` quick
+
+        return VaryingJitted(function, varying, buckets, **options)
+
+    return decorate if fun is None else decorate(fun)
 
 
 def fused(*static_argnames: str) -> Callable[[_Function], _Function]:

@@ -16,6 +16,7 @@ from typing import (
     NamedTuple,
     ParamSpec,
     Self,
+    TypedDict,
     cast,
     overload,
 )
@@ -88,6 +89,16 @@ class Arguments(NamedTuple):
     in_tree: PyTreeDef
     statics: dict[int | str, Any]
     static_key: StaticKey
+
+
+class JitOptions(TypedDict, total=False):
+    static_argnums: int | Sequence[int] | None
+    static_argnames: str | Sequence[str] | None
+    donate_argnums: int | Sequence[int] | None
+    donate_argnames: str | Sequence[str] | None
+    device: Any
+    fast_math: Any
+    reproducible: bool | None
 
 
 class Jitted(Repeater, Generic[P, R]):
@@ -280,12 +291,22 @@ class Jitted(Repeater, Generic[P, R]):
         found = _WatchedTrace(*self._recording(arguments).run(lambda: self._trace_anew(arguments)))
         if not any(isinstance(value, Tracer) for value in found.traced.captured):
             if self._warns and len(self._traces) >= _TRACES_BEFORE_WARNING:
-                self._warns = False
-                warn_of_recompiles(self._signature, list(self._traces), key)
-            for rule in custom_rules(found.traced.graph):
-                rule.is_cached = True
+                self._warn_of_recompiles(key)
+            self._keep_rules(found.traced.graph)
             self._traces.store(key, found)
         return found
+
+    def _warn_of_recompiles(self, key: TraceKey) -> None:
+        """A trace whose lengths vary is part of an enclosing function's, and compiles nothing of its own."""
+        earlier = [other for other in list(self._traces) if not other.varies()]
+        if len(earlier) >= _TRACES_BEFORE_WARNING and not key.varies():
+            self._warns = False
+            warn_of_recompiles(self._signature, earlier, key)
+
+    def _keep_rules(self, graph: Graph) -> None:
+        """Tells the custom rules of a graph that it is cached, so that what they read is watched too."""
+        for rule in custom_rules(graph):
+            rule.is_cached = True
 
     def _recording(self, arguments: Arguments) -> ReadLog:
         """It starts from all that the function is given, other than tensors."""
@@ -296,7 +317,7 @@ class Jitted(Repeater, Generic[P, R]):
         recording = ReadLog(self._fun)
         name = f"self.{self._signature.name}" if inspect.ismethod(self._fun) else self._signature.name
         recording.add_call(named(self._fun, name), args, kwargs)
-        recording.add_objects(_nodes_of(arguments.in_tree))
+        recording.add_objects(nodes_of(arguments.in_tree))
         return recording
 
     def _trace_anew(self, arguments: Arguments) -> Traced:
@@ -343,7 +364,7 @@ class Jitted(Repeater, Generic[P, R]):
             return self._programs.store(key, _WatchedProgram(program, traced, watch))
 
 
-def _nodes_of(structure: PyTreeDef) -> Iterator[Found]:
+def nodes_of(structure: PyTreeDef) -> Iterator[Found]:
     """The classes of a pytree's containers, and their static data."""
     pending = [structure]
     while pending:

@@ -12,6 +12,7 @@ from lowering.ir.checks import Requirement
 from lowering.ir.graph import Graph, Var
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import apply, as_library, current_source
+from xtensor._core.lengths import larger, varies
 from xtensor._core.op import Call, Typing
 from xtensor._core.operands import as_tensor
 from xtensor._core.stage import replay, trace
@@ -215,7 +216,10 @@ def fori_loop(
         return [(wrap(values[-1]) < wrap(stop))._value]
 
     stepping, first = trace_body("fori_loop", body, carry, carry_tree, [start.type])
-    if isinstance(start, Tracer) or isinstance(stop, Tracer):
+    if isinstance(lower, int) and isinstance(upper, int) and varies(upper - lower):
+        steps = larger(0, upper - lower)
+        last = scan_op.run(stepping.graph, [stepping.captured, [*first, start], []], steps, False)
+    elif isinstance(start, Tracer) or isinstance(stop, Tracer):
         graphs, captured = sharing_captured([trace("fori_loop", condition, types_of([*first, start])), stepping])
         last = while_op.run(graphs, [captured, [*first, start]], None)
     else:

@@ -10,6 +10,7 @@ from lowering.dtypes import TensorType
 from lowering.ir.graph import Graph
 from lowering.ir.source import Source
 from xtensor._core.context import Context, Scope, current_source
+from xtensor._core.lengths import for_any_lengths
 from xtensor._core.op import Call, Cotangent
 from xtensor._core.settings import Settings
 from xtensor._core.state import local
@@ -243,6 +244,7 @@ def added(first: Cotangent, second: Cotangent, type_: TensorType, keep_mask: boo
     return Cotangent(cast(add_op(cleared(first), cleared(second)), type_.element), mask)
 
 
+@for_any_lengths
 def _fit(cotangent: Cotangent, type_: TensorType, keep_mask: bool) -> Cotangent:
     """Sums a cotangent over the axes that were broadcast, while it is wide, and then narrows it."""
     value, mask, is_cleared = cotangent

@@ -12,6 +12,7 @@ import xtensor as xt
 from lowering import dtypes
 from lowering.dtypes import Shape
 from lowering.expand.fused_attention import refused
+from xtensor._core.lengths import for_any_lengths
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.fused_attention import forward_op
@@ -120,6 +121,7 @@ def _with_causal(mask: Tensor | None, shape: Shape, lead: int | None) -> Any:
     return earlier if mask is None else mask & earlier
 
 
+@for_any_lengths
 def _hiding(
     attend: Callable[..., Tensor], q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, key: Any, lead: int | None
 ) -> Tensor:
@@ -133,7 +135,7 @@ def _hiding(
     signs = _for_each_head(xt.concat([~(v < math.inf), ~(v > -math.inf)], axis=3) | spoiled, heads)  # NaN has both
     if mask is not None:
         mask = reshaped(mask, (1,) * (4 - mask.ndim) + mask.shape)
-    if mask is not None and mask.shape[2] > 1:
+    if mask is not None and mask.shape[2] != 1:
         seen = broadcast(_with_causal(mask, (q.shape[2], keys), lead), (*mask.shape[:2], q.shape[2], keys))
         q, met = where_op(xt.any(seen, axis=3, keepdims=True), q, 0), like(seen, v) @ like(signs, v) > 0
     else:
@@ -149,6 +151,7 @@ def _hiding(
 
 
 @fused("lead", "rate")
+@for_any_lengths
 def _attend(
     q: Tensor, k: Tensor, v: Tensor, mask: Any, bias: Any, scale: Any, key: Any, lead: int | None, rate: float
 ) -> Tensor:
@@ -159,7 +162,7 @@ def _attend(
 
         if not is_long(q, k):
             return _hiding(plain, q, k, v, mask, bias, key, lead)
-        if mask is not None and mask.ndim > 1 and mask.shape[-2] > 1:  # hiding then takes a product with the mask
+        if mask is not None and mask.ndim > 1 and mask.shape[-2] != 1:  # hiding then takes a product with the mask
             return in_blocks(functools.partial(_hiding, plain), q, k, v, mask, bias, key, lead)
         return _hiding(functools.partial(in_blocks, plain), q, k, v, mask, bias, key, lead)
 

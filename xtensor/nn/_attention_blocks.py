@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import xtensor as xt
+from xtensor._core.lengths import larger, smaller
 from xtensor._core.tensor import Tensor
 from xtensor._ops.windows import slice_along
 
@@ -16,7 +17,7 @@ _STAGES = 3  # causal attention runs this many loops, each over only the keys th
 
 
 def is_long(q: Tensor, k: Tensor) -> bool:
-    return q.shape[2] > _QUERIES and q.shape[2] * k.shape[2] > _MOST_SCORES
+    return q.shape[2] * k.shape[2] > _MOST_SCORES and q.shape[2] > _QUERIES
 
 
 class QueryRun(NamedTuple):
@@ -32,10 +33,11 @@ def stages_of(q: Tensor, k: Tensor, lead: int | None) -> list[QueryRun]:
     if not is_long(q, k):
         return [QueryRun(0, queries, keys)]
     count = 1 if lead is None else _STAGES
-    edges = sorted({queries, *[queries // _QUERIES * n // count * _QUERIES for n in range(count + 1)]})
+    edges = [*[queries // _QUERIES * n // count * _QUERIES for n in range(count + 1)], queries]
     return [
-        QueryRun(start, stop, keys if lead is None else min(max(stop + lead, 1), keys))
+        QueryRun(start, stop, keys if lead is None else smaller(larger(stop + lead, 1), keys))
         for start, stop in itertools.pairwise(edges)
+        if start < stop
     ]
 
 
@@ -45,7 +47,7 @@ def in_blocks(
     """`attend` takes the same arguments, for one block."""
 
     def stage(start: int, stop: int, keys: int) -> Tensor:
-        rows = min(_QUERIES, stop - start)
+        rows = smaller(_QUERIES, stop - start)
 
         def blocks_of(x: Tensor) -> Tensor:
             x = slice_along(x, 2, start, stop)
@@ -62,7 +64,7 @@ def in_blocks(
         for name, x in (("mask", mask), ("bias", bias)):
             if x is not None:
                 x = x.reshape((1,) * (4 - x.ndim) + x.shape)
-                x = slice_along(x, 3, 0, min(keys, x.shape[3]))
+                x = slice_along(x, 3, 0, smaller(keys, x.shape[3]))
                 if x.shape[2] == 1:
                     shared[name] = x
                 else:

@@ -24,7 +24,7 @@ def has_kernel(q: Tensor, k: Tensor, v: Tensor, scale: Tensor | float) -> bool:
         return False
     if xt.result_type(xt.float32, scale) is not dtypes.float32:
         return False
-    return q.dtype in _DTYPES and q.dtype is k.dtype is v.dtype and min(q.size, v.size) > 0
+    return q.dtype in _DTYPES and q.dtype is k.dtype is v.dtype and q.size > 0 and v.size > 0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numbers
 from typing import Any
 
 from lowering.dtypes import Shape
+from xtensor._core.lengths import for_any_lengths
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import to_integer, to_integers
@@ -41,6 +42,7 @@ def boolean_mask(name: str, mask: Any, shape: Shape) -> Tensor | None:
     return mask
 
 
+@for_any_lengths
 def require_broadcast(name: str, what: str, x: Tensor | None, shape: Shape) -> None:
     if x is not None and (x.ndim > len(shape) or any(n not in (1, m) for n, m in zip(x.shape[::-1], shape[::-1]))):
         raise ShapeError(

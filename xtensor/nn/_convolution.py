@@ -12,6 +12,7 @@ from typing import Any
 import xtensor as xt
 from lowering.dtypes import Shape
 from lowering.expand.geometry import Geometry, Padding
+from xtensor._core.lengths import for_any_lengths, larger, varies
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import to_integers, to_shape
 from xtensor._ops.convolution import conv_op
@@ -55,18 +56,18 @@ def _geometry(name: str, x: Shape, window: Shape, stride: Any, padding: Any, dil
     padding = parse_padding(name, padding, rank)
     if padding == "same":
         sizes = zip(geometry.lengths, steps, geometry.reach)
-        padding = split_padding([max((n - 1) // step * step + reach - n, 0) for n, step, reach in sizes])
+        padding = split_padding([larger((n - 1) // step * step + reach - n, 0) for n, step, reach in sizes])
     if not isinstance(padding, str):
         geometry = geometry._replace(padding=padding)
     to_shape(name, (x[0], *[n + sum(pair) for n, pair in zip(geometry.lengths, geometry.padding)], x[-1]))
-    if min(*window, *geometry.output_lengths) < 1:
+    if any(n < 1 for n in (*window, *geometry.output_lengths)):
         raise ShapeError(
             f"[{name}] A window that spans {geometry.reach} does not fit the spatial axes {geometry.lengths} of an "
             f"input of shape {x}. Put the channels last, or pad more."
         )
     # A stride past the input changes nothing but the work of the gradient.
     spans = zip(steps, geometry.lengths, geometry.padding)
-    return geometry._replace(stride=tuple([min(step, n + sum(pair)) for step, n, pair in spans]))
+    return geometry._replace(stride=tuple([step if varies(n) else min(step, n + sum(pair)) for step, n, pair in spans]))
 
 
 def conv(x: Any, w: Any, stride: Any = 1, padding: Any = "same", dilation: Any = 1, groups: int = 1) -> Tensor:
@@ -179,6 +180,7 @@ def _avg_pool(x: Tensor, geometry: Geometry) -> Tensor:
     return like(totals / math.prod(geometry.window), x)
 
 
+@for_any_lengths
 def _pooled(x: Tensor, g: Geometry, reduce: Callable[..., Tensor], combine: Callable[..., Tensor]) -> Tensor:
     counts = g.output_lengths
     if all(step == n or count == 1 for step, n, count in zip(g.stride, g.window, counts)):  # the windows tile

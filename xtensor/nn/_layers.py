@@ -57,11 +57,12 @@ class Embedding(Module):
 
 @fused()
 def _rows(table: Tensor, ids: Tensor) -> Tensor:
-    problem = f"The id {{}} is out of range for a table of {len(table)} rows"
+    count = table.shape[0]
+    problem = f"The id {{}} is out of range for a table of {count} rows"
     fix = "Correct the ids, or give the table more rows."
-    ids = checked(ids, Requirement("Embedding", "IndexingError", problem, fix, ((0, len(table) - 1),)))
+    ids = checked(ids, Requirement("Embedding", "IndexingError", problem, fix, ((0, count - 1),)))
     if ids.dtype.kind == "i":  # an index would count from the end
-        ids = xt.where(ids < 0, len(table), ids if ids.dtype.bits >= 32 else xt.astype(ids, xt.int32))
+        ids = xt.where(ids < 0, count, ids if ids.dtype.bits >= 32 else xt.astype(ids, xt.int32))
     with unchecked():
         return table[ids] if isinstance(table, Compressed) else gather_op(table, ids, axes=(0,), batch=0, mode="fill")
 

@@ -7,6 +7,7 @@ from typing import Any
 import xtensor as xt
 from lowering import dtypes
 from lowering.ir.checks import Requirement
+from xtensor._core.lengths import larger
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._functions.integers import in_64_bits, keeps_integers
@@ -56,7 +57,7 @@ def cross_entropy(
 @fused("reduction", "smoothing")
 def _soft_cross_entropy(logits: Tensor, labels: Tensor, reduction: str, smoothing: float) -> Tensor:
     logs = log_softmax_op(wide(logits), axis=logits.ndim - 1)
-    shares = like(labels, logs) * (1 - smoothing) + smoothing / max(logits.shape[-1], 1)
+    shares = like(labels, logs) * (1 - smoothing) + smoothing / larger(logits.shape[-1], 1)
     return _REDUCTIONS[reduction](xt.sum(_weighted(shares, -logs), axis=-1))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 from typing import Any
 
@@ -10,6 +11,7 @@ from lowering import dtypes
 from lowering.dtypes import DType, Shape
 from lowering.ir.checks import Requirement
 from xtensor._core.context import as_library
+from xtensor._core.lengths import at_most, varies
 from xtensor._core.operands import as_tensor, default_dtype
 from xtensor._core.tensor import Tensor, check_fits
 from xtensor._ops.base import to_axis, to_integer
@@ -163,8 +165,19 @@ def categorical(
 def _check_population(name: str, population: int, draws: int, replace: bool) -> None:
     if not population:
         raise ShapeError(f"[{name}] There is nothing to choose from: the axis is empty.")
-    if draws > population and not replace:
+    if not replace and draws > population:
         raise ShapeError(f"[{name}] {draws} draws need more than {population} items. Draw fewer, or use replace=True.")
+
+
+def _rounds_of_sorting(count: int) -> int:
+    def rounds(count: int) -> int:
+        return math.ceil(3 * math.log(max(1, count)) / math.log(_LOW_WORD))
+
+    if not varies(count):
+        return rounds(count)
+    counts = range(at_most(count) + 1)
+    firsts = [bisect.bisect_right(counts, done, key=rounds) for done in range(rounds(counts[-1]))]
+    return sum(count >= first for first in firsts)
 
 
 @fused("shape", "axis")
@@ -172,7 +185,7 @@ def _order(key: Tensor, shape: Shape, axis: int) -> Tensor:
     """Sorts by random words, often enough that ties leave no trace."""
     lengths = tuple(n if other == axis else 1 for other, n in enumerate(shape))
     order = broadcast(xt.reshape(xt.arange(shape[axis]), lengths), shape)
-    for repeat in range(math.ceil(3 * math.log(max(1, math.prod(shape))) / math.log(_LOW_WORD))):
+    for repeat in range(_rounds_of_sorting(math.prod(shape))):
         key, part = subkeys(key, (2,))
         ranks = xt.argsort(raw_bits(part, shape, dtypes.uint32), axis=axis)
         order = xt.take_along_axis(order, ranks, axis=axis, mode="clip") if repeat else ranks

@@ -8,6 +8,7 @@ from typing import Any
 from lowering import dtypes
 from lowering.dtypes import DType, Shape, tensor_type
 from xtensor._core.context import as_library, library
+from xtensor._core.lengths import for_any_lengths
 from xtensor._core.operands import OPERAND_TYPES, as_tensor, dtype_or_default
 from xtensor._core.tensor import Tensor, check_fits
 from xtensor._ops.base import broadcast_shapes_of, to_shape
@@ -38,6 +39,7 @@ def to_dtype(name: str, dtype: Any, kinds: str) -> DType:
     return found
 
 
+@for_any_lengths
 def sample_shape(name: str, shape: Any, *parameters: Shape) -> Shape:
     """The shape of a sample. Without one, it is that of the distribution's parameters."""
     needed = broadcast_shapes_of(name, parameters)

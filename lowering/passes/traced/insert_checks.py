@@ -43,6 +43,15 @@ def insert_checks(graph: Graph, plan: Plan) -> Graph:
     return inline(Graph(graph.inputs, checker.nodes, [*graph.outputs, checker.record]), plan)
 
 
+def may_fail(node: Node) -> bool:
+    """Whether some values of the node's operands would fail one of its checks."""
+    bounds = Bounds(Graph(node.inputs, [], []), {})
+    for rule, operands in _operand_rules(node, ()):
+        if not any(holds(each, bounds.of(operands[0])) for each in rule.ranges):
+            return True
+    return any(overflow.estimate_rules(node, bounds))
+
+
 def _loop_depth(graph: Graph) -> int:
     nested = [(node.instruction.op, subgraph) for node in graph.nodes for subgraph in node.instruction.subgraphs]
     return max([(op is not control.switch_op) + _loop_depth(subgraph) for op, subgraph in nested], default=0)
@@ -56,6 +65,11 @@ def _fitting(op: TracedOp, source: DType, dtype: DType) -> Requirement | None:
     return bounds and Requirement(op.name, "ScalarOverflowError", problem, fix, (bounds,))
 
 
+def index_requirement(op: TracedOp, length: int) -> Requirement:
+    problem = f"Index {{}} is out of range for an axis of length {length}"
+    return Requirement(op.name, "IndexingError", problem, _OUT_OF_RANGE_FIXES[op], ((-length, length - 1),))
+
+
 def _operand_rules(node: Node, on_host: Collection[Var]) -> Iterator[tuple[Requirement, Sequence[Var]]]:
     instruction, inputs = node.instruction, node.inputs
     op, params, compute = instruction.op, instruction.params, instruction.compute
@@ -63,12 +77,7 @@ def _operand_rules(node: Node, on_host: Collection[Var]) -> Iterator[tuple[Requi
         yield params["rule"], inputs
     elif op in _OUT_OF_RANGE_FIXES and params["mode"] == "fill" and not (node.source and node.source.backward):
         for axis, index in zip(params["axes"], inputs[1 + (op is indexing.scatter_op) :]):
-            length = inputs[0].type.shape[axis]
-            problem = f"Index {{}} is out of range for an axis of length {length}"
-            yield (
-                Requirement(op.name, "IndexingError", problem, _OUT_OF_RANGE_FIXES[op], ((-length, length - 1),)),
-                [index],
-            )
+            yield index_requirement(op, inputs[0].type.shape[axis]), [index]
     if compute is None:
         return
     for var, promoted in zip(inputs, instruction.promoted):
@@ -190,12 +199,22 @@ class _Checker:
         inner._update_record(node, checks.count_iterations_op, [inner.record], slot=slot, restart=False)
         body = Graph(inputs, inner.nodes, _inserted(body.outputs, carried, inner.record))
         graphs = tuple(map(remove_dead_code, [*[self._while_passing(node, x) for x in conditions], body]))
-        self._update_record(node, checks.count_iterations_op, [self.record], slot=slot, restart=True)
+        self._restart_count(node, slot)
         operands = _inserted(node.inputs, fixed + carried, self.record)
         self.record = Var(self.record.type)
         results = _inserted(node.outputs, carried, self.record)
         self.nodes.append(node.changed(operands, results, graphs=graphs, groups=(fixed, carried + 1, *sliced)))
         repeat_condition(self, [*node.inputs[:fixed], *node.outputs])
+
+    def _restart_count(self, loop: Node, slot: int) -> None:
+        params = loop.instruction.params
+        if params.get("stops_early") and params["reverse"]:
+            inputs = [self.record, loop.inputs[loop.instruction.groups.fixed]]
+            self._update_record(
+                loop, checks.count_iterations_op, inputs, slot=slot, restart=True, length=params["length"]
+            )
+        else:
+            self._update_record(loop, checks.count_iterations_op, [self.record], slot=slot, restart=True)
 
     def _while_passing(self, node: Node, condition: Graph) -> Graph:
         record, passing, both = Var(self.record.type), Var(_FLAG), Var(_FLAG)

@@ -84,7 +84,8 @@ class Walker:
         constants, carry, stacks = operands[:fixed], operands[fixed : fixed + carried], operands[fixed + carried :]
         order = slice(None, None, -1 if params["reverse"] else 1)
         columns: list[list[Any]] = [[] for _ in node.outputs[carried:]]
-        for n in range(params["length"])[order]:
+        steps = self.number(carry[0]) if params.get("stops_early") else params["length"]
+        for n in range(steps)[order]:
             rows = [self.row(stack, n) for stack in stacks]
             results = self.run(params["graphs"][0], constants + carry + rows, (*path, Turn(node, n)))
             carry = results[:carried]
@@ -112,4 +113,8 @@ class Walker:
         return stack[n, ...]
 
     def stack(self, rows: list[Any], result: TensorType) -> Any:
-        return np.stack(rows) if rows else np.zeros(result.shape, result.dtype.dtype)
+        """A scan that stops early has fewer rows than its result."""
+        stacked = np.zeros(result.shape, result.dtype.dtype)
+        if rows:
+            np.stack(rows, out=stacked[: len(rows)])
+        return stacked

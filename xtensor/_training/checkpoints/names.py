@@ -15,7 +15,7 @@ _RESERVED = "__metadata__"  # by safetensors
 def named_leaves(caller: str, pytree: Any) -> tuple[dict[str, Any], PyTreeDef]:
     """Names are dotted, as in published models. Those that would clash are spelled as in Python instead."""
     found, treedef = tree.flatten_with_path(pytree)
-    dotted = [".".join(map(step_of, path)) if path else "value" for path, _ in found]
+    dotted = [".".join(map(tree._step_of, path)) if path else "value" for path, _ in found]
     uses = collections.Counter([*dotted, _RESERVED])
     named = {}
     for name, (path, leaf) in zip(dotted, found):
@@ -24,7 +24,3 @@ def named_leaves(caller: str, pytree: Any) -> tuple[dict[str, Any], PyTreeDef]:
             raise ArgumentError(f"[{caller}] Two leaves have the name {name!r}. Give one of them another key.")
         named[name] = leaf
     return named, treedef
-
-
-def step_of(key: Any) -> str:
-    return str(next((getattr(key, field) for field in ("key", "name", "idx") if hasattr(key, field)), key))
