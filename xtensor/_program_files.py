@@ -33,8 +33,6 @@ def export(
     With `varying`, as for `jit`, the file holds a program for each bucket and one copy of the tensors. An axis that
     `buckets` leaves out has the powers of two, up to its length in `args`.
 
-
-
     >>> xt.export(xt.square, xt.ones(2), path="square.xtr")
     >>> xt.load_program("square.xtr")(xt.asarray([2.0, 3.0])).tolist()
     [4.0, 9.0]

@@ -20,7 +20,7 @@ def sample(logits: Tensor, key: Tensor, temperature: float, top_k: int, top_p: f
     return xt.take_along_axis(ids, choice[:, None], axis=-1)[:, 0]
 
 
-@xt.jit(static_argnames=("capacity", "temperature", "top_k", "top_p"))
+@xt.jit(static_argnames=("capacity", "temperature", "top_k", "top_p"), varying={"prompts": (None, "length")})
 def generate(
     model: Any,
     prompts: Tensor,
@@ -35,7 +35,8 @@ def generate(
 ) -> tuple[Tensor, Tensor]:
     """Up to `count` tokens after each prompt, and how many steps ran. End-of-text pads each row to `capacity`.
 
-    `padding` says how many tokens of each row of `prompts` come before its prompt.
+    `padding` says how many tokens of each row of `prompts` come before its prompt. One program serves each bucket of
+    lengths.
     """
     batch, length = prompts.shape
     ends = end_tokens(model.config)

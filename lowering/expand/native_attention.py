@@ -30,7 +30,7 @@ class Attention(Kernel):
     stages: tuple[tuple[int, int], ...]  # runs of queries: the length of each, and the keys that its formula reads
     has_bias: bool
     has_mask: bool
-    # For padded operands. A last operand then holds the `limits` of native/attention.h, in place of `lead` and `stages`.
+    # If the operands are padded, the last holds the `limits` of native/attention.h, in place of `lead` and `stages`.
     takes_limits: bool = dataclasses.field(default=False, repr=False)
 
     def serves(self, target: LoweringTarget, policy: Policy) -> bool:

@@ -65,12 +65,12 @@ def test_a_process_without_the_source_on_an_older_cpu(tmp_path, rng):
         xt.testing.assert_close([y, best.values[:, 0], same], [data["y"], data["x"].max(1), given])
     """
     run_python(script, tmp_path, XLA_FLAGS="--xla_cpu_max_isa=AVX")
-    assert "avx" not in xt.load_program(tmp_path / "layer.xtr")._lowerings["cpu"].text
+    assert "avx" not in xt.load_program(tmp_path / "layer.xtr")._program.lowerings["cpu"].text
 
 
 @pytest.mark.cuda_compile
 def test_the_cuda_part_compiles():
-    lowering = xt.load_program(FIXTURE)._lowerings["cuda"]
+    lowering = xt.load_program(FIXTURE)._program.lowerings["cuda"]
     assert ".entry" in _pjrt.compile_offline(lowering.text, lowering.options, "sm_90").ptx()
 
 

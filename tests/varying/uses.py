@@ -1,4 +1,4 @@
-"""What models do with an axis that varies. Each takes `x`, of shape (batch, length, 4), and `ids`, of (batch, length)."""
+"""What models do with an axis that varies. `x` has shape (batch, length, 4), and `ids` has (batch, length)."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""The sizes that one trace is right for: a bucket, less the sizes for which a comparison would have gone the other way."""
+"""The sizes that one trace is right for: a bucket, less those for which a comparison would go the other way."""
 
 from __future__ import annotations
 

@@ -350,12 +350,12 @@ def at_most(length: int) -> int:
 
 def smaller(first: int, second: int) -> int:
     """`min`, which adds no guard where the two are sometimes equal but never change places."""
-        return first if _never_exceeds(first, second) or second > first else second
+    return first if _never_exceeds(first, second) or second > first else second
 
 
 def larger(first: int, second: int) -> int:
     """`max`, in the same way."""
-        return first if _never_exceeds(second, first) or second < first else second
+    return first if _never_exceeds(second, first) or second < first else second
 
 
 def _never_exceeds(first: int, second: int) -> bool:

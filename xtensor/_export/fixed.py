@@ -66,6 +66,7 @@ class FixedProgram:
     ) -> None:
         operands = [*captured, *arguments.values()]
         lowerings = read_lowerings(path, fields["backends"], artifacts, len(operands))
+        self.lowerings = lowerings
         self.backends = list(lowerings)
         self.results = common_results(lowerings)
         self._labels = _labels(list(arguments))

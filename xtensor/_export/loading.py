@@ -2,41 +2,29 @@
 
 from __future__ import annotations
 
-import collections
-import dataclasses
 import functools
 import os
-import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lowering.dtypes import TensorType, float0
 from lowering.ir.graph import Graph
-from lowering.ir.promotion import Promotion
-from lowering.ir.source import Source
-from lowering.pipeline import Lowering
 from xtensor import _pjrt, tree
 from xtensor._compare.archive import StoredArrays, read_record
-from xtensor._core.context import Scope
-from xtensor._core.op import Op, Typing
 from xtensor._core.placement import Placement, to_device
-from xtensor._core.program import LoweredOp, choose_placement
+from xtensor._core.program import choose_placement
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
 from xtensor._core.values import Buffer, Constant
 from xtensor._export import format
-from xtensor._export.signature import Parameters, Signature, dotted
-from xtensor._export.statics import LeafPath
-from xtensor._pjrt.artifacts import from_artifact
-from xtensor._transforms.flat import ShapeDtypeStruct
-from xtensor._transforms.jitted import Jitted
-from xtensor.errors import ArgumentError, DeviceError, RecordError
-
 from xtensor._export.bucketed import BucketedProgram
 from xtensor._export.fixed import FixedProgram
+from xtensor._export.signature import Parameters, Signature, dotted
+from xtensor._transforms.flat import ShapeDtypeStruct
+from xtensor.errors import ArgumentError, DeviceError
 
 _NO_OPS = Graph((), [], ())
 
@@ -116,8 +104,7 @@ class LoadedProgram:
             raise ArgumentError(f"[{self._name}] Arguments are positional, so {min(kwargs)}= cannot be passed by name.")
         values = self._parameters.values_of(args)
         placement = choose_placement(self._name, _NO_OPS, values, local.state.settings, self._device)
-                results = self._program.run(self._captured_on(placement), values)
-
+        results = self._program.run(self._captured_on(placement), values)
         return self._structure.unflatten([results[n] for n in self._order])
 
     def _captured_on(self, placement: Placement) -> list[Tensor]:
@@ -126,17 +113,19 @@ class LoadedProgram:
         site = placement.site
         if not isinstance(site, _pjrt.Device) or site.kind not in self._program.backends:
             raise DeviceError(
-                f"[{self._name}] This was exported for one device of {' or '.join(self._program.backends)}, but would run on "
-                f"{site}. Pass device= to load_program, or export it for that device."
+                f"[{self._name}] This was exported for one device of {' or '.join(self._program.backends)}, but would "
+                f"run on {site}. Pass device= to load_program, or export it for that device."
             )
         with self._placing:  # so that threads which arrive together make one copy
             if placement not in self._placed:
-                                self._placed[placement] = [
-                    wrap(Constant(type_) if type_.dtype is float0 else Buffer(placement.spec(type_), _pjrt.upload(x, site)))
-                    for type_, x in self._captured
-                ]
-
+                self._placed[placement] = [_uploaded(x, type_, placement) for type_, x in self._captured]
             return self._placed[placement]
+
+
+def _uploaded(array: np.ndarray, type_: TensorType, placement: Placement) -> Tensor:
+    if type_.dtype is float0:
+        return wrap(Constant(type_))
+    return wrap(Buffer(placement.spec(type_), _pjrt.upload(array, placement.device)))
 
 
 def _require_listed(stored: StoredArrays, modules: int, captured: Sequence[TensorType]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import difflib
 import itertools
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -47,10 +46,16 @@ def _spelled(type_: TensorType, names: Sequence[str | None]) -> str:
 class Parameters:
     """`statics` is None for a file of version 1, which does not have them."""
 
-    def __init__(self, name: str, types: Mapping[LeafPath, TensorType], statics: Statics | None, axis_names: Mapping[LeafPath, tuple[str | None, ...]]) -> None:
+    def __init__(
+        self,
+        name: str,
+        types: Mapping[LeafPath, TensorType],
+        statics: Statics | None,
+        axis_names: Mapping[LeafPath, tuple[str | None, ...]],
+    ) -> None:
         self.name = name
         self.types = types
-                self.statics = statics
+        self.statics = statics
         self.axis_names = axis_names  # of the leading axes of the leaves that vary
 
         self._orders: BoundedCache[PyTreeDef, list[int]] = BoundedCache(_STRUCTURES_KEPT)
@@ -97,18 +102,18 @@ class Parameters:
         )
 
     def _value(self, path: LeafPath, leaf: object, wanted: TensorType) -> Value:
-                names = self.axis_names.get(path, ())
+        names = self.axis_names.get(path, ())
         value = value_to_pad(leaf, self.name) if names else to_value(leaf, self.name)
         type_ = value.type
         if (type_.shape, type_.dtype) == (wanted.shape, wanted.dtype):
             return value
         if names and (_spelled(type_, names), type_.ndim) == (_spelled(wanted, names), wanted.ndim):
             return value
-
         if isinstance(value, Constant) and type_.scalar and not wanted.shape and type_.dtype.rank <= wanted.dtype.rank:
             check_fits(self.name, value.number, wanted.dtype)
             return Constant(wanted, scalars.cast(value.number, wanted.dtype))
+        exported = _spelled(wanted, names) if names else wanted
         raise ArgumentError(
-            f"[{self.name}] The argument {dotted(path)} is {type_}, but this was exported for {_spelled(wanted, names) if names else wanted}.  "
+            f"[{self.name}] The argument {dotted(path)} is {type_}, but this was exported for {exported}. "
             "Cast or reshape it, or export the function again."
         )

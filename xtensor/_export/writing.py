@@ -17,19 +17,18 @@ from xtensor._compare.archive import write_record
 from xtensor._core.program import lower_for
 from xtensor._core.state import local
 from xtensor._core.tensor import read
+from xtensor._core.values import Value
 from xtensor._export import format
 from xtensor._export.bucket_format import write_part
 from xtensor._export.statics import statics_of
+from xtensor._pjrt import PyTreeDef
 from xtensor._pjrt.artifacts import to_artifact
 from xtensor._transforms.flat import name_of, require_callable
-from xtensor._transforms.jitted import Jitted
-from xtensor._core.values import Value
+from xtensor._transforms.jitted import Arguments, Jitted
 from xtensor._transforms.varying.axes import VaryingOption
 from xtensor._transforms.varying.buckets import BucketsOption
 from xtensor._transforms.varying.covering import covering_parts
 from xtensor._transforms.varying.function import VaryingJitted
-from xtensor._transforms.jitted import Arguments
-from xtensor._pjrt import PyTreeDef
 from xtensor.errors import ArgumentError
 
 
@@ -80,7 +79,9 @@ class _Contents:
         return self._by_value[value]
 
 
-def _fixed_program(jitted: Jitted[..., Any], given: Arguments, contents: _Contents) -> tuple[PyTreeDef, dict[str, object]]:
+def _fixed_program(
+    jitted: Jitted[..., Any], given: Arguments, contents: _Contents
+) -> tuple[PyTreeDef, dict[str, object]]:
     graph, captured, out_tree = jitted._trace(given)
     for value in captured:
         contents.add_tensor(value)
@@ -89,7 +90,8 @@ def _fixed_program(jitted: Jitted[..., Any], given: Arguments, contents: _Conten
 
 def _bucket_programs(
     jitted: VaryingJitted[..., Any], given: Arguments, contents: _Contents
-) -> tuple[PyTreeDef, dict[str, object]]:
+) -> tuple[Arguments, PyTreeDef, dict[str, object]]:
+    """Also gives stand-ins for the largest arguments."""
     ranges, parts = covering_parts(jitted, given)
     out_trees = []
     written = []
@@ -101,18 +103,31 @@ def _bucket_programs(
             fields["backends"] = contents.add_graph(part.program.graph)
         written.append(fields)
     if not out_trees:
-        raise ArgumentError(f"[export] No size in the buckets suits the function: {parts[-1].refusal} List larger ones.")
+        raise ArgumentError(
+            f"[export] No size in the buckets suits the function: {parts[-1].refusal} List larger ones."
+        )
     if len(set(out_trees)) > 1:
-        raise ArgumentError("[export] The structure of the result depends on a length that varies. Return one structure.")
+        raise ArgumentError(
+            "[export] The structure of the result depends on a length that varies. Return one structure."
+        )
     names: list[list[str | None]] = [[] for _ in given.values]
     for leaf in jitted._axes.leaves(given.in_tree):
         ndim = given.values[leaf.position].type.ndim
         names[leaf.position] = [None if length is None else length.as_variable for length in leaf.lengths[:ndim]]
     buckets = {name: [high for _, high in own] for name, own in ranges.items()}
-    return out_trees[0], {"varying": names, "buckets": buckets, "parts": written}
+    largest = {name: sizes[-1] for name, sizes in buckets.items()}
+    given = jitted._with_lengths(given, lambda length: length.evaluate(largest))
+    return given, out_trees[0], {"varying": names, "buckets": buckets, "parts": written}
 
 
-def write_program(f: Callable[..., Any], args: Sequence[Any], path: Any, devices: Any, varying: VaryingOption | None, buckets: BucketsOption | None) -> None:
+def write_program(
+    f: Callable[..., Any],
+    args: Sequence[Any],
+    path: Any,
+    devices: Any,
+    varying: VaryingOption | None,
+    buckets: BucketsOption | None,
+) -> None:
     require_callable("export", f)
     if local.state.context is not None:
         raise ArgumentError("[export] This writes a file, so it cannot be traced. Call it outside any transform.")
@@ -123,7 +138,7 @@ def write_program(f: Callable[..., Any], args: Sequence[Any], path: Any, devices
         raise ArgumentError(f"[export] devices lists some of {BACKENDS}, not {devices!r}.")
     if varying is None and buckets is not None:
         raise ArgumentError('[export] buckets= needs axes that vary. Name them, as in varying={"x": ("length",)}.')
-        if varying is None and isinstance(f, VaryingJitted):  # it has named its axes already
+    if varying is None and isinstance(f, VaryingJitted):  # it has named its axes already
         varying = f._varying
         buckets = f._buckets.listed
     jitted: Jitted[..., Any] = Jitted(f) if varying is None else VaryingJitted(f, varying, buckets, "export")
@@ -134,7 +149,7 @@ def write_program(f: Callable[..., Any], args: Sequence[Any], path: Any, devices
         raise ArgumentError("[export] Two leaves of the arguments have paths that read alike. Give one another key.")
     contents = _Contents(list(dict.fromkeys(backends)))
     if isinstance(jitted, VaryingJitted):
-        out_tree, programs = _bucket_programs(jitted, given, contents)
+        given, out_tree, programs = _bucket_programs(jitted, given, contents)
     else:
         out_tree, programs = _fixed_program(jitted, given, contents)
     fields = {

@@ -31,8 +31,9 @@ def warn_of_recompiles(signature: FunctionSignature, earlier: Sequence[TraceKey]
         fix = f"To compile once for each bucket of sizes, pass varying={varying!r} to xt.jit."
     else:
         fix = "Keep to a few shapes and dtypes, and pass numbers that change as traced arguments."
+    cause = "; ".join(nearest[:3])
     _warn_once(
-        f"[jit] {signature.name} is compiling for the {len(earlier) + 1}th time, because {'; '.join(nearest[:3])}. {fix}",
+        f"[jit] {signature.name} is compiling for the {len(earlier) + 1}th time, because {cause}. {fix}",
         RecompileWarning,
     )
 

@@ -33,13 +33,15 @@ class _CompiledCall:
         self._settings = settings.replace(debug_nans=False, debug_infs=False) if self._nans else settings
         self._device = options.device
         self._execute = judge.get() or (on_simulator(options.simulator) if options.simulator else run_directly)
+        # A judge and the simulator see each program at its exact sizes.
+        self._bucketing = options.bucketing if self._execute is run_directly else None
 
     def run(self, runner: GraphRunner, arguments: list[object]) -> list[object]:
         with self._running():
             keys = draw_keys(runner.key_count)
             if self._nans is None:
-                return runner.run(arguments, keys, self._execute, self._device)
-            results = runner.run(list(arguments), keys, self._execute, self._device)
+                return runner.run(arguments, keys, self._execute, self._device, self._bucketing)
+            results = runner.run(list(arguments), keys, self._execute, self._device, self._bucketing)
             self._nans.inspect(runner, arguments, keys, results, self._device)
             return results
 

@@ -23,6 +23,7 @@ from xtensor.torch._interpreter import GraphInterpreter, count_keys, require_rul
 from xtensor.torch._nodes import depends_on_data
 from xtensor.torch._options import FIXED_SETTINGS
 from xtensor.torch._rules.table import NodeValue
+from xtensor.torch._symbols import NotPolynomial, polynomial_of_size
 
 _NAME = "torch.from_exported"
 _without_derivative = refusing_derivatives(
@@ -101,7 +102,7 @@ def _checked_inputs(nodes: Sequence[Node], arrays: Sequence[object]) -> dict[Nod
         raise ArgumentError(f"[{_NAME}] The program takes the tensors ({names}), but got {len(arrays)} arguments.")
     given = {node: xt.asarray(x) for node, x in zip(nodes, arrays)}
     lengths = [pair for node, x in given.items() for pair in zip(node.meta["val"].shape, x.shape)]
-    symbols = {theirs.node.expr: ours for theirs, ours in lengths if isinstance(theirs, torch.SymInt)}
+    symbols = {str(theirs.node.expr): ours for theirs, ours in lengths if isinstance(theirs, torch.SymInt)}
     for node, x in given.items():
         traced = node.meta["val"]
         fits = x.ndim == traced.ndim and all(
@@ -115,16 +116,18 @@ def _checked_inputs(nodes: Sequence[Node], arrays: Sequence[object]) -> dict[Nod
     return {node: _without_derivative(x) for node, x in given.items()}
 
 
-def _allows(traced: int | torch.SymInt, length: int, symbols: dict[object, int]) -> bool:
+def _allows(traced: int | torch.SymInt, length: int, symbols: dict[str, int]) -> bool:
     if isinstance(traced, int):
         return traced == length
-    expression = traced.node.expr
-    allowed = traced.node.shape_env.bound_sympy(expression)
-    plain_symbols = {symbol: symbols[symbol] for symbol in expression.free_symbols if symbol in symbols}
-    expected = expression.subs(plain_symbols)
+    allowed = traced.node.shape_env.bound_sympy(traced.node.expr)
     # PyTorch traces a dynamic length as at least 2, and still lets it be 0 or 1.
-    lowest = 0 if allowed.lower == 2 else allowed.lower
-    return bool(lowest <= length <= allowed.upper) and (bool(expected.free_symbols) or expected == length)
+    lowest = 0 if allowed.lower == 2 else int(allowed.lower)
+    if not lowest <= length <= float(allowed.upper):
+        return False
+    try:
+        return polynomial_of_size(traced, symbols).evaluate(symbols) == length
+    except NotPolynomial:  # it has a symbol that no input gives
+        return True
 
 
 def _in_plain_containers(structure: pytree.TreeSpec, leaves: Iterator[NodeValue]) -> object:

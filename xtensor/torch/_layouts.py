@@ -10,6 +10,7 @@ import torch
 import xtensor as xt
 from lowering.dtypes import DType, Shape
 from xtensor import Tensor
+from xtensor._core.lengths import for_any_lengths
 
 Order = tuple[int, ...]  # a tensor's axes, from the one with the largest stride to the one with the smallest
 _ANY_LENGTH = 8  # stands for a symbolic length, which PyTorch takes to be at least 2
@@ -85,6 +86,7 @@ class Transposes:
         """Undoes `permuted(x, order)`."""
         return self.permuted(x, inverse(order))
 
+    @for_any_lengths
     def loaded(self, data: Tensor, layout: Layout) -> Tensor:
         """The tensor that PyTorch sees in stored data."""
         expanded = tuple(layout.shape[axis] for axis in layout.order)

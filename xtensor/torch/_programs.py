@@ -32,37 +32,43 @@ class PieceProgram:
         self.piece = piece
         self.device = device
         self.tensor_inputs = [node for node, operand in zip(piece.inputs, operands) if isinstance(operand, Layout)]
-        self._operands = operands
-        self._orders = orders
         self._results: list[Layout | NodeValue] = []  # known once the function has been traced
 
         def function(*tensors: Tensor) -> list[Tensor]:
-            return self._compute(tensors)
+            stored, self._results = compute(piece, operands, tensors, orders)
+            return stored
 
-        function.__name__ = function.__qualname__ = f"{name} of {piece.block}" if piece.block else name
+        function.__name__ = function.__qualname__ = name_of_program(name, piece)
         self.function: Callable[..., list[Tensor]] = function if piece.is_eager else xt.jit(function, device=device)
-
-    def _compute(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        interpreter = GraphInterpreter(iter(xt.unstack(tensors[-1]) if self.piece.key_count else ()))
-        transposes = interpreter.transposes
-        given = iter(tensors)
-        for node, operand in zip(self.piece.inputs, self._operands):
-            value = transposes.loaded(next(given), operand) if isinstance(operand, Layout) else operand
-            interpreter.values[node] = value
-        interpreter.run(self.piece.nodes)
-        results: list[Layout | NodeValue] = []
-        stored = []
-        for node in self.piece.outputs:
-            value = interpreter.values[node]
-            if isinstance(value, Tensor):
-                order = self._orders[node] if node in self._orders else transposes.untransposed(value)[1]
-                stored.append(transposes.permuted(value, order))
-                value = Layout(value.shape, order, value.dtype)
-            results.append(value)
-        self._results = results
-        return stored
 
     def results(self, tensors: Sequence[Tensor]) -> list[Stored | NodeValue]:
         """What each output of the piece is, given the tensors that `function` returned."""
         given = iter(tensors)
         return [Stored(next(given), each) if isinstance(each, Layout) else each for each in self._results]
+
+
+def name_of_program(graph_name: str, piece: Piece) -> str:
+    return f"{graph_name} of {piece.block}" if piece.block else graph_name
+
+
+def compute(
+    piece: Piece, operands: Sequence[Layout | Hashable], tensors: Sequence[Tensor], orders: Mapping[Node, Order]
+) -> tuple[list[Tensor], list[Layout | NodeValue]]:
+    """The data of the piece's tensor results, and the layout or the value of each of its results."""
+    interpreter = GraphInterpreter(iter(xt.unstack(tensors[-1]) if piece.key_count else ()))
+    transposes = interpreter.transposes
+    given = iter(tensors)
+    for node, operand in zip(piece.inputs, operands):
+        value = transposes.loaded(next(given), operand) if isinstance(operand, Layout) else operand
+        interpreter.values[node] = value
+    interpreter.run(piece.nodes)
+    results: list[Layout | NodeValue] = []
+    stored = []
+    for node in piece.outputs:
+        value = interpreter.values[node]
+        if isinstance(value, Tensor):
+            order = orders[node] if node in orders else transposes.untransposed(value)[1]
+            stored.append(transposes.permuted(value, order))
+            value = Layout(value.shape, order, value.dtype)
+        results.append(value)
+    return stored, results

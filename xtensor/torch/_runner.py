@@ -10,15 +10,18 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 import xtensor as xt
-from xtensor import Tensor, _pjrt
+from xtensor import _pjrt
 from xtensor._core.cache import BoundedCache
 from xtensor.torch._executors import Execute
 from xtensor.torch._interpreter import attribute, require_rules
 from xtensor.torch._layouts import Order, Stored, traced_order
 from xtensor.torch._memory import borrow, device_for, hand_over
 from xtensor.torch._nodes import base_of, is_view, takes_any_strides, traced_tensor
+from xtensor.torch._options import Bucketing
 from xtensor.torch._pieces import Piece, cut
 from xtensor.torch._programs import PieceProgram
+from xtensor.torch._symbols import Symbols
+from xtensor.torch._varying import VaryingPieceProgram, input_sizes, operand_key
 
 _PROGRAMS_PER_PIECE = 512
 
@@ -54,6 +57,11 @@ class GraphRunner:
         self._programs: dict[Piece, BoundedCache[Hashable, PieceProgram]] = {
             piece: BoundedCache(_PROGRAMS_PER_PIECE) for piece in self.pieces
         }
+        self._symbols = Symbols(self.placeholders)
+        self._input_sizes = {piece: input_sizes(piece, self._symbols.names) for piece in self.pieces}
+        self._varying_programs: BoundedCache[Hashable, VaryingPieceProgram] = BoundedCache(
+            _PROGRAMS_PER_PIECE * len(self.pieces)
+        )
         devices = {traced.device for node in graph.nodes if (traced := traced_tensor(node)) is not None}
         self._home = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
 
@@ -71,37 +79,50 @@ class GraphRunner:
         return last_uses
 
     def run(
-        self, arguments: list[object], keys: np.ndarray, execute: Execute, device: _pjrt.Device | None = None
+        self,
+        arguments: list[object],
+        keys: np.ndarray,
+        execute: Execute,
+        device: _pjrt.Device | None = None,
+        bucketing: Bucketing | None = None,
     ) -> list[object]:
-        """Empties `arguments`, so that each is freed after its last use."""
+        """Empties `arguments`, so that each is freed after its last use.
+
+        Without `bucketing`, each piece is compiled for its exact sizes, and `execute` runs them all.
+        """
+        sizes = self._symbols.sizes_in(arguments) if bucketing else {}
         values: dict[Node, object] = dict(zip(self.placeholders, arguments, strict=True))
         values.update(self._constants)
         arguments.clear()
         device = device or device_for(self._home)
         for piece in self.pieces:
             own_keys, keys = np.split(keys, [piece.key_count]) if piece.key_count else (None, keys)
-            values.update(zip(piece.outputs, self._run_piece(piece, values, own_keys, execute, device)))
+            inputs = [borrow(x) if isinstance(x, torch.Tensor) else x for x in map(values.__getitem__, piece.inputs)]
+            tensors = [x.data for x in inputs if isinstance(x, Stored)]
+            if own_keys is not None:
+                tensors.append(xt.asarray(own_keys, device=device))
+            if bucketing and self._input_sizes[piece]:
+                outputs = self._varying_program_for(piece, inputs, device, bucketing).run(tensors, sizes)
+            else:
+                program = self._program_for(piece, [x.layout if isinstance(x, Stored) else x for x in inputs], device)
+                outputs = program.results(execute(program, tensors))
+            values.update(zip(piece.outputs, outputs))
+            del inputs, tensors, outputs
             for node in self._last_uses[piece]:
                 del values[node]
         return self._results(values)
 
-    def _run_piece(
-        self, piece: Piece, values: dict[Node, object], keys: np.ndarray | None, execute: Execute, device: _pjrt.Device
-    ) -> Sequence[object]:
-        tensors: list[Tensor] = []
-        operands: list[Hashable] = []
-        for node in piece.inputs:
-            value = values[node]
-            if isinstance(value, torch.Tensor):
-                value = borrow(value)
-            if isinstance(value, Stored):
-                tensors.append(value.data)
-                value = value.layout
-            operands.append(value)
-        if keys is not None:
-            tensors.append(xt.asarray(keys, device=device))
-        program = self._program_for(piece, operands, device)
-        return program.results(execute(program, tensors))
+    def _varying_program_for(
+        self, piece: Piece, inputs: Sequence[object], device: _pjrt.Device, bucketing: Bucketing
+    ) -> VaryingPieceProgram:
+        sizes = self._input_sizes[piece]
+        assert sizes is not None
+        operands = list(map(operand_key, inputs, sizes))
+        key = piece, device, bucketing, *operands
+        if (found := self._varying_programs.get(key)) is not None:
+            return found
+        program = VaryingPieceProgram(self.name, piece, sizes, operands, self._orders, device, bucketing.sizes)
+        return self._varying_programs.store(key, program)
 
     def _program_for(self, piece: Piece, operands: list[Hashable], device: _pjrt.Device) -> PieceProgram:
         key = device, *operands

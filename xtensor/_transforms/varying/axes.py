@@ -14,7 +14,7 @@ from xtensor._transforms.signature import FunctionSignature
 from xtensor.errors import ArgumentError, ShapeError
 
 # The names of some leading axes, or for the parts of a container, a dict of such.
-AxisNames: TypeAlias = "str | Sequence[str | None] | Mapping[str | int, AxisNames] | None"
+AxisNames: TypeAlias = "str | Sequence[str | Polynomial | None] | Mapping[str | int, AxisNames] | None"
 VaryingOption = Mapping[str | int, AxisNames]
 # The same, once it is read. The library's own callers may give a length as a polynomial in the named axes.
 NamedLengths = tuple[Polynomial | None, ...]

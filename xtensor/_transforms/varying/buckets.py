@@ -28,7 +28,7 @@ class Buckets:
                     f"[{caller}] buckets= lists {name!r}, but the axes that varying= names are {sorted(axes)}. "
                     "Use one of those."
                 )
-        self.listed = {name: _sizes(caller, name, sizes) for name, sizes in by_axis.items()}
+        self.listed = {name: bucket_sizes(caller, repr(name), sizes) for name, sizes in by_axis.items()}
 
     def range_of(self, axis: str, size: int) -> Interval:
         """The sizes that share a program with `size`. An empty axis shares none."""
@@ -51,12 +51,12 @@ class Buckets:
         return ranges
 
 
-def _sizes(caller: str, axis: str, given: Iterable[int] | None) -> Sequence[int]:
+def bucket_sizes(caller: str, axis: str, given: Iterable[int] | None) -> Sequence[int]:
     sizes = list(given) if isinstance(given, Iterable) else []
     are_integers = all(isinstance(size, numbers.Integral) and not isinstance(size, bool) for size in sizes)
     if not sizes or not are_integers or not all(1 <= size <= _LARGEST_BUCKET for size in sizes):
         raise ArgumentError(
-            f"[{caller}] The buckets of {axis!r} are {given!r}. List the largest size of each, from 1 to 2**40, "
+            f"[{caller}] The buckets of {axis} are {given!r}. List the largest size of each, from 1 to 2**40, "
             "as in (32, 128, 512)."
         )
     return sorted(set(map(int, sizes)))

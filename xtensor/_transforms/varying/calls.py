@@ -1,6 +1,6 @@
 """A bucket's graph as one op, for `grad`, `jvp` and `vmap` outside any `jit`.
 
-They derive graphs from the one whose lengths vary, so each derived graph is traced and compiled once for the bucket too.
+They derive graphs from the one whose lengths vary, so a derivative too is traced and compiled once for a bucket.
 """
 
 from __future__ import annotations
@@ -58,12 +58,11 @@ class _Runner:
         at = call.params["at"]
         program = padded_program(call.subgraphs[0], at.name, at.lengths)
         padded = program.padded(operands)
-                sized = program.sized_for(padded, dict(at.sizes), call.settings, call.params["device"])
+        sized = program.sized_for(padded, dict(at.sizes), call.settings, call.params["device"])
         results = program.run(sized, padded)
         if sized.hazard_in(results) is not None:  # the program for the exact sizes explains the NaN
             return _exactly(call, call.subgraphs[0], operands)
         return results
-
 
 
 class _VaryingCall(CallOp):

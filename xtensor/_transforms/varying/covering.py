@@ -68,6 +68,6 @@ def _refusal(jitted: VaryingJitted[..., Any], arguments: Arguments, sizes: Sizes
 
 def _cannot_export(obstacle: NeedsExactSize) -> ArgumentError:
     return ArgumentError(
-        f"[export] One program cannot serve a bucket of sizes, because {obstacle.cause}, at {obstacle.source.quoted()}\n"
+        f"[export] One program cannot serve a bucket, because {obstacle.cause}, at {obstacle.source.quoted()}\n"
         "Keep lengths in shapes and in xtensor's functions, or leave that axis out of varying=."
     )

@@ -16,8 +16,7 @@ from xtensor._base.source import is_library_file
 from xtensor._core.cache import BoundedCache
 from xtensor._core.executables import forget
 from xtensor._core.lengths import Lengths, NeedsExactSize, varies
-from xtensor._core.operands import canonical_array
-from xtensor._core.placement import requested_placement, to_device
+from xtensor._core.placement import to_device
 from xtensor._core.shortcuts import add_shortcut, run_shortcut
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
@@ -66,7 +65,7 @@ class VaryingJitted(Jitted[P, R]):
         **options: Unpack[JitOptions],
     ) -> None:
         super().__init__(fun, **options)
-                self._varying = varying
+        self._varying = varying
         self._axes = Axes(caller, self._signature, varying)
         self._buckets = Buckets(caller, buckets, self._axes.names)
         statics = self._static.names | set(map(self._signature.label, self._static.numbers))
@@ -109,7 +108,7 @@ class VaryingJitted(Jitted[P, R]):
         padded = part.program.padded(values)
         sized = part.program.sized_for(padded, sizes, state.settings, device, donated)
         results = part.program.run(sized, padded)
-                if sized.hazard_in(results) is not None:  # the program for the exact sizes explains the NaN
+        if sized.hazard_in(results) is not None:  # the program for the exact sizes explains the NaN
             return super()._call(*args, **kwargs)
         if donated:
             mark_as_donated([values[n] for n in donated])

@@ -44,7 +44,7 @@ def is_full(layout: Layout) -> bool:
 
 
 def merged(extents: Iterable[Extent]) -> Layout:
-    """The shortest layout of these extents. A full one joins the one before it, since their true elements are adjacent."""
+    """The shortest layout of these extents. A full one joins the one before, since no padding lies between them."""
     layout = [full_extent(1)]
     for extent in extents:
         last = layout[-1]

@@ -143,7 +143,7 @@ class Padding:
         return self._masks[layout]
 
     def mask(self, x: Padded, axes: Iterable[int] | None = None) -> Tensor | None:
-        """Marks the true positions along `axes`, or along all. It broadcasts against `x`. None if there is no padding."""
+        """Marks the true positions along `axes`, or along all, and broadcasts against `x`. None if all are true."""
         padded_axes = x.padded_axes if axes is None else sorted(set(x.padded_axes).intersection(axes))
         masks = [along(self._mask(x.layouts[axis]), axis, len(x.layouts)) for axis in padded_axes]
         return functools.reduce(operator.and_, masks) if masks else None

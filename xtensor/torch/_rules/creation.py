@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import typing
 from collections.abc import Sequence
 
 import numpy as np
 
 import xtensor as xt
 from xtensor import Tensor
+from xtensor._core.lengths import larger
 from xtensor.torch._rules.operands import cast
 from xtensor.torch._rules.table import AtenCall, Operand, UnsupportedArguments, rule
 
@@ -64,7 +66,7 @@ def _range(call: AtenCall, *bounds: float, **options: object) -> Tensor:
     are_whole = all(isinstance(bound, int) for bound in bounds)
     count = -((start - end) // step) if are_whole else math.ceil((end - start) / step)
     wide = xt.float64 if call.dtype.kind in "fc" else xt.int64
-    return cast(start, wide) + xt.arange(max(int(count), 0), dtype=wide) * cast(step, wide)
+    return cast(start, wide) + xt.arange(larger(0, typing.cast(int, count)), dtype=wide) * cast(step, wide)
 
 
 @rule("prims::iota")

@@ -10,6 +10,7 @@ import torch
 import xtensor as xt
 from lowering.dtypes import DType
 from xtensor import Tensor
+from xtensor._core.lengths import at_most, varies
 from xtensor.torch._dtypes import from_torch_dtype, to_torch_dtype
 from xtensor.torch._rules.table import AtenCall, Operand
 
@@ -21,6 +22,8 @@ def working_dtype(dtype: DType) -> DType:
 
 def cast(x: Operand, dtype: DType) -> Tensor:
     """A number becomes a tensor with no axes. One that does not fit wraps or becomes infinite, as in PyTorch."""
+    if varies(x):
+        return cast(xt.asarray(x, xt.int64), dtype)
     if isinstance(x, Tensor):
         if x.dtype.kind == "c" and dtype.kind not in "cb":
             x = xt.real(x)
@@ -40,7 +43,7 @@ def promoted_dtype(first: Operand, second: Operand) -> DType:
 
     def stand_in(x: Operand) -> object:
         if not isinstance(x, Tensor):
-            return x
+            return 0 if varies(x) else x
         return torch.empty((1,) if x.ndim else (), dtype=to_torch_dtype(x.dtype), device="meta")
 
     return from_torch_dtype(torch.result_type(stand_in(first), stand_in(second)))
@@ -78,7 +81,7 @@ def elementwise(call: AtenCall, function: Callable[..., Tensor], *operands: Oper
     """Applies `function` to the operands where the largest of them lies, so that it is not transposed first."""
     tensors = [x for x in operands if isinstance(x, Tensor)]
     rank = max((x.ndim for x in tensors), default=0)
-    largest = max((x for x in tensors if x.ndim == rank), key=lambda x: x.size, default=None)
+    largest = max((x for x in tensors if x.ndim == rank), key=lambda x: at_most(x.size), default=None)
     order = () if largest is None else call.transposes.untransposed(largest)[1]
     if order == tuple(range(rank)):
         return function(*operands)

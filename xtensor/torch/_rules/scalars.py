@@ -9,6 +9,7 @@ from typing import Any
 
 import xtensor as xt
 from xtensor import Tensor
+from xtensor._core.lengths import larger, smaller
 from xtensor.torch._nodes import depends_on_data
 from xtensor.torch._rules.operands import cast
 from xtensor.torch._rules.table import AtenCall, NodeValue, Operand, UnsupportedArguments, rule
@@ -30,9 +31,9 @@ _OF_KNOWN_NUMBERS: dict[str, Callable[..., Any]] = {
 }
 # These have one function for numbers, and one for a float that has stayed a tensor.
 _OF_FLOATS: dict[str, tuple[Callable[..., NodeValue], Callable[..., NodeValue]]] = {
-    "sym_float": (float, xt.positive),
-    "sym_max": (max, xt.maximum),
-    "sym_min": (min, xt.minimum),
+    "sym_float": (lambda number: number * 1.0, xt.positive),
+    "sym_max": (larger, xt.maximum),
+    "sym_min": (smaller, xt.minimum),
 }
 _ELEMENTARY = ("sqrt", "log2", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh")
 

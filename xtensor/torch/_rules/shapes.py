@@ -9,6 +9,7 @@ import torch
 
 import xtensor as xt
 from xtensor import Tensor
+from xtensor._core.lengths import for_any_lengths
 from xtensor.torch._rules.operands import along, cast, elementwise, positions, to_axis
 from xtensor.torch._rules.table import AtenCall, Number, Operand, rule
 
@@ -29,6 +30,7 @@ def _copied_into(call: AtenCall, target: Tensor, x: Operand, non_blocking: bool 
 
 
 @rule("view.default", "_unsafe_view", "_reshape_alias")
+@for_any_lengths
 def _reshape(call: AtenCall, x: Tensor, size: Sequence[int], strides: Sequence[int] = ()) -> Tensor:
     return x if x.shape == tuple(size) else xt.reshape(x, tuple(size))
 
@@ -45,6 +47,7 @@ def _transpose(call: AtenCall, x: Tensor, first: int = 0, second: int = -1) -> T
 
 
 @rule("expand")
+@for_any_lengths
 def _expand(call: AtenCall, x: Tensor, size: Sequence[int], implicit: bool = False) -> Tensor:
     aligned = (1,) * (len(size) - x.ndim) + x.shape
     shape = tuple(own if length == -1 else length for length, own in zip(size, aligned))
@@ -64,14 +67,14 @@ def _squeeze(call: AtenCall, x: Tensor, dims: int | Sequence[int] | None = None)
 
 
 @rule("slice.Tensor")
+@for_any_lengths
 def _slice(
     call: AtenCall, x: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
     axis = to_axis(dim, x)
-    if range(x.shape[axis])[start:end:step] == range(x.shape[axis]):
-        return x
     original, order = call.transposes.untransposed(x)
-    return call.transposes.restored(along(original, order.index(axis), slice(start, end, step)), order)
+    part = along(original, order.index(axis), slice(start, end, step))
+    return x if part.shape == original.shape else call.transposes.restored(part, order)
 
 
 @rule("select.int")
@@ -102,6 +105,7 @@ def _diagonal(call: AtenCall, x: Tensor, offset: int = 0, first: int = 0, second
 
 
 @rule("cat")
+@for_any_lengths
 def _concatenate(call: AtenCall, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     parts = [x for x in tensors if x.shape != (0,)]  # PyTorch lets an empty vector join tensors of any rank
     if not parts:
