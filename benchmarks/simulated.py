@@ -27,7 +27,7 @@ from examples.llama import pretrained as llama
 from examples.llama.model import Llama, LoRA
 from lowering.fast_math import parse_policy
 from xtensor._compare.choice import side_for
-from xtensor._compare.subject import Subject, with_data
+from xtensor._sides.subject import Subject, with_data
 
 TOLERANCE = 1e-3
 PEER = Xtensor(fuses_attention=False)  # cuDNN's attention is not simulated

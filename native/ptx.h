@@ -1,4 +1,4 @@
-// Runs a CUDA kernel on the CPU. xtensor/_compare/simulator decodes PTX into the few operations that this knows.
+// Runs a CUDA kernel on the CPU. xtensor/_simulator decodes PTX into the few operations that this knows.
 #pragma once
 
 #include <Python.h>

@@ -1,4 +1,4 @@
-// A matrix product that rounds as NVIDIA's tensor cores do. xtensor/_compare/simulator/tensor_cores.py has the model.
+// A matrix product that rounds as NVIDIA's tensor cores do. xtensor/_simulator/tensor_cores.py has the model.
 #pragma once
 
 #include <Python.h>

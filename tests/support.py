@@ -17,9 +17,9 @@ from lowering import dtypes
 from lowering.fast_math import REPRODUCIBLE_POLICY, parse_policy
 from lowering.pipeline import flatten, inspecting
 from xtensor._compare.choice import side_for
-from xtensor._compare.conformance import inputs
-from xtensor._compare.subject import Subject
+from xtensor._conformance import inputs
 from xtensor._core.op import Op
+from xtensor._sides.subject import Subject
 
 ROOT = Path(__file__).parents[1]
 FLOATS = dtypes.FLOATS
@@ -182,7 +182,8 @@ def run_python(script, *arguments, check=True, timeout=300, **variables):
 
 def _front_end_ops():
     # These define no op. The last would import PyTorch, which takes seconds and may be absent.
-    skipped = ("xtensor._cli", "xtensor._compare", "xtensor.__main__", "xtensor.torch")
+    comparing = ("_compare", "_conformance", "_records", "_reference", "_sides", "_simulator", "_verdict")
+    skipped = [f"xtensor.{name}" for name in ("_cli", *comparing, "__main__", "torch")]
     for part in pkgutil.iter_modules(xt.__path__, "xtensor."):
         if part.name not in skipped:
             folders = getattr(importlib.import_module(part.name), "__path__", [])

@@ -12,14 +12,14 @@ import numpy as np
 from xtensor import tree
 from xtensor._compare import suite_records
 from xtensor._compare.api import compare, record
-from xtensor._compare.demands import to_demands
 from xtensor._compare.gradients import check_grads
-from xtensor._compare.judge import bits_differ, fault_at, is_inexact, outcomes_differ, parts_of
-from xtensor._compare.reference.table import widened
-from xtensor._compare.report import example_lines
 from xtensor._compare.target import simulated_target
 from xtensor._core.config import config
 from xtensor._core.tensor import Tensor
+from xtensor._reference.table import widened
+from xtensor._verdict.demands import to_demands
+from xtensor._verdict.judge import bits_differ, fault_at, is_inexact, outcomes_differ, parts_of
+from xtensor._verdict.report import example_lines
 from xtensor.errors import ArgumentError
 
 __all__ = ["assert_close", "assert_same", "check_grads", "digest"]

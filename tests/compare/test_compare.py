@@ -12,7 +12,7 @@ import xtensor as xt
 from lowering.ir.graph import Graph, Literal, Node
 from lowering.passes.stablehlo import simplify
 from lowering.stablehlo import ops as hlo
-from xtensor._compare import fusion
+from xtensor._verdict import fusion
 from xtensor.errors import ArgumentError, DeviceError
 
 X = np.random.default_rng(0).uniform(0.5, 2, 64).astype(np.float32)
@@ -44,7 +44,7 @@ def test_legal_rounding_passes_and_bounds_tighten_it(line_of):
 
 
 def test_equal_bits_agree_without_a_search(monkeypatch):
-    monkeypatch.setattr("xtensor._compare.verdict._Search", None)
+    monkeypatch.setattr("xtensor._verdict.verdict._Search", None)
     report = against_reference(lambda x, n: {"a": x * n + x, "b": xt.grad(lambda k: x.sum(), allow_int=True)(n)}, X, 3)
     assert str(report) == f"<lambda>: {report.sides[0].label} and reference agree bit for bit."
 

@@ -6,10 +6,10 @@ import xtensor as xt
 from lowering import dtypes
 from lowering.fast_math import STRICT_POLICY
 from xtensor._compare.choice import side_for
-from xtensor._compare.conformance.chains import CHAINS
-from xtensor._compare.conformance.suite import grid, run_grid
-from xtensor._compare.reference.interpreter import REFERENCES
-from xtensor._compare.samples import SAMPLES
+from xtensor._conformance.chains import CHAINS
+from xtensor._conformance.suite import grid, run_grid
+from xtensor._reference.interpreter import REFERENCES
+from xtensor._reference.samples import SAMPLES
 
 pytestmark = pytest.mark.long
 

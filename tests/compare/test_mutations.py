@@ -8,11 +8,11 @@ import pytest
 
 from lowering import dtypes
 from lowering.fast_math import STRICT_POLICY
-from xtensor._compare.conformance.cell import Job
-from xtensor._compare.conformance.suite import grid
-from xtensor._compare.judge import _flushed, is_inexact
-from xtensor._compare.reference.casts import complex_from
-from xtensor._compare.reference.interpreter import Interpreter, evaluate
+from xtensor._conformance.cell import Job
+from xtensor._conformance.suite import grid
+from xtensor._reference.casts import complex_from
+from xtensor._reference.interpreter import Interpreter, evaluate
+from xtensor._verdict.judge import _flushed, is_inexact
 
 FACTORIZATIONS = {"cholesky", "det", "eig", "eigh", "lu", "qr", "slogdet", "solve", "svd", "triangular_solve"}
 

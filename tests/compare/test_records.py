@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import xtensor as xt
-from xtensor._compare import archive, fusion, recorded
+from xtensor._records import archive
+from xtensor._verdict import fusion, recorded
 from xtensor.errors import RecordError
 
 X = np.random.default_rng(0).uniform(0.5, 2, 64).astype(np.float32)

@@ -9,11 +9,11 @@ import xtensor as xt
 from lowering import dtypes, pipeline
 from lowering.fast_math import STRICT_POLICY
 from lowering.ir import scalars
-from xtensor._compare.judge import bits_differ, digests, half_the_digits_differ, judge_whole, outside
-from xtensor._compare.reference.bounds import sum_bound
-from xtensor._compare.reference.casts import cast
-from xtensor._compare.reference.interpreter import interpret
-from xtensor._compare.subject import Subject
+from xtensor._reference.bounds import sum_bound
+from xtensor._reference.casts import cast
+from xtensor._reference.interpreter import interpret
+from xtensor._sides.subject import Subject
+from xtensor._verdict.judge import bits_differ, digests, half_the_digits_differ, judge_whole, outside
 
 
 def on_reference(function, *args):

@@ -10,10 +10,10 @@ from support import OPS
 
 import xtensor as xt
 from lowering import dtypes
-from xtensor._compare import fusion
-from xtensor._compare.demands import Demands, strictest
-from xtensor._compare.reference.interpreter import BLOCK
-from xtensor._compare.sides import DeviceSide
+from xtensor._reference.interpreter import BLOCK
+from xtensor._sides.side import DeviceSide
+from xtensor._verdict import fusion
+from xtensor._verdict.demands import Demands, strictest
 from xtensor.errors import ArgumentError
 
 FUSING = xt.Target("cpu", fast_math=xt.FastMath(contract=True))

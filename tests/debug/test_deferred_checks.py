@@ -10,7 +10,7 @@ from support import run_python
 
 import xtensor as xt
 from xtensor._checks.pending import CheckedRun
-from xtensor._compare.simulated import SimulatedSide
+from xtensor._sides.simulated import SimulatedSide
 
 X = np.float32([10, 20, 30])
 look_up = xt.jit(lambda x, i: x[i])

@@ -8,8 +8,8 @@ from support import assert_bits, edge_values
 
 import xtensor as xt
 from benchmarks import accuracy
-from xtensor._compare.reference.casts import cast
-from xtensor._compare.reference.interpreter import REFERENCES
+from xtensor._reference.casts import cast
+from xtensor._reference.interpreter import REFERENCES
 
 DTYPES = [xt.bfloat16, xt.float32, xt.float64, xt.complex64, xt.complex128]
 BOUNDS = {xt.bfloat16: 0.501, xt.float32: 4, xt.float64: 4, xt.complex64: 1, xt.complex128: 8}

@@ -6,8 +6,8 @@ import pytest
 from support import assert_bits, edge_values, same_bits
 
 import xtensor as xt
-from xtensor._compare.reference.interpreter import REFERENCES
 from xtensor._ops import special
+from xtensor._reference.interpreter import REFERENCES
 
 ASYMPTOTES = [1e-30, 1e-6, 0.3, -0.7, 9, -30, 1e10, -1e19, 1e25]
 INSIDE_ONE = [1e-30, -1e-6, 0.3, 0.5, -0.7, 1 - 2**-12, 2**-24 - 1]

@@ -6,8 +6,8 @@ from support import FLOATS, assert_bits, edge_values
 
 import xtensor as xt
 from benchmarks.accuracy import draw_real
-from xtensor._compare.reference.casts import cast
-from xtensor._compare.reference.interpreter import REFERENCES
+from xtensor._reference.casts import cast
+from xtensor._reference.interpreter import REFERENCES
 
 
 def hard_triples(dtype, rng, count=4000):

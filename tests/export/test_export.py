@@ -13,10 +13,10 @@ from support import assert_bits, assert_trees_close, run_python
 
 import xtensor as xt
 from xtensor import _pjrt
-from xtensor._compare.archive import StoredArrays
 from xtensor._core import program as programs
 from xtensor._export import writing
 from xtensor._export.statics import describe
+from xtensor._records.archive import StoredArrays
 
 FIXTURE = Path(__file__).with_name("version1.xtr")
 FIXTURE_2 = Path(__file__).with_name("version2.xtr")

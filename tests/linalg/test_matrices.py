@@ -7,7 +7,7 @@ import pytest
 from support import assert_bits, assert_trees_close, run_python
 
 import xtensor as xt
-from xtensor._compare.reference.interpreter import expected_of, tolerances_of
+from xtensor._reference.interpreter import expected_of, tolerances_of
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
 la = xt.linalg

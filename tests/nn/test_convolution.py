@@ -8,7 +8,7 @@ from support import assert_bits, assert_derivatives, assert_trees_close, loop_ov
 
 import xtensor as xt
 from xtensor import nn
-from xtensor._compare.reference.interpreter import interpret
+from xtensor._reference.interpreter import interpret
 
 
 def random_conv(rng, rank):

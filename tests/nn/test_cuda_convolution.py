@@ -9,7 +9,7 @@ from support import JitOn, assert_bits
 import xtensor as xt
 from lowering.expand import patches
 from xtensor import nn
-from xtensor._compare.reference.interpreter import interpret
+from xtensor._reference.interpreter import interpret
 
 CUDNN = xt.FastMath(fast_convolution=True)
 # The shapes of an input and a kernel, and the options. The first two are where cuDNN favours Winograd and FFT.

@@ -8,7 +8,7 @@ import pytest
 
 import xtensor as xt
 from xtensor import nn
-from xtensor._compare.reference.interpreter import interpret
+from xtensor._reference.interpreter import interpret
 
 SHAPES = (2, 4, 6, 16), (2, 2, 8, 16), (2, 2, 8, 16), (1, 4, 6, 8)
 MASK = (np.arange(6)[:, None] != 1) & (np.arange(8) > 0)  # with `causal`, the first query sees nothing either

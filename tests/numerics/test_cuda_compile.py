@@ -11,7 +11,7 @@ from support import OPS
 import xtensor as xt
 from lowering.fast_math import PERMISSIONS
 from xtensor import _pjrt
-from xtensor._compare.samples import SAMPLES
+from xtensor._reference.samples import SAMPLES
 
 pytestmark = pytest.mark.cuda_compile
 

@@ -16,8 +16,8 @@ from support import assert_bits
 import xtensor as xt
 from lowering.pipeline import inspecting
 from xtensor import nn
-from xtensor._compare.reference.casts import cast
-from xtensor._compare.reference.table import ulp
+from xtensor._reference.casts import cast
+from xtensor._reference.table import ulp
 
 MODULES = {"": xt, "linalg.": xt.linalg, "fft.": xt.fft, "special.": xt.special, "random.": xt.random, "nn.": nn}
 STEPS = np.array([1, 4, 9, 17, 22, 35])

@@ -12,7 +12,7 @@ from lowering.ir.verify import verify
 from lowering.passes import expand
 from lowering.pipeline import inspecting
 from lowering.stablehlo.ops import HloOp
-from xtensor._compare.samples import SAMPLES
+from xtensor._reference.samples import SAMPLES
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])

@@ -36,7 +36,7 @@ def test_training_has_one_digest_on_each_instruction_set_and_number_of_threads(c
 
 @pytest.mark.cuda_compile
 def test_training_has_that_digest_with_its_graphs_on_the_simulator(monkeypatch):
-    from xtensor._compare.simulated import SimulatedSide
+    from xtensor._sides.simulated import SimulatedSide
 
     simulated = []
     run = SimulatedSide.run

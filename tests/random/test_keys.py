@@ -4,8 +4,8 @@ from support import assert_bits
 
 import xtensor as xt
 from xtensor import random
-from xtensor._compare.reference.threefry import _threefry as reference_threefry
 from xtensor._ops.threefry import threefry_op
+from xtensor._reference.threefry import _threefry as reference_threefry
 
 KEY = np.array([0, 42], np.uint32)
 # Key, counter and output of Threefry-2x32-20, from the known-answer tests that Random123 publishes.

@@ -11,7 +11,7 @@ from support import JitOn, assert_bits
 
 import xtensor as xt
 from xtensor import nn
-from xtensor._compare.samples.sample import Sample
+from xtensor._reference.samples.sample import Sample
 
 SIDES = (1, 0), (0, 2), (3, 6)  # how much padding comes before and after
 

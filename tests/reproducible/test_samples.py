@@ -6,7 +6,7 @@ from reproducible.sweep import assert_same, cases, with_derivatives
 from support import CUDA_SIDES, JitOn
 
 import xtensor as xt
-from xtensor._compare.samples import SAMPLES, linalg
+from xtensor._reference.samples import SAMPLES, linalg
 
 REFUSED = [sample for sample in linalg.SAMPLES if sample.name not in ("ratio", "vector_norm")]
 ALLOWED = [sample for sample in SAMPLES if sample not in REFUSED]

@@ -6,9 +6,9 @@ from support import JitOn, assert_trees_close
 
 import xtensor as xt
 from lowering.stablehlo import ops, type_rules
-from xtensor._compare.reference.hlo_ops import ELEMENTWISE
-from xtensor._compare.simulator.hlo_model import HloModel
 from xtensor._pjrt.hlo_text import HloModule
+from xtensor._reference.hlo_ops import ELEMENTWISE
+from xtensor._simulator.hlo_model import HloModel
 from xtensor.errors import SimulationError
 
 ONLY_MARKS = {"isolate", "sharding_constraint", "propagation_barrier"}

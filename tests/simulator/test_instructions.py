@@ -9,8 +9,8 @@ import pytest
 from support import assert_bits, edge_values
 
 import xtensor as xt
-from xtensor._compare.simulator.kernel import Kernel, Space
-from xtensor._compare.simulator.ptx_text import variables_in
+from xtensor._simulator.kernel import Kernel, Space
+from xtensor._simulator.ptx_text import variables_in
 from xtensor.errors import SimulationError
 
 FORMATS = {"f16": xt.float16, "bf16": xt.bfloat16, "f32": xt.float32, "f64": xt.float64}

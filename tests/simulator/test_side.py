@@ -11,8 +11,8 @@ import xtensor as xt
 from lowering.expand import indexing
 from lowering.passes.stablehlo import enforce_ieee
 from xtensor._cli.main import main
-from xtensor._compare import simulated
 from xtensor._pjrt import cuda_schedule
+from xtensor._sides import simulated
 from xtensor.errors import SimulationError
 
 pytestmark = pytest.mark.cuda_compile

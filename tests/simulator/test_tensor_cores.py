@@ -9,10 +9,10 @@ import pytest
 from support import JitOn, assert_bits
 
 import xtensor as xt
-from xtensor._compare.judge import judge
-from xtensor._compare.simulator import tensor_cores
-from xtensor._compare.subject import Subject
 from xtensor._pjrt import gpu_targets
+from xtensor._sides.subject import Subject
+from xtensor._simulator import tensor_cores
+from xtensor._verdict.judge import judge
 
 F16, BF16, F32, E4M3 = np.float16, ml_dtypes.bfloat16, np.float32, ml_dtypes.float8_e4m3fn
 

@@ -7,7 +7,7 @@ import pytest
 from support import OPS, JitOn, assert_derivatives, assert_trees_close, loop_over
 
 import xtensor as xt
-from xtensor._compare.samples import SAMPLES
+from xtensor._reference.samples import SAMPLES
 
 # Tested on their own, because no sample can run them everywhere.
 UNSAMPLED = {"callback", "embedded", "transfer", "shard", "barrier", "cudnn_attention", "cudnn_attention_gradient"}

@@ -6,9 +6,9 @@ from support import assert_trees_close
 
 import xtensor as xt
 from xtensor import linalg, nn
-from xtensor._compare.samples import SAMPLES
 from xtensor._core.stage import trace
 from xtensor._core.tensor import wrap
+from xtensor._reference.samples import SAMPLES
 from xtensor._transforms.linear_solve import dependence_of
 
 X = np.array([0.5, -1.5, 2.0])

@@ -12,16 +12,16 @@ from tqdm import tqdm
 from lowering.fast_math import REPRODUCIBLE_POLICY
 from xtensor._base.files import user_path
 from xtensor._cli.table import table
-from xtensor._compare.archive import require_writable
 from xtensor._compare.choice import side_for
-from xtensor._compare.conformance.cell import Cell
-from xtensor._compare.conformance.recorded import Conformance, write_conformance
-from xtensor._compare.conformance.suite import DTYPES, grid, run_grid, without_reproducible_form
-from xtensor._compare.report import example_text
-from xtensor._compare.sides import CompiledSide, Side
+from xtensor._conformance.cell import Cell
+from xtensor._conformance.recorded import Conformance, write_conformance
+from xtensor._conformance.suite import DTYPES, grid, run_grid, without_reproducible_form
 from xtensor._core.operands import parse_dtype
 from xtensor._core.settings import parse_setting
 from xtensor._core.state import local
+from xtensor._records.archive import require_writable
+from xtensor._sides.side import CompiledSide, Side
+from xtensor._verdict.report import example_text
 from xtensor.errors import ArgumentError
 
 _SECONDS_BETWEEN_DRAFTS = 5

@@ -11,8 +11,8 @@ from xtensor._base.files import replacing, user_path
 from xtensor._cli.outcomes import Diff, Status, diff_paths
 from xtensor._cli.page import page
 from xtensor._cli.table import table
-from xtensor._compare.archive import SUFFIX
-from xtensor._compare.demands import to_demands
+from xtensor._records.archive import SUFFIX
+from xtensor._verdict.demands import to_demands
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

@@ -16,8 +16,8 @@ import xtensor as xt
 from xtensor import _pjrt
 from xtensor._cli import cache
 from xtensor._cli.table import table
-from xtensor._compare.judge import identical
 from xtensor._core.settings import SETTINGS
+from xtensor._verdict.judge import identical
 from xtensor.errors import XtensorError
 
 # These are not ours, but change which devices there are, or how they compute.

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from xtensor._base.files import user_path
-from xtensor._compare import recorded as functions
-from xtensor._compare.archive import SUFFIX, read_record
-from xtensor._compare.conformance import recorded as grids
-from xtensor._compare.conformance.cell import Cell
-from xtensor._compare.conformance.recorded import Conformance
-from xtensor._compare.demands import ALL_KINDS, Demands
-from xtensor._compare.judge import bits_differ, fault_at
-from xtensor._compare.report import example_lines, example_text
-from xtensor._compare.run import Run
-from xtensor._compare.sides import Provenance
-from xtensor._compare.verdict import decide
+from xtensor._conformance import recorded as grids
+from xtensor._conformance.cell import Cell
+from xtensor._conformance.recorded import Conformance
+from xtensor._records.archive import SUFFIX, read_record
+from xtensor._sides.side import Provenance
+from xtensor._verdict import recorded as functions
+from xtensor._verdict.demands import ALL_KINDS, Demands
+from xtensor._verdict.judge import bits_differ, fault_at
+from xtensor._verdict.report import example_lines, example_text
+from xtensor._verdict.run import Run
+from xtensor._verdict.verdict import decide
 from xtensor.errors import RecordError
 
 _READERS: dict[str, Any] = {functions.KIND: functions.read_run, grids.KIND: grids.read_conformance}

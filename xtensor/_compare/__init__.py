@@ -1,1 +1,1 @@
-"""Compares two runs of a function, and finds the op where they part."""
+"""The entry points for comparing: `compare`, `record`, `check_grads` and the state of the pytest plugin."""

@@ -11,7 +11,7 @@ from xtensor._compare.target import Target  # stored pickles look for it here
 __all__ = ["Target", "compare", "record"]
 
 if TYPE_CHECKING:
-    from xtensor._compare.report import Report
+    from xtensor._verdict.report import Report
 
 
 def compare(
@@ -37,7 +37,8 @@ def compare(
     >>> xt.compare(xt.sqrt, xt.ones(2), on=("cpu", "reference")).ok
     True
     """
-    from xtensor._compare import demands, session
+    from xtensor._compare import session
+    from xtensor._verdict import demands
 
     return session.compare(f, args, on, demands.to_demands("compare", rtol, atol, exact, kinds))
 
@@ -59,6 +60,7 @@ def record(
     the outputs, the source line of each op, and each op's checksum and verdict. It keeps `rtol`, `atol`, `exact`
     and `kinds` for a comparison that is given none.
     """
-    from xtensor._compare import demands, session
+    from xtensor._compare import session
+    from xtensor._verdict import demands
 
     session.record(f, args, path, device, demands.to_demands("record", rtol, atol, exact, kinds))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from xtensor._compare.sides import REFERENCE, CompiledSide, DeviceSide, Side
 from xtensor._compare.target import simulated_target
 from xtensor._core.placement import to_device
 from xtensor._core.state import local
+from xtensor._sides.side import REFERENCE, CompiledSide, DeviceSide, Side
 
 
 def side_for(device: Any, policy: Any = None) -> Side:
@@ -16,7 +16,7 @@ def side_for(device: Any, policy: Any = None) -> Side:
         return Side()
     side: CompiledSide
     if target := simulated_target(device):
-        from xtensor._compare.simulated import SimulatedSide  # slow to import
+        from xtensor._sides.simulated import SimulatedSide  # slow to import
 
         side = SimulatedSide(device, target)
     else:

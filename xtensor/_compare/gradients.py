@@ -9,13 +9,13 @@ import numpy as np
 
 from lowering import dtypes
 from xtensor import tree
-from xtensor._compare.judge import is_inexact
-from xtensor._compare.reference.table import widened
 from xtensor._core.config import config
 from xtensor._core.operands import OPERAND_TYPES, as_tensor
 from xtensor._core.tensor import Tensor
+from xtensor._reference.table import widened
 from xtensor._transforms.autodiff import jvp, vjp
 from xtensor._transforms.flat import require_callable
+from xtensor._verdict.judge import is_inexact
 from xtensor.errors import ArgumentError
 
 _Flat = Callable[..., list[Tensor]]

@@ -13,20 +13,20 @@ import numpy as np
 
 from lowering.fast_math import Policy
 from xtensor import _pjrt
-from xtensor._compare.archive import read_record, require_writable
 from xtensor._compare.choice import side_for
-from xtensor._compare.demands import Demands
-from xtensor._compare.judge import identical, is_inexact, outside
-from xtensor._compare.recorded import KIND, RecordedRun, read_run, write_run
-from xtensor._compare.reference.table import finite_size
-from xtensor._compare.report import Report
-from xtensor._compare.run import LiveRun, Run
-from xtensor._compare.sides import Side
-from xtensor._compare.subject import Subject
 from xtensor._compare.suite_records import note_simulated
 from xtensor._compare.target import Target, parse_settings
-from xtensor._compare.verdict import decide
 from xtensor._core.state import local
+from xtensor._records.archive import read_record, require_writable
+from xtensor._reference.table import finite_size
+from xtensor._sides.side import Side
+from xtensor._sides.subject import Subject
+from xtensor._verdict.demands import Demands
+from xtensor._verdict.judge import identical, is_inexact, outside
+from xtensor._verdict.recorded import KIND, RecordedRun, read_run, write_run
+from xtensor._verdict.report import Report
+from xtensor._verdict.run import LiveRun, Run
+from xtensor._verdict.verdict import decide
 from xtensor.errors import ArgumentError
 
 _SIDES = 'A side is a device, "cuda-sim", "reference", an xt.Target or the path of a record'

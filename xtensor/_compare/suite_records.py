@@ -8,9 +8,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from xtensor._compare.archive import SUFFIX
-from xtensor._compare.sides import Provenance
 from xtensor._core.config import config
+from xtensor._records.archive import SUFFIX
+from xtensor._sides.side import Provenance
 
 
 @dataclasses.dataclass

@@ -4,6 +4,6 @@ from typing import Any
 
 
 def watched_program(*arguments: Any) -> Any:
-    from xtensor._debug.watched import WatchedProgram  # only now, to keep `import xtensor` quick
+    from xtensor._debug.program import WatchedProgram  # only now, to keep `import xtensor` quick
 
     return WatchedProgram(*arguments)

@@ -12,12 +12,12 @@ from lowering.expand import arithmetic
 from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.ir.source import Source
 from xtensor._checks.sites import SITE, Origin, Site
-from xtensor._compare.fusion import first_wrong
-from xtensor._compare.judge import is_inexact, shown
-from xtensor._compare.reference.interpreter import may_round
-from xtensor._compare.reference.walk import Path, Walker, constant
-from xtensor._compare.sides import Side
 from xtensor._core.program import LoweredOp
+from xtensor._reference.interpreter import may_round
+from xtensor._reference.walk import Path, Walker, constant
+from xtensor._sides.side import Side
+from xtensor._verdict.fusion import first_wrong
+from xtensor._verdict.judge import is_inexact, shown
 
 _MOST_ORIGINS = 16  # that one op's operands are told apart by; each costs a run of the op
 _MADE = f"It was made by {SITE}"

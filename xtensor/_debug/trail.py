@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lowering.ir.source import Source
-from xtensor._compare.sides import DeviceSide
-from xtensor._compare.subject import Subject
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
 from xtensor._debug.origins import INFINITY, NAN, Blame, Hazard, blame_results
+from xtensor._sides.side import DeviceSide
+from xtensor._sides.subject import Subject
 
 
 class Trail:

@@ -19,7 +19,6 @@ from lowering.ir.promotion import Promotion
 from lowering.ir.source import Source
 from lowering.pipeline import Lowering
 from xtensor import _pjrt, tree
-from xtensor._compare.archive import StoredArrays, read_record
 from xtensor._core.context import Scope
 from xtensor._core.op import Op, Typing
 from xtensor._core.placement import Placement, to_device
@@ -31,6 +30,7 @@ from xtensor._export import format
 from xtensor._export.signature import Parameters, Signature, dotted
 from xtensor._export.statics import LeafPath
 from xtensor._pjrt.artifacts import from_artifact
+from xtensor._records.archive import StoredArrays, read_record
 from xtensor._transforms.flat import ShapeDtypeStruct
 from xtensor._transforms.jitted import Jitted
 from xtensor.errors import ArgumentError, DeviceError, RecordError

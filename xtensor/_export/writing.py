@@ -12,13 +12,13 @@ from lowering.expand import control
 from lowering.fast_math import BACKENDS
 from lowering.ir.graph import Graph
 from lowering.passes.traced.splits import requested_split
-from xtensor._compare.archive import write_record
 from xtensor._core.program import lower_for
 from xtensor._core.state import local
 from xtensor._core.tensor import read
 from xtensor._export import format
 from xtensor._export.statics import statics_of
 from xtensor._pjrt.artifacts import to_artifact
+from xtensor._records.archive import write_record
 from xtensor._transforms.flat import name_of, require_callable
 from xtensor._transforms.jitted import Jitted
 from xtensor.errors import ArgumentError

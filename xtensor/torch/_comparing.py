@@ -11,8 +11,8 @@ from typing import TypeGuard
 import xtensor as xt
 from xtensor import Tensor
 from xtensor._compare import suite_records
-from xtensor._compare.archive import SUFFIX
-from xtensor._compare.report import Difference, Report
+from xtensor._records.archive import SUFFIX
+from xtensor._verdict.report import Difference, Report
 from xtensor.errors import ArgumentError, DeviceError, RecordError
 from xtensor.torch import _calls
 from xtensor.torch._executors import run_directly

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import xtensor as xt
 from xtensor import Tensor
 from xtensor._compare.choice import side_for
-from xtensor._compare.subject import Subject
 from xtensor._core.state import local
+from xtensor._sides.subject import Subject
 from xtensor.torch._programs import PieceProgram
 
 Execute = Callable[[PieceProgram, list[Tensor]], list[Tensor]]

@@ -1,0 +1,146 @@
+"""One kernel: decoded once, and launched on buffers of the host."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import math
+import re
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from xtensor import _pjrt
+from xtensor._simulator import ptx_text
+from xtensor._simulator.assembler import BUFFER_SHIFT, LAUNCH_SHAPE, MODE, Assembler
+from xtensor._simulator.instructions import ROUNDINGS, assemble, form_of
+from xtensor._simulator.ptx_text import Statement, Variable
+from xtensor.errors import SimulationError
+
+
+class Space(enum.IntEnum):
+    """As native/ptx.cc numbers them."""
+
+    READ_ONLY, READ_PAST_END, GLOBAL, SHARED, LOCAL = range(5)
+
+
+_SPACES = {"const": Space.READ_ONLY, "global": Space.GLOBAL, "shared": Space.SHARED}
+_SPACES |= dict.fromkeys(("local", "param"), Space.LOCAL)
+_TENSOR_CORES = re.compile(r"\b(?:w?g?mma|tcgen05)\.")
+_EXIT = "exit"  # the label after a function's last statement
+
+Dimensions = tuple[int, int, int]
+
+
+def uses_tensor_cores(ptx: str) -> bool:
+    return _TENSOR_CORES.search(ptx) is not None
+
+
+class Kernel:
+    """`contractible` is a product and its sum, if some such pair has no rounding mode, so that ptxas may fuse them."""
+
+    def __init__(self, ptx: str, name: str) -> None:
+        self.name = name
+        self.contractible: str | None = None
+        self._module, asm = ptx_text.parse(ptx), Assembler()
+        for variable in self._module.variables:
+            asm.declare(variable)
+        entry = self._module.functions[name]
+        self._parameters = {parameter: asm.register(parameter) for parameter in entry.parameters}
+        self._inline(asm, entry, asm.names.new_child())
+        asm.begin(Statement("exit"))
+        asm.emit("exit", "b32", "_")
+        self.modelled, self._cooperates = frozenset(asm.modelled), asm.cooperates
+        self.threads_interact = asm.cooperates or asm.has_atomics
+        self._code, self._sources, self._variables = np.array(asm.rows, np.int32), asm.sources, asm.variables
+        self._frame = np.zeros(len(asm.registers), np.uint64)
+        self._frame[list(asm.constants)] = np.array(list(asm.constants.values()), np.uint64)
+        self._shape_registers = [asm.registers[name] for name in LAUNCH_SHAPE]
+
+    @property
+    def arity(self) -> int:
+        return len(self._parameters)
+
+    def _inline(self, asm: Assembler, function: ptx_text.Function, names: collections.ChainMap[str, Hashable]) -> None:
+        """No kernel recurses, so each call gets a copy of its function."""
+        callers, labels, branches = asm.names, {}, []
+        products: dict[str, Statement] = {}
+        asm.rescope(names)
+        for statement in function.statements():
+            mnemonic, form = statement.mnemonic, form_of(statement.mnemonic)
+            asm.begin(statement)
+            if mnemonic in ("{", "}"):
+                asm.rescope(asm.names.new_child() if mnemonic == "{" else asm.names.parents)
+            elif mnemonic == ":":
+                labels[statement.rest] = len(asm.rows)
+            elif mnemonic.startswith(".reg"):
+                asm.declare_registers(statement.rest)
+            elif mnemonic in (".local", ".shared", ".param"):
+                asm.declare(*ptx_text.variables_in(str(statement)))
+            elif form.name in ("bra", "ret"):
+                branches.append((len(asm.rows), statement.rest.strip() or _EXIT))
+                asm.emit("branch", "b32", "_")
+            elif form.name == "call" and statement.guard is None:
+                self._call(asm, statement)
+            elif form.name == "ld" and statement.operands[1].strip("[] ") in self._parameters:
+                asm.emit("move", form.type, statement.operands[0], self._parameters[statement.operands[1].strip("[] ")])
+            elif mnemonic == ".pragma":
+                mask = re.search(r"used_bytes_mask (\w+)", statement.rest)
+                asm.used_bytes = int(mask[1], 0) if mask else None
+            else:
+                assemble(asm)
+                if form.is_float and form.name in ("mul", "add", "sub") and not form.among(ROUNDINGS):
+                    d, *operands = statement.operands
+                    if form.name == "mul":
+                        products[d] = statement
+                    elif found := products.keys() & operands:
+                        self.contractible = f"`{products[found.pop()]}` and `{statement}`"
+        labels[_EXIT] = len(asm.rows)
+        for row, label in branches:
+            asm.rows[row][MODE] = labels[label]
+        asm.rescope(callers)
+
+    def _call(self, asm: Assembler, statement: Statement) -> None:
+        name = next(x for x in statement.operands if x[0] != "(")
+        if name not in self._module.functions:
+            raise SimulationError(f"The simulator does not know the function {name}, which {self.name} calls.")
+        function = self._module.functions[name]
+        given = [asm.resolve(x) for x in re.findall(r"[\w$]+", statement.rest) if x != name]
+        passed: dict[str, Hashable] = dict(zip(function.results + function.parameters, given, strict=True))
+        self._inline(asm, function, collections.ChainMap(passed, asm.names.maps[-1]))
+
+    def launch(
+        self,
+        grid: Dimensions,
+        block: Dimensions,
+        shared_bytes: int,
+        buffers: Sequence[np.ndarray],
+        spaces: Sequence[Space],
+        second_order: bool = False,
+    ) -> None:
+        """`buffers` are the kernel's arguments, as bytes. In the second order, threads and blocks run backwards."""
+        memories = [_memory(variable, shared_bytes, math.prod(block)) for variable in self._variables]
+        regions = [(0, 0, Space.READ_ONLY)]
+        regions += [(x.ctypes.data, x.shape[1], _SPACES[v.space]) for x, v in zip(memories, self._variables)]
+        frame = self._frame.copy()
+        frame[self._shape_registers] = *grid, *block
+        for register, buffer, space in zip(self._parameters.values(), buffers, spaces, strict=True):
+            frame[register] = len(regions) << BUFFER_SHIFT
+            regions.append((buffer.ctypes.data, buffer.size, space))
+        table = np.array(regions, np.uint64)
+        tables = self._code.ctypes.data, frame.ctypes.data, len(frame), table.ctypes.data, len(table)
+        if fault := _pjrt.native.ptx_launch(*tables, grid, block, self._cooperates, second_order):
+            problem, row, address = fault
+            where = f", at address {address:#x}" * bool(address)
+            raise SimulationError(f"In the simulated kernel {self.name}, `{self._sources[row]}` {problem}{where}.")
+
+
+def _memory(variable: Variable, shared_bytes: int, threads: int) -> np.ndarray:
+    size = shared_bytes if variable.size is None else variable.size
+    memory = np.zeros((threads if _SPACES[variable.space] is Space.LOCAL else 1, size), np.uint8)
+    memory[:, : len(variable.contents)] = np.frombuffer(variable.contents, np.uint8)
+    return memory
+
+
+kernel_in = functools.lru_cache(maxsize=1024)(Kernel)
