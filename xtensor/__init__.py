@@ -22,7 +22,7 @@ from xtensor._core.operands import default_dtype as _default_dtype
 from xtensor._core.placement import mesh_devices as _mesh_devices
 from xtensor._core.signals import *
 from xtensor._core.tensor import Tensor as Tensor
-from xtensor._debug import watched_program as _watched_program
+from xtensor._debug import debug_program as _debug_program
 from xtensor._from_jax import from_jax as from_jax
 from xtensor._functions.closeness import *
 from xtensor._functions.contractions import *
@@ -85,7 +85,7 @@ from xtensor.errors import *
 # The four places where a lower layer calls a higher one. Nothing else is installed anywhere.
 DType._cast = lambda value, dtype: asarray(value, dtype)
 Mesh._find_devices = staticmethod(_mesh_devices)
-_program.build_watched = _watched_program
+_program.build_watched = _debug_program
 for _name, _member in _MEMBERS.items():
     setattr(Tensor, _name, _member)
 

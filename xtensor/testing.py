@@ -18,7 +18,8 @@ from xtensor._core.config import config
 from xtensor._core.tensor import Tensor
 from xtensor._reference.table import widened
 from xtensor._verdict.demands import to_demands
-from xtensor._verdict.judge import bits_differ, fault_at, is_inexact, outcomes_differ, parts_of
+from xtensor._verdict.elements import bits_differ, is_inexact, outcomes_differ, parts_of
+from xtensor._verdict.faults import fault_at
 from xtensor._verdict.report import example_lines
 from xtensor.errors import ArgumentError
 

@@ -12,7 +12,7 @@ import xtensor as xt
 from lowering.ir.graph import Graph, Literal, Node
 from lowering.passes.stablehlo import simplify
 from lowering.stablehlo import ops as hlo
-from xtensor._verdict import fusion
+from xtensor._verdict import observing
 from xtensor.errors import ArgumentError, DeviceError
 
 X = np.random.default_rng(0).uniform(0.5, 2, 64).astype(np.float32)
@@ -44,7 +44,7 @@ def test_legal_rounding_passes_and_bounds_tighten_it(line_of):
 
 
 def test_equal_bits_agree_without_a_search(monkeypatch):
-    monkeypatch.setattr("xtensor._verdict.verdict._Search", None)
+    monkeypatch.setattr("xtensor._verdict.verdict.BlameSearch", None)
     report = against_reference(lambda x, n: {"a": x * n + x, "b": xt.grad(lambda k: x.sum(), allow_int=True)(n)}, X, 3)
     assert str(report) == f"<lambda>: {report.sides[0].label} and reference agree bit for bit."
 
@@ -122,7 +122,7 @@ def test_a_contraction_is_found_by_bisecting(line_of):
 
 @pytest.mark.parametrize("budget", [1 << 24, 0])
 def test_a_contraction_between_sums_is_not_taken_for_their_rounding(monkeypatch, line_of, budget):
-    monkeypatch.setattr(fusion, "_LEAST_BUDGET", budget)
+    monkeypatch.setattr(observing, "_LEAST_BUDGET", budget)
     first = xt.compare(loss, MATRIX, MATRIX, on=(FUSING, "reference")).first
     assert (first.op, first.lineno, first.fused) == ("add", line_of(loss, "scaled ="), True)
 

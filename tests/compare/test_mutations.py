@@ -12,7 +12,7 @@ from xtensor._conformance.cell import Job
 from xtensor._conformance.suite import grid
 from xtensor._reference.casts import complex_from
 from xtensor._reference.interpreter import Interpreter, evaluate
-from xtensor._verdict.judge import _flushed, is_inexact
+from xtensor._verdict.elements import flushed, is_inexact
 
 FACTORIZATIONS = {"cholesky", "det", "eig", "eigh", "lu", "qr", "slogdet", "solve", "svd", "triangular_solve"}
 
@@ -29,7 +29,7 @@ def by_parts(function):
 
 MUTATIONS = {
     "nan": by_parts(lambda x: np.where(np.isnan(x), np.ones((), x.dtype), x)),
-    "subnormal": _flushed,
+    "subnormal": flushed,
     "signed_zero": by_parts(lambda x: np.where(x == 0, np.zeros((), x.dtype), x)),
 }
 FLAT_AT_ZERO = {"acos", "acosh", "cos", "cosh", "erfc", "exp", "gaussian", "logistic", "sech_squared", "gate_slope"}
@@ -61,7 +61,7 @@ class Mutant(Interpreter):
         large = any(var.type.size >= least for var in (*node.inputs, *node.outputs))
         return node.instruction.op.name == self.op and large
 
-    def apply(self, node, operands, path):
+    def apply(self, node, operands, nesting):
         if not self.hits(node):
             return evaluate(node, operands)
         return list(map(self.mutate, evaluate(node, list(map(self.mutate, operands)))))
@@ -84,7 +84,7 @@ def jobs_by_op(dtype):
 
 def is_caught(job, mutant, kind):
     job.start()
-    wanted = {"nan": np.isnan, "subnormal": lambda x: _flushed(x) != x, "signed_zero": lambda x: x == 0}[kind]
+    wanted = {"nan": np.isnan, "subnormal": lambda x: flushed(x) != x, "signed_zero": lambda x: x == 0}[kind]
     for arguments in job.rounds() if any(map(mutant.hits, job.program.nodes)) else ():
         if any(wanted(x).any() for x in arguments):
             job.take("mutant", arguments, mutant.run(job.program, job.operands(arguments)), judged=True)

@@ -13,7 +13,8 @@ from xtensor._reference.bounds import sum_bound
 from xtensor._reference.casts import cast
 from xtensor._reference.interpreter import interpret
 from xtensor._sides.subject import Subject
-from xtensor._verdict.judge import bits_differ, digests, half_the_digits_differ, judge_whole, outside
+from xtensor._verdict.elements import bits_differ, digests, half_the_digits_differ, outside
+from xtensor._verdict.judge import judge_whole
 
 
 def on_reference(function, *args):

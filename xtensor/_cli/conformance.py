@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from lowering.fast_math import REPRODUCIBLE_POLICY
+from lowering.fast_math import REPRODUCIBLE_POLICY, Policy
 from xtensor._base.files import user_path
 from xtensor._cli.table import table
 from xtensor._compare.choice import side_for
@@ -42,14 +42,34 @@ def _recorded(cells: Iterable[Cell], side: Side, out: Path) -> list[Cell]:
     return done
 
 
-def run(options: argparse.Namespace) -> int:
+def _chosen_policy(options: argparse.Namespace) -> Policy:
     policy = local.state.settings.policy
     if options.fast_math is not None:
         policy = parse_setting("fast_math", options.fast_math, "--fast-math")
         if options.device == "reference" and repr(policy):
             raise ArgumentError("The reference has no fast math. Leave out --fast-math, or choose a device.")
     if options.reproducible or local.state.settings.reproducible:
-        policy = REPRODUCIBLE_POLICY
+        return REPRODUCIBLE_POLICY
+    return policy
+
+
+def _print_failures(cells: list[Cell]) -> None:
+    rows = []
+    for cell in cells:
+        if cell.error:
+            first_line = cell.error.partition("\n")[0]
+            rows.append((cell.name, cell.dtype, "error", first_line))
+    for cell in cells:
+        for op, fault in cell.faults:
+            rows.append((cell.name, cell.dtype, fault.kind, f"{op}: {example_text(fault.examples[0])}"))
+    if rows:
+        print(f"\n{table([('op', 'dtype', 'kind', 'first difference'), *rows])}\n")
+    failed = {(name, dtype) for name, dtype, *_ in rows}
+    print(f"{len(failed) or 'No'} cells are outside their bounds.")
+
+
+def run(options: argparse.Namespace) -> int:
+    policy = _chosen_policy(options)
     side = side_for(options.device, policy)
     chosen = list(dict.fromkeys(parse_dtype(name, "--dtypes") for name in options.dtypes or DTYPES))
     cells = grid(options.only, chosen, options.largest)
@@ -59,18 +79,13 @@ def run(options: argparse.Namespace) -> int:
     require_writable(options.out)
     if policy.reproducible and (refused := without_reproducible_form(cells)):
         print(f"These have no reproducible form, and are left out: {', '.join(refused)}.")
-        cells = [cell for cell in cells if cell[0].name not in refused]
+        cells = [(sample, dtype) for sample, dtype in cells if sample.name not in refused]
     progress = tqdm(run_grid(cells, side, policy), side.label, len(cells), unit="cell", mininterval=1)
     results = _recorded(progress, side, user_path(options.out))
     print(f"Wrote {options.out}: {len(results)} cells, {options.out.stat().st_size / 1e3:.0f} kB, on {side.origin()}")
     for line in side.origin().caveats:
         print(line)
-    rows = [(cell.name, cell.dtype, "error", cell.error.partition("\n")[0]) for cell in results if cell.error]
-    for cell in results:
-        for op, fault in cell.faults:
-            rows.append((cell.name, cell.dtype, fault.kind, f"{op}: {example_text(fault.examples[0])}"))
-    if rows:
-        print(f"\n{table([('op', 'dtype', 'kind', 'first difference'), *rows])}\n")
-    print(f"{len({row[:2] for row in rows}) or 'No'} cells are outside their bounds.")
-    permitted = isinstance(side, CompiledSide) and policy.on(side.backend)
-    return int(any(cell.error or (cell.faults and not permitted) for cell in results))
+    _print_failures(results)
+    has_fast_math = isinstance(side, CompiledSide) and policy.on(side.backend)  # which permits faults
+    failed = any(cell.error or (cell.faults and not has_fast_math) for cell in results)
+    return 1 if failed else 0

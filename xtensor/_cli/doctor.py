@@ -17,10 +17,10 @@ from xtensor import _pjrt
 from xtensor._cli import cache
 from xtensor._cli.table import table
 from xtensor._core.settings import SETTINGS
-from xtensor._verdict.judge import identical
+from xtensor._verdict.elements import identical
 from xtensor.errors import XtensorError
 
-# These are not ours, but change which devices there are, or how they compute.
+# These are not xtensor's, but they change which devices there are, or how the devices compute.
 _OTHER_VARIABLES = (
     "XLA_FLAGS",
     "CUDA_VISIBLE_DEVICES",
@@ -30,24 +30,26 @@ _OTHER_VARIABLES = (
 )
 
 
-class _Probe(NamedTuple):
+class _DeviceProbe(NamedTuple):
+    """A call whose result has only one right answer."""
+
     function: Callable[..., xt.Tensor]
     arguments: tuple[np.ndarray, ...]
     expected: np.ndarray
 
 
-def _as_in_numpy(function: Callable[..., Any], *arguments: np.ndarray) -> _Probe:
-    return _Probe(function, arguments, function(*arguments))
+def _as_in_numpy(function: Callable[..., Any], *arguments: np.ndarray) -> _DeviceProbe:
+    return _DeviceProbe(function, arguments, function(*arguments))
 
 
-def _product_probe() -> _Probe:
+def _product_probe() -> _DeviceProbe:
     """Each sum has one term that is not zero, so every order is exact. TF32 would lose its last 13 bits."""
     x = np.linspace(1, 2, 256 * 256, dtype=np.float32).reshape(256, 256)
     reversal = np.eye(256, dtype=np.float32)[::-1]
-    return _Probe(xt.matmul, (x, reversal), x[:, ::-1])
+    return _DeviceProbe(xt.matmul, (x, reversal), x[:, ::-1])
 
 
-def _convolution_probe() -> _Probe:
+def _convolution_probe() -> _DeviceProbe:
     """Sums of small integers are exact. At this batch and width, cuDNN favours engines that spread a NaN."""
     generator = np.random.default_rng(0)
     x = generator.integers(-4, 5, (32, 10, 10, 64)).astype(np.float32)
@@ -56,12 +58,12 @@ def _convolution_probe() -> _Probe:
     x[1, 4, 4, 0] = np.inf
     windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[:2], axis=(1, 2))
     expected = np.einsum("nhwcij,ijco->nhwo", windows, w)
-    return _Probe(functools.partial(xt.nn.conv, padding="valid"), (x, w), expected)
+    return _DeviceProbe(functools.partial(xt.nn.conv, padding="valid"), (x, w), expected)
 
 
 @functools.cache
-def _probes() -> dict[str, _Probe]:
-    """For each way of breaking the promise, a call that shows it."""
+def _probes() -> dict[str, _DeviceProbe]:
+    """For each way in which a device may break IEEE arithmetic, returns a call that shows it."""
     spread = np.linspace(0.1, 7, 512, dtype=np.float32)
     with_nan = np.ones((3, 100_000), np.float32)
     with_nan[[0, 1, 2], [0, 54_321, -1]] = np.nan
@@ -75,17 +77,20 @@ def _probes() -> dict[str, _Probe]:
     }
 
 
-def _passes(probe: _Probe, device: _pjrt.Device) -> bool:
+def _passes(probe: _DeviceProbe, device: _pjrt.Device) -> bool:
     found = xt.jit(probe.function, device=device, fast_math=False)(*probe.arguments)
     return identical([np.asarray(found)], [probe.expected])
 
 
 def _trial(device: _pjrt.Device) -> tuple[bool, str]:
+    """Runs every probe. Returns whether the device passed, and a verdict to print."""
     try:
         broken = [fault for fault, probe in _probes().items() if not _passes(probe, device)]
     except XtensorError as error:
         return False, f"does not work: {error.args[0]}"
-    return not broken, f"breaks the promise: it {', and '.join(broken)}" if broken else "works"
+    if broken:
+        return False, f"breaks the promise: it {', and '.join(broken)}"
+    return True, "works"
 
 
 def run(options: argparse.Namespace) -> int:
@@ -98,7 +103,10 @@ def run(options: argparse.Namespace) -> int:
     ]
     cuda = _pjrt.cuda_status()
     healthy = cuda.available or options.require != "cuda"
-    for device in _pjrt.devices("cpu") + (_pjrt.devices("cuda") if cuda.available else []):
+    devices = list(_pjrt.devices("cpu"))
+    if cuda.available:
+        devices += _pjrt.devices("cuda")
+    for device in devices:
         works, verdict = _trial(device)
         healthy &= works
         rows.append((str(device), f"{device.name}: {verdict}"))

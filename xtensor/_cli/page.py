@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from html import escape
 
-from xtensor._cli.outcomes import Diff, Outcome, Status
+from xtensor._cli.entries import Diff, DiffEntry, Status
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --same: #2da44e26; --near: #0969da30; --apart: #cf222e }
@@ -37,38 +37,42 @@ _KEY = (
 )
 
 
-def _classes(outcomes: Iterable[Outcome]) -> str:
-    kinds = sorted({kind for outcome in outcomes for kind in outcome.kinds})
-    return " ".join(["entry", *["differing"] * bool(kinds), *kinds])
+def _classes(entries: Iterable[DiffEntry]) -> str:
+    """Returns the CSS classes by which the filters show or hide an element."""
+    kinds = sorted({kind for entry in entries for kind in entry.kinds})
+    return " ".join(["entry", "differing", *kinds]) if kinds else "entry"
 
 
 def _filters(diff: Diff) -> tuple[str, str]:
-    """Radio buttons, and the style by which each hides the entries of other kinds."""
-    counts = {"differing": len(diff.differences), **diff.by_kind, "entry": len(diff.outcomes)}
-    buttons = [
-        f'<input type="radio" name="kind" id="{name}"{" checked" * (name == "differing")}>'
-        f'<label for="{name}">{"all" if name == "entry" else name} <strong>{count}</strong></label>'
-        for name, count in counts.items()
-    ]
+    """Returns the radio buttons, and the CSS rules by which each button hides the entries of other kinds."""
+    counts = {"differing": len(diff.differences), **diff.by_kind, "entry": len(diff.entries)}
+    buttons = []
+    for name, count in counts.items():
+        checked = " checked" if name == "differing" else ""
+        label = "all" if name == "entry" else name
+        buttons.append(f'<input type="radio" name="kind" id="{name}"{checked}>')
+        buttons.append(f'<label for="{name}">{label} <strong>{count}</strong></label>')
     rules = [f"#{name}:checked ~ main .entry:not(.{name}) {{ display: none }}\n" for name in counts]
     return "".join(buttons), "".join(rules)
 
 
-def _cell(outcome: Outcome | None, anchors: dict[Outcome, int]) -> str:
-    if outcome is None:
+def _cell(entry: DiffEntry | None, anchors: dict[DiffEntry, int]) -> str:
+    if entry is None:
         return "<td></td>"
-    mark = _MARKS.get(outcome.status) or f'<a href="#d{anchors[outcome]}">{escape(outcome.kind)}</a>'
-    return f'<td class="{outcome.status.name}" title="{escape(outcome.detail or outcome.status.value)}">{mark}</td>'
+    mark = _MARKS.get(entry.status) or f'<a href="#d{anchors[entry]}">{escape(entry.kind)}</a>'
+    return f'<td class="{entry.status.name}" title="{escape(entry.detail or entry.status.value)}">{mark}</td>'
 
 
-def _grid(diff: Diff, anchors: dict[Outcome, int]) -> str:
+def _grid(diff: Diff, anchors: dict[DiffEntry, int]) -> str:
     # The rows with differences come first, in the order of their kinds, which starts with NaN.
-    rows: dict[str, dict[str, Outcome]] = {outcome.row: {} for outcome in diff.differences}
-    for outcome in diff.outcomes:
-        rows.setdefault(outcome.row, {})[outcome.column] = outcome
+    rows: dict[str, dict[str, DiffEntry]] = {entry.row: {} for entry in diff.differences}
+    for entry in diff.entries:
+        rows.setdefault(entry.row, {})[entry.column] = entry
     # The fullest row has the dtypes in their order.
-    columns = dict.fromkeys([*max(rows.values(), key=len), *(outcome.column for outcome in diff.outcomes)])
-    header = "".join(f'<th scope="col">{escape(c)}</th>' for c in ["op" if diff.is_grid else "function", *columns])
+    fullest_row = max(rows.values(), key=len)
+    columns = dict.fromkeys([*fullest_row, *(entry.column for entry in diff.entries)])
+    titles = ["op" if diff.is_grid else "function", *columns]
+    header = "".join(f'<th scope="col">{escape(title)}</th>' for title in titles)
     lines = [f"<table><thead><tr>{header}</tr></thead><tbody>"]
     for name, row in rows.items():
         cells = "".join(_cell(row.get(column), anchors) for column in columns)
@@ -82,16 +86,18 @@ def _notes(diff: Diff) -> str:
     return "".join(f'<div role="note">{note}</div>' for note in notes if note)
 
 
+def _section(entry: DiffEntry, anchor: int) -> str:
+    heading = escape(f"{entry.row}, {entry.column}: {entry.kind}")
+    body = f"<h3>{heading}</h3><pre>{escape(entry.detail)}</pre>"
+    return f'<section id="d{anchor}" class="{_classes([entry])}">{body}</section>'
+
+
 def page(diff: Diff) -> str:
-    anchors = {outcome: n for n, outcome in enumerate(diff.differences)}
+    anchors = {entry: n for n, entry in enumerate(diff.differences)}
     title = escape(f"{diff.sides[0].label} and {diff.sides[1].label} {'differ' if anchors else 'agree'}")
     sides = "".join(f"<dt>{name}</dt><dd>{escape(str(side))}</dd>" for name, side in zip("AB", diff.sides))
     buttons, rules = _filters(diff) if anchors else ("", "")
-    details = [
-        f'<section id="d{n}" class="{_classes([o])}"><h3>{escape(f"{o.row}, {o.column}: {o.kind}")}</h3>'
-        f"<pre>{escape(o.detail)}</pre></section>"
-        for o, n in anchors.items()
-    ]
+    details = [_section(entry, anchor) for entry, anchor in anchors.items()]
     return "\n".join(
         [
             '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">',
@@ -100,7 +106,7 @@ def page(diff: Diff) -> str:
             f"<h1>{title}</h1><p>{diff.tally}</p><dl>{sides}</dl>{_notes(diff)}<p>{_KEY}</p>",
             f"{buttons}<main>",
             _grid(diff, anchors),
-            "<h2>Differences</h2>" * bool(anchors),
+            "<h2>Differences</h2>" if anchors else "",
             *details,
             "</main></body></html>\n",
         ]

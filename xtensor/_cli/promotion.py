@@ -15,6 +15,10 @@ _SHORT = {"bool": "b", "uint": "u", "int": "i", "bfloat": "bf", "float": "f", "c
 _LEGEND = "b: bool, u: uint, i: int, bf: bfloat, f: float, c: complex. * marks a weak type, and - a refused pair."
 
 
+def _abbreviated(name: str) -> str:
+    return re.sub("[a-z]+", lambda word: _SHORT[word[0]], name)
+
+
 def run(options: argparse.Namespace) -> int:
     mode = options.mode or config.promotion
     promotion = promotion_for(mode, config.x64, config.default_dtype_bits)
@@ -29,10 +33,12 @@ def run(options: argparse.Namespace) -> int:
         except RefusedPair:
             return "-"
 
-    rows = [["", *map(repr, elements)], *([repr(a), *(joined(a, b) for b in elements)] for a in elements)]
+    rows = [["", *map(repr, elements)]]
+    for a in elements:
+        rows.append([repr(a), *(joined(a, b) for b in elements)])
     if options.csv:
-        print("\n".join(map(",".join, rows)))
+        print("\n".join(",".join(row) for row in rows))
     else:
-        short = [[re.sub("[a-z]+", lambda word: _SHORT[word[0]], name) for name in row[1:]] for row in rows]
-        print(f"Promotion mode: {mode}\n\n{table([row[:1] + rest for row, rest in zip(rows, short)])}\n\n{_LEGEND}")
+        short = [[name, *map(_abbreviated, results)] for name, *results in rows]
+        print(f"Promotion mode: {mode}\n\n{table(short)}\n\n{_LEGEND}")
     return 0

@@ -1,4 +1,4 @@
-"""`compare` and `record`. What they run on is imported when one is first called."""
+"""`compare` and `record`. Their machinery is imported at the first call, to keep `import xtensor` quick."""
 
 from __future__ import annotations
 

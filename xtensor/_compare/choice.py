@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from lowering.fast_math import Policy
 from xtensor._compare.target import simulated_target
 from xtensor._core.placement import to_device
 from xtensor._core.state import local
 from xtensor._sides.side import REFERENCE, CompiledSide, DeviceSide, Side
 
 
-def side_for(device: Any, policy: Any = None) -> Side:
-    """`policy` only names the side. What counts is the policy that each node was traced under."""
+def side_for(device: object, policy: Policy | None = None) -> Side:
+    """Returns the side for `device`. `policy` only adds to its label: each node runs under its own policy."""
     if isinstance(device, str) and device == REFERENCE:
         return Side()
     side: CompiledSide
     if target := simulated_target(device):
         from xtensor._sides.simulated import SimulatedSide  # slow to import
 
-        side = SimulatedSide(device, target)
+        side = SimulatedSide(str(device), target)
     else:
         side = DeviceSide(to_device(device) or local.state.settings.device)
-    if policy is not None and (granted := policy.on(side.backend)):
-        side.label += f" with fast_math={'True' if repr(policy) == 'True' else ','.join(granted.granted)}"
-    if policy is not None and policy.reproducible:
+    if policy is None:
+        return side
+    if permissions := policy.on(side.backend):
+        granted = "True" if repr(policy) == "True" else ",".join(permissions.granted)
+        side.label += f" with fast_math={granted}"
+    if policy.reproducible:
         side.label += " in reproducible mode"
     return side

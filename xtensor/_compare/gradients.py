@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lowering import dtypes
 from xtensor import tree
@@ -15,10 +17,10 @@ from xtensor._core.tensor import Tensor
 from xtensor._reference.table import widened
 from xtensor._transforms.autodiff import jvp, vjp
 from xtensor._transforms.flat import require_callable
-from xtensor._verdict.judge import is_inexact
+from xtensor._verdict.elements import is_inexact
 from xtensor.errors import ArgumentError
 
-_Flat = Callable[..., list[Tensor]]
+_FlatFunction = Callable[..., list[Tensor]]  # from the free leaves to the float and complex results
 
 
 def check_grads(
@@ -46,69 +48,101 @@ def check_grads(
     if not free:
         raise ArgumentError("[check_grads] No argument is a float or complex, so there is nothing to differentiate.")
 
-    def flat(*given: Any) -> list[Tensor]:
+    def flat(*given: Tensor) -> list[Tensor]:
         moved = dict(zip(free, given))
-        results = tree.leaves(f(*structure.unflatten([moved.get(n, x) for n, x in enumerate(leaves)])))
-        return [y for y in (as_tensor(y, "check_grads") for y in results) if y.dtype.kind in "fc"]
+        arguments = structure.unflatten([moved.get(n, x) for n, x in enumerate(leaves)])
+        results = tree.leaves(f(*arguments))
+        tensors = [as_tensor(y, "check_grads") for y in results]
+        return [y for y in tensors if y.dtype.kind in "fc"]
 
-    point = [widened(np.asarray(leaves[n])) for n in free]
+    point = [_wide(leaves[n]) for n in free]
     with config.override(x64=True, default_dtype_bits=64, promotion="standard"):
-        _Checker(point, modes, atol, rtol, eps).check(flat, order, ())
+        _GradientChecker(point, modes, atol, rtol, eps).check(flat, order, ())
 
 
-def _inner(first: Sequence[Any], second: Sequence[Any]) -> float:
-    return sum(float(np.sum(widened(np.asarray(a)) * widened(np.asarray(b))).real) for a, b in zip(first, second))
+def _wide(x: ArrayLike) -> np.ndarray:
+    return widened(np.asarray(x))
 
 
-class _Checker:
-    def __init__(self, point: list[np.ndarray], modes: Sequence[str], atol: Any, rtol: Any, eps: Any) -> None:
-        self.point, self.modes, self.atol, self.rtol, self.eps = point, modes, atol, rtol, eps
-        self.generator = np.random.default_rng(0)
+def _inner(first: Sequence[ArrayLike], second: Sequence[ArrayLike]) -> float:
+    """Returns the real part of the inner product of two lists of arrays."""
+    return sum(float(np.sum(_wide(a) * _wide(b)).real) for a, b in zip(first, second))
 
-    def _random_like(self, x: Any) -> np.ndarray:
-        real, imag = self.generator.normal(size=(2, *x.shape))
-        return np.asarray(real + 1j * imag if x.dtype.kind == "c" else real).astype(np.dtype(x.dtype))
 
-    def check(self, f: _Flat, order: int, outer: tuple[str, ...]) -> None:
+@dataclasses.dataclass
+class _GradientChecker:
+    point: list[np.ndarray]
+    modes: Sequence[str]
+    atol: float | None
+    rtol: float | None
+    eps: float | None
+
+    def __post_init__(self) -> None:
+        self._generator = np.random.default_rng(0)
+
+    def _random_like(self, x: np.ndarray | Tensor) -> np.ndarray:
+        real, imag = self._generator.normal(size=(2, *x.shape))
+        values = real + 1j * imag if x.dtype.kind == "c" else real
+        return np.asarray(values).astype(np.dtype(x.dtype))
+
+    def check(self, f: _FlatFunction, order: int, outer_modes: tuple[str, ...]) -> None:
+        """Checks `order` derivatives of `f`, which is itself the user's function differentiated in `outer_modes`."""
         __tracebackhide__ = True
-
-        def at(function: _Flat, step: float = 0.0) -> list[Tensor]:
-            return function(*[as_tensor(x + step * d, "check_grads") for x, d in zip(self.point, directions)])
-
         directions = [self._random_like(x) for x in self.point]
+
+        def at(function: _FlatFunction, step: float = 0.0) -> list[Tensor]:
+            moved = [x + step * direction for x, direction in zip(self.point, directions)]
+            return function(*[as_tensor(x, "check_grads") for x in moved])
+
         results = at(f)
         if not results:
             raise ArgumentError("[check_grads] No result is a float or complex, so there is nothing to differentiate.")
         precision = max(float(dtypes.finfo(y.dtype).eps) for y in results)
         step = self.eps or precision ** (1 / 3)
-        above, below = ([widened(np.asarray(y)) for y in at(f, sign * step)] for sign in (1, -1))
+        above = [_wide(y) for y in at(f, step)]
+        below = [_wide(y) for y in at(f, -step)]
         slopes = [(a - b) / (2 * step) for a, b in zip(above, below)]
-        weights = [self._random_like(y) for y in results]
-        derivatives: dict[str, _Flat] = {
-            "fwd": lambda *xs: jvp(f, xs, tuple(directions))[1],
-            "rev": lambda *xs: list(vjp(f, *xs)[1](weights)),
-        }
-        # A difference cannot resolve less than the rounding of the values that it subtracts.
-        noise = [4 * precision * np.abs(y) / step for y in above]
-        for mode in self.modes:
-            found = at(derivatives[mode])
-            if mode == "fwd":
-                rows: list[Any] = list(zip(found, slopes, noise))
-            else:
-                sizes = [np.abs(widened(w)) for w in weights]
-                rows = [(_inner(found, directions), _inner(weights, slopes), _inner(sizes, noise))]
-            for derivative, slope, floor in rows:
-                self._require_close(np.asarray(derivative), np.asarray(slope), floor, precision, (*outer, mode))
-            if order > 1:
-                self.check(derivatives[mode], order - 1, (*outer, mode))
+        # A finite difference cannot resolve less than the rounding of the values that it subtracts.
+        noises = [4 * precision * np.abs(y) / step for y in above]
+        cotangents = [self._random_like(y) for y in results]
 
-    def _require_close(self, found: Any, slope: Any, noise: Any, precision: float, modes: tuple[str, ...]) -> None:
+        def forward(*xs: Tensor) -> list[Tensor]:
+            _, tangents = jvp(f, xs, tuple(directions))
+            return tangents
+
+        def reverse(*xs: Tensor) -> list[Tensor]:
+            _, pullback = vjp(f, *xs)
+            return list(pullback(cotangents))
+
+        for mode in self.modes:
+            modes = (*outer_modes, mode)
+            derivative = forward if mode == "fwd" else reverse
+            found = at(derivative)
+            if mode == "fwd":
+                for tangent, slope, noise in zip(found, slopes, noises):
+                    self._require_close(tangent, slope, noise, precision, modes)
+            else:
+                # A gradient is checked through one number: its inner product with the direction.
+                sizes = [np.abs(_wide(cotangent)) for cotangent in cotangents]
+                along_direction = _inner(found, directions)
+                weighted_slope = _inner(cotangents, slopes)
+                self._require_close(along_direction, weighted_slope, _inner(sizes, noises), precision, modes)
+            if order > 1:
+                self.check(derivative, order - 1, modes)
+
+    def _require_close(
+        self, found: ArrayLike, slope: ArrayLike, noise: np.ndarray | float, precision: float, modes: tuple[str, ...]
+    ) -> None:
         __tracebackhide__ = True
-        usual = 1e-5 if precision < 1e-10 else 4 * precision ** (1 / 2)
-        atol = noise + usual * np.abs(slope).max(initial=0) + usual * 1e-3 if self.atol is None else self.atol
-        wrong = ~(np.abs(widened(found) - slope) <= atol + (usual if self.rtol is None else self.rtol) * np.abs(slope))
-        if wrong.any():
+        found = np.asarray(found)
+        slope = np.asarray(slope)
+        default_rtol = 1e-5 if precision < 1e-10 else 4 * precision ** (1 / 2)
+        default_atol = noise + default_rtol * np.abs(slope).max(initial=0) + default_rtol * 1e-3
+        rtol = default_rtol if self.rtol is None else self.rtol
+        atol = default_atol if self.atol is None else self.atol
+        close = np.abs(widened(found) - slope) <= atol + rtol * np.abs(slope)
+        if not close.all():
             raise AssertionError(
                 f"The derivative of order {len(modes)} ({' of '.join(reversed(modes))}) along a random direction is "
-                f"{found[wrong].flat[0]}, but finite differences give {slope[wrong].flat[0]}."
+                f"{found[~close].flat[0]}, but finite differences give {slope[~close].flat[0]}."
             )

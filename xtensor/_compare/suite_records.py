@@ -10,17 +10,17 @@ from pathlib import Path
 
 from xtensor._core.config import config
 from xtensor._records.archive import SUFFIX
-from xtensor._sides.side import Provenance
+from xtensor._sides.provenance import Provenance
 
 
 @dataclasses.dataclass
 class RunningTest:
-    name: str  # the same on every machine
-    devices: list[str]  # none stands for the default device
-    record: Path | None
-    against: Path | None
+    name: str  # the test's id, which is the same on every machine
+    devices: list[str]  # an empty list stands for the default device
+    record: Path | None  # the folder to write records to
+    against: Path | None  # the folder of records to compare with
     calls: int = 0
-    simulated: bool = False  # some call has run on the simulator
+    simulated: bool = False  # whether some call has run on the simulator
 
     @property
     def sides(self) -> list[str]:
@@ -28,12 +28,14 @@ class RunningTest:
 
     @property
     def readable(self) -> str:
+        """The end of the test's id, in characters that are safe in a file's name."""
         return re.sub(r"[^A-Za-z0-9_.-]+", "_", self.name)[-120:].strip("._-")
 
     @property
     def stem(self) -> str:
-        """A test's id may hold any text, so a hash tells it from others."""
-        return f"{self.readable}-{hashlib.sha256(self.name.encode(errors='backslashreplace')).hexdigest()[:8]}"
+        """The start of the names of this test's records. A hash tells apart ids whose readable forms are equal."""
+        digest = hashlib.sha256(self.name.encode(errors="backslashreplace")).hexdigest()
+        return f"{self.readable}-{digest[:8]}"
 
     def next_stem(self) -> str:
         self.calls += 1
@@ -41,11 +43,17 @@ class RunningTest:
 
 
 def remove_records(folder: Path, tests: Sequence[RunningTest], by_prefix: bool) -> None:
-    """Those of these tests on their devices or, `by_prefix`, of every test whose id starts like one of these."""
+    """Deletes the records that `tests` have on their devices.
+
+    With `by_prefix`, it deletes the records of every test whose id starts with the id of one of `tests`.
+    """
     wanted = {file_name(test.readable if by_prefix else test.stem, side) for test in tests for side in test.sides}
     for path in folder.glob(file_name("*", "*")):
         stem, _, device = path.stem.partition("@")
-        starts = [stem[: found.start()] for found in re.finditer("_", stem)] if by_prefix else [stem.rpartition("-")[0]]
+        if by_prefix:
+            starts = [stem[: separator.start()] for separator in re.finditer("_", stem)]
+        else:
+            starts = [stem.rpartition("-")[0]]  # without the number of the call
         if any(file_name(start, device) in wanted for start in starts):
             path.unlink(missing_ok=True)
 
@@ -55,10 +63,11 @@ def file_name(stem: str, device: str) -> str:
 
 
 def note_simulated(origins: Sequence[Provenance]) -> None:
-    """Keeps what the verdicts on these runs rest on, for the end of pytest's output."""
+    """Notes which parts of these runs the simulator modelled, for the summary at the end of pytest's output."""
     for origin in origins:
         if origin.simulated:
-            simulated.setdefault(origin.label.split()[0], set()).update(origin.modelled)
+            device = origin.label.split()[0]
+            simulated.setdefault(device, set()).update(origin.modelled)
 
 
 simulated: dict[str, set[str]] = {}  # the modelled parts of each simulated device, until the plugin takes them

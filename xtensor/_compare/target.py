@@ -10,14 +10,20 @@ from xtensor._core.settings import parse_setting
 from xtensor._pjrt.gpu_targets import require_known_target
 from xtensor.errors import ArgumentError
 
+_DEFAULT_ARCHITECTURE = "sm_90"
 
-def simulated_target(device: Any) -> str | None:
-    """The architecture that "cuda-sim" or "cuda-sim:sm_80" names. None for anything else."""
-    name, named, target = device.partition(":") if isinstance(device, str) else ("", "", "")
+
+def simulated_target(device: object) -> str | None:
+    """Returns the architecture that "cuda-sim" or "cuda-sim:sm_80" names, or None for any other device."""
+    if not isinstance(device, str):
+        return None
+    name, colon, architecture = device.partition(":")
     if name != "cuda-sim":
         return None
-    require_known_target(target if named else "sm_90")
-    return target or "sm_90"
+    if not colon:
+        architecture = _DEFAULT_ARCHITECTURE
+    require_known_target(architecture)
+    return architecture
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,14 +37,15 @@ class Target:
     reproducible: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.device != "reference":
-            simulated_target(self.device) or device_name(self.device)
-        elif self.fast_math:
-            raise ArgumentError("[Target] The reference has no fast math. Leave out fast_math, or name a device.")
+        if self.device == "reference":
+            if self.fast_math:
+                raise ArgumentError("[Target] The reference has no fast math. Leave out fast_math, or name a device.")
+        elif simulated_target(self.device) is None:
+            device_name(self.device)  # it raises for anything that is not a device
         parse_settings(self)
 
 
 def parse_settings(target: Target) -> dict[str, Any]:
-    """The settings that `target` gives a value."""
+    """Validates and returns the settings for which `target` has a value."""
     given = {"fast_math": target.fast_math, "reproducible": target.reproducible}
     return {name: parse_setting(name, value) for name, value in given.items() if value is not None}

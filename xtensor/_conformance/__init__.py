@@ -1,1 +1,1 @@
-"""Runs every op over edge values, and compares the records of two such runs."""
+"""Runs every op over edge values on one side, holds it to the reference, and records the results."""

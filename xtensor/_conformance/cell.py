@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,14 +16,18 @@ from lowering.ir.graph import Graph, Literal, Node, Var
 from xtensor._conformance.inputs import rounds_of
 from xtensor._conformance.thresholds import LARGE
 from xtensor._core.config import config
-from xtensor._reference.interpreter import Arrays, may_round, rounded_results
+from xtensor._reference.interpreter import may_round
 from xtensor._reference.samples.sample import Sample
-from xtensor._reference.walk import Path, Walker
+from xtensor._reference.table import Arrays
+from xtensor._reference.walk import ArrayWalker, Nesting
 from xtensor._sides.side import Side
 from xtensor._sides.subject import Subject, with_data
-from xtensor._verdict.judge import KINDS, Fault, digests, faults_of, judge_whole, shown
+from xtensor._verdict.dependence import rounded_results
+from xtensor._verdict.elements import KINDS, digests
+from xtensor._verdict.faults import Fault, shown
+from xtensor._verdict.judge import faults_of, judge_whole
 
-_MOST_STORED = 64  # elements of one call's output; of a longer one, a few are stored with a checksum
+_MOST_STORED = 64  # elements of one output; a longer output is stored as a few elements and a checksum
 
 
 @dataclasses.dataclass
@@ -31,25 +36,35 @@ class Cell:
 
     name: str
     dtype: str
-    inputs: int  # a checksum
+    inputs: int  # a checksum of the arguments of every call
     outputs: list[np.ndarray]
-    faults: list[tuple[str, Fault]]  # of each kind, the first op that was outside its bound
+    faults: list[tuple[str, Fault]]  # for each kind, the first op that was outside its bound
     error: str | None = None
 
 
 class Job:
-    """`program` runs on the side. `graph` is what is judged: the same, unless an elementwise sample is repeated."""
+    """The work of one cell. It is given the results of each round of arguments, and then makes the `Cell`.
+
+    `program` runs on the side, and `graph` is judged. They are the same unless `repeats` has the arguments of an
+    elementwise sample tiled, so that the device uses the kernel that it has for large arrays.
+    """
 
     def __init__(self, sample: Sample, dtype: DType, policy: Policy, repeats: bool) -> None:
-        self.sample, self.dtype = sample, dtype
-        first = next(self.rounds())
-        self.copies = -(-LARGE // len(first[0])) if repeats and sample.elementwise and dtype.kind in "fc" else 1
-        self.graph, self.captured, self.count = _observing(sample, first, policy)
-        self.program = _observing(sample, self._repeated(first), policy)[0] if self.copies > 1 else self.graph
+        self.sample = sample
+        self.dtype = dtype
+        arguments = next(self.rounds())
+        self.copies = 1
+        if repeats and sample.elementwise and dtype.kind in "fc":
+            self.copies = math.ceil(LARGE / len(arguments[0]))
+        self.graph, self.captured, self.output_count = _trace(sample, arguments, policy)
+        self.program = self.graph
+        if self.copies > 1:
+            self.program = _trace(sample, self._repeated(arguments), policy).graph
         self.size = 1 + sum(1 for _ in self.graph.walk())
         self.start()
 
     def start(self) -> None:
+        """Forgets the results of all rounds so far."""
         self._checksum = 0
         self._stored: list[list[np.ndarray]] = []
         self._faults: dict[str, tuple[str, Fault]] = {}
@@ -64,33 +79,41 @@ class Job:
         return self.captured + self._repeated(arguments)
 
     def _distinct_copies(self, results: Arrays) -> list[Arrays]:
-        """A kernel treats its first and last elements, and those of each thread, in code of their own."""
+        """Splits tiled results into their copies, and returns the copies that differ from each other.
+
+        Copies may differ because a kernel has separate code for its first and last elements, and for each thread's.
+        """
         if self.copies == 1:
             return [results]
-        rows = [x.reshape(self.copies, -1) if x.ndim else np.broadcast_to(x, self.copies) for x in results]
-        distinct = {b"".join(x[n].tobytes() for x in rows): n for n in range(self.copies)}
-        return [[x[n, ...] for x in rows] for n in distinct.values()]
+        by_copy = [x.reshape(self.copies, -1) if x.ndim else np.broadcast_to(x, self.copies) for x in results]
+        numbers_by_bytes = {b"".join(x[n].tobytes() for x in by_copy): n for n in range(self.copies)}
+        return [[x[n, ...] for x in by_copy] for n in numbers_by_bytes.values()]
 
     def take(self, label: str, arguments: Arrays, results: Arrays, judged: bool) -> None:
-        """Stores the results of one round. Of copies that differ, one that is outside its bound is stored."""
+        """Stores the results of one round. If the copies differ, a copy that is outside its bound is stored."""
         for x in arguments:
             self._checksum = zlib.crc32(x.tobytes(), self._checksum)
         copies = self._distinct_copies(results)
-        wrong = [seen for seen in copies if judged and not self._judge(label, arguments, seen)]
-        outputs = (wrong or copies)[0][: self.count]
-        self._stored.append(list(outputs) if self.sample.elementwise else [y for x in outputs for y in _shortened(x)])
+        wrong = [copy for copy in copies if judged and not self._judge(label, arguments, copy)]
+        stored = wrong[0] if wrong else copies[0]
+        outputs = list(stored[: self.output_count])
+        if not self.sample.elementwise:
+            outputs = [part for x in outputs for part in _shortened(x)]
+        self._stored.append(outputs)
 
     def _judge(self, label: str, arguments: Arrays, seen: Arrays) -> bool:
-        checker = _Checker(label, dict(zip(self.graph.outputs, seen)))
-        expected = checker.run(self.graph, [*self.captured, *arguments])
+        """Notes the faults in one copy of the results, and returns whether there were none."""
+        judge = _ResultJudge(label, dict(zip(self.graph.outputs, seen)))
+        expected = judge.run(self.graph, [*self.captured, *arguments])
         for var, actual, wanted in zip(self.graph.outputs, seen, expected):
             if isinstance(var, Literal) or var in self.graph.inputs:
-                checker.compare("result", [actual], [wanted])
-        for op, fault in checker.found:
+                judge.compare("result", [actual], [wanted])
+        for op, fault in judge.found:
             if self.sample.elementwise and len(self.graph.nodes) > 1:
-                op, fault = self.sample.name, _with_own_inputs(fault, arguments)
+                op = self.sample.name
+                fault = _with_own_inputs(fault, arguments)
             self._faults.setdefault(fault.kind, (op, fault))
-        return not checker.found
+        return not judge.found
 
     def cell(self, error: str | None = None) -> Cell:
         if error is not None:
@@ -100,40 +123,54 @@ class Job:
         return Cell(self.sample.name, self.dtype.name, self._checksum, outputs, faults, error)
 
 
-def _observing(sample: Sample, arguments: Arrays, policy: Policy) -> tuple[Graph, list[np.ndarray], int]:
-    """A graph that gives the sample's outputs and then each result that may round; its captures; the outputs' count."""
+class _TracedSample(NamedTuple):
+    graph: Graph  # it gives the sample's outputs, and then the result of each op that may round
+    captured: list[np.ndarray]
+    output_count: int  # of the sample itself
+
+
+def _trace(sample: Sample, arguments: Arrays, policy: Policy) -> _TracedSample:
     with config.override(promotion="standard", x64=True, default_dtype_bits=32):
         subject = Subject("conformance", sample.function, arguments, policy)
-    flat, captured = subject.flat, with_data(subject.arguments[: len(subject.arguments) - len(arguments)])
-    observed = [var for node in flat.nodes if may_round(node) for var in node.outputs if var not in flat.outputs]
-    return Graph(flat.inputs, flat.nodes, [*flat.outputs, *observed]), captured, len(flat.outputs)
+    flat = subject.flat
+    captured_count = len(subject.arguments) - len(arguments)
+    rounded = [var for node in flat.nodes if may_round(node) for var in node.outputs]
+    observed = [var for var in rounded if var not in flat.outputs]
+    graph = Graph(flat.inputs, flat.nodes, [*flat.outputs, *observed])
+    return _TracedSample(graph, with_data(subject.arguments[:captured_count]), len(flat.outputs))
 
 
 def _shortened(x: np.ndarray) -> list[np.ndarray]:
     if x.size <= _MOST_STORED:
         return [x]
-    return [x.flat[[0, (x.size - 1) // 2, -1]], np.array(digests([x])[0], np.uint32)]
+    first_middle_last = x.flat[[0, (x.size - 1) // 2, -1]]
+    return [first_middle_last, np.array(digests([x]).bits, np.uint32)]
 
 
 def _with_own_inputs(fault: Fault, arguments: Arrays) -> Fault:
-    """The op where a chain's error shows need not be the one that made it, so its operands would mislead."""
-    examples = [
-        dataclasses.replace(e, inputs=tuple(shown(x[e.index]) for x in arguments)) if len(e.index) == 1 else e
-        for e in fault.examples
-    ]
+    """Shows a chain's arguments in the examples. The op where an error shows need not be the op that made it."""
+    examples = []
+    for example in fault.examples:
+        if len(example.index) == 1:
+            inputs = tuple(shown(x[example.index]) for x in arguments)
+            example = dataclasses.replace(example, inputs=inputs)
+        examples.append(example)
     return dataclasses.replace(fault, examples=tuple(examples))
 
 
-class _Checker(Walker):
+class _ResultJudge(ArrayWalker):
     """Runs the reference. Where the device's result is known it is judged, and later ops go on from it."""
 
     def __init__(self, label: str, known: dict[Var, np.ndarray]) -> None:
-        self.label, self.known = label, known
+        self.label = label
+        self.known = known
         self.found: list[tuple[str, Fault]] = []
 
-    def step(self, node: Node, operands: list[Any], path: Path) -> Arrays:
-        op, whole = node.instruction.op.name, all(var in self.known for var in node.outputs)
-        expected = () if whole and not node.instruction.subgraphs else Side().step(node, operands)
+    def step(self, node: Node, operands: Arrays, nesting: Nesting) -> Arrays:
+        op = node.instruction.op.name
+        expected: Arrays = ()
+        if node.instruction.subgraphs or any(var not in self.known for var in node.outputs):
+            expected = Side().step(node, operands)
         results = [self.known[var] if var in self.known else expected[n] for n, var in enumerate(node.outputs)]
         if node.instruction.subgraphs:
             self.compare(op, results, expected, rounded_results(node))

@@ -22,7 +22,7 @@ from lowering.pipeline import lower
 from lowering.target import LoweringTarget, Unsupported
 from xtensor._conformance.cell import Cell, Job
 from xtensor._conformance.chains import CHAINS
-from xtensor._conformance.thresholds import LENGTHS
+from xtensor._conformance.thresholds import AT_THRESHOLDS
 from xtensor._core.state import local
 from xtensor._reference.samples import SAMPLES
 from xtensor._reference.samples.sample import Sample
@@ -37,17 +37,20 @@ _MAX_COMPILES = 8  # at once, to bound the memory that they take
 def grid(
     only: Sequence[str] = (), chosen: Sequence[DType] = DTYPES, largest: float = math.inf
 ) -> list[tuple[Sample, DType]]:
-    samples = [sample for sample in (*SAMPLES, *CHAINS, *LENGTHS) if not only or sample.name in only]
+    """Lists the cells of the samples named in `only`, or of all, whose operands have at most `largest` elements."""
+    samples = [sample for sample in (*SAMPLES, *CHAINS, *AT_THRESHOLDS) if not only or sample.name in only]
     samples = [sample for sample in samples if max(map(math.prod, sample.shapes)) <= largest]
     return [(sample, dtype) for sample in samples for dtype in chosen if sample.takes(dtype)]
 
 
 def without_reproducible_form(cells: Sequence[tuple[Sample, DType]]) -> list[str]:
-    """The names of the samples that the lowering refuses in that mode."""
+    """Returns the names of the samples that the lowering refuses in reproducible mode."""
     refused = []
-    for sample, dtype in {sample.name: (sample, dtype) for sample, dtype in cells}.values():
+    one_cell_each = {sample.name: (sample, dtype) for sample, dtype in cells}
+    for sample, dtype in one_cell_each.values():
         try:
-            lower(Job(sample, dtype, REPRODUCIBLE_POLICY, repeats=False).graph, LoweringTarget("cpu"), checking=False)
+            job = Job(sample, dtype, REPRODUCIBLE_POLICY, repeats=False)
+            lower(job.graph, LoweringTarget("cpu"), checking=False)
         except Unsupported:
             refused.append(sample.name)
     return refused
@@ -57,7 +60,7 @@ def run_grid(cells: Sequence[tuple[Sample, DType]], side: Side, policy: Policy) 
     settings = local.state.settings
 
     def run(batch: Sequence[Job]) -> list[Cell]:
-        local.state.settings = settings
+        local.state.settings = settings  # each thread has its own
         return _run_batch(batch, side)
 
     # XLA compiles without the GIL, and NumPy does most of its work without it.
@@ -69,9 +72,14 @@ def run_grid(cells: Sequence[tuple[Sample, DType]], side: Side, policy: Policy) 
             pool.shutdown(cancel_futures=True)
 
 
+def _batch_key(cell: tuple[Sample, DType]) -> tuple[int, bool] | None:
+    """A batch runs as often as its job with the most rounds. Cells with equal keys have about as many rounds."""
+    sample, _ = cell
+    return None if sample.elementwise else (len(sample.shapes), sample.sorts)
+
+
 def _batches(cells: Sequence[tuple[Sample, DType]], policy: Policy, repeats: bool) -> Iterator[list[Job]]:
-    """A batch runs as often as its job with the most rounds, so it holds jobs of one sort."""
-    for _, alike in itertools.groupby(cells, lambda cell: cell[0].elementwise or (len(cell[0].shapes), cell[0].sorts)):
+    for _, alike in itertools.groupby(cells, _batch_key):
         batch: list[Job] = []
         for sample, dtype in alike:
             batch.append(Job(sample, dtype, policy, repeats))
@@ -81,18 +89,26 @@ def _batches(cells: Sequence[tuple[Sample, DType]], policy: Policy, repeats: boo
         yield batch
 
 
+def _side_by_side(graphs: Sequence[Graph]) -> Graph:
+    inputs = [var for graph in graphs for var in graph.inputs]
+    nodes = [node for graph in graphs for node in graph.nodes]
+    outputs = [var for graph in graphs for var in graph.outputs]
+    return Graph(inputs, nodes, outputs)
+
+
 def _run_batch(jobs: Sequence[Job], side: Side) -> list[Cell]:
-    graphs = [job.program for job in jobs]
-    whole = Graph(*([item for g in graphs for item in getattr(g, part)] for part in ("inputs", "nodes", "outputs")))
-    bounds = list(itertools.pairwise(itertools.accumulate((len(graph.outputs) for graph in graphs), initial=0)))
-    operands: dict[Job, list[np.ndarray]] = {}
+    program = _side_by_side([job.program for job in jobs])
+    operands: dict[Job, list[np.ndarray]] = {}  # a job that has no more rounds keeps its last operands
     try:
-        for arguments in itertools.zip_longest(*[job.rounds() for job in jobs]):
-            operands.update((job, job.operands(given)) for job, given in zip(jobs, arguments) if given)
-            results = side.run(whole, [x for job in jobs for x in operands[job]])
-            for job, given, (start, end) in zip(jobs, arguments, bounds):
-                if given:
-                    job.take(side.label, given, results[start:end], judged=side.compiles)
+        for one_round in itertools.zip_longest(*[job.rounds() for job in jobs]):
+            for job, arguments in zip(jobs, one_round):
+                if arguments:
+                    operands[job] = job.operands(arguments)
+            results = iter(side.run(program, [x for job in jobs for x in operands[job]]))
+            for job, arguments in zip(jobs, one_round):
+                own_results = list(itertools.islice(results, len(job.program.outputs)))
+                if arguments:
+                    job.take(side.label, arguments, own_results, judged=side.compiles)
     except XtensorError as error:  # one op that a device cannot compile must not hide the rest
         for job in jobs:
             job.start()

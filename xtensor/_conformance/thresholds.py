@@ -2,7 +2,7 @@
 
 The thresholds are 16 (a vector, a fused sum, a block of a scan), 32 (a warp, a native search), 1024 (a GPU's block),
 4096 (the CPU's libraries, and a GPU's columns), 16384 and 65536 (sums in blocks, and threads). The samples lie below
-them all, and these lie between and above.
+all the thresholds, and these cells lie between and above them.
 """
 
 from __future__ import annotations
@@ -25,25 +25,29 @@ _LAYOUTS = (((19,), 0), ((3, 67), 1), ((1031, 3), 0), ((4099, 2), 0), ((2, 16411
 _NEAR_ONE = (0.999, 1.001)
 
 
-def _scatters(x: Any, axis: int) -> Any:
+def _scatters(x: xt.Tensor, axis: int) -> object:
     rows = xt.moveaxis(x, axis, 0)
     at = rows[:7].at[np.arange(len(rows)) % 7]
-    return at.add(rows), *([at.max(rows), at.min(rows)] if x.dtype.kind == "f" else []), at.set(rows)
+    if x.dtype.kind == "f":
+        return at.add(rows), at.max(rows), at.min(rows), at.set(rows)
+    return at.add(rows), at.set(rows)
 
 
-def _moves(x: Any, axis: int) -> Any:
-    joined, starts = xt.concat([xt.flip(x, axis=axis), x], axis=axis), (0,) * x.ndim
+def _moves(x: xt.Tensor, axis: int) -> object:
+    joined = xt.concat([xt.flip(x, axis=axis), x], axis=axis)
+    starts = (0,) * x.ndim
     windows = xt.dynamic_slice(joined, starts, x.shape), xt.dynamic_update_slice(joined, x, starts), xt.pad(x, 1)
     twice = xt.broadcast_to(x.ravel(), (2, x.size))
-    return xt.take(x, np.arange(x.shape[axis])[::-1], axis=axis), twice.T, twice.ravel(), twice[:, ::2], windows
+    gathered = xt.take(x, np.arange(x.shape[axis])[::-1], axis=axis)
+    return gathered, twice.T, twice.ravel(), twice[:, ::2], windows
 
 
-def _cross_entropy(x: Any, axis: int) -> Any:
+def _cross_entropy(x: xt.Tensor, axis: int) -> object:
     logits = xt.moveaxis(x, axis, -1)
     return xt.nn.cross_entropy(logits, np.ones(logits.shape[:-1], np.int32), reduction="none")
 
 
-# Each row: the function of a tensor and an axis, the kinds that it takes, and its domain.
+# Each row has a function of a tensor and an axis, the dtype kinds that it takes, and its domain.
 _ALONG_AN_AXIS: dict[str, tuple[Callable[..., Any], str, tuple[float, float]]] = {
     "sum": (xt.sum, "fc", (-2, 2)),
     "prod": (xt.prod, "fc", _NEAR_ONE),
@@ -66,11 +70,11 @@ _ALONG_AN_AXIS: dict[str, tuple[Callable[..., Any], str, tuple[float, float]]] =
 }
 
 
-def _search(x: Any) -> Any:
+def _search(x: xt.Tensor) -> object:
     return xt.argsort(x), xt.searchsorted(xt.sort(x), x[:: LARGE // 2])
 
 
-def _convolution(x: Any, w: Any) -> Any:
+def _convolution(x: xt.Tensor, w: xt.Tensor) -> object:
     y, pullback = xt.vjp(xt.nn.conv, x, w)
     return y, pullback(xt.ones_like(y))
 
@@ -88,7 +92,7 @@ def _cells() -> Iterator[Sample]:
     products = [((19, 67), (67, 5)), ((64, 67), (67, 33)), ((3, 4099), (4099,)), ((9, 16411), (16411, 2))]
     for shapes in [*products, ((LARGE,), (LARGE,))]:
         yield Sample(_named("matmul", *shapes), xt.matmul, shapes, "fc", any_values=False)
-    # The last two have the batch and the channels at which cuDNN favours its Winograd and FFT engines.
+    # The last two convolutions have the batch and the channels at which cuDNN favours its Winograd and FFT engines.
     convolutions = [((2, 9, 9, 4), (3, 3, 4, 8)), ((1, 12501, 8), (3, 8, 2))]
     convolutions += [((32, 4, 4, 64), (3, 3, 64, 32)), ((32, 4, 4, 64), (5, 5, 64, 32))]
     for shapes in convolutions:
@@ -105,4 +109,4 @@ def _cells() -> Iterator[Sample]:
     yield Sample("fft 131072", xt.fft.fft, ((2**17,),), "c", any_values=False)
 
 
-LENGTHS = tuple(_cells())
+AT_THRESHOLDS = tuple(_cells())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -18,16 +18,17 @@ from xtensor._core.op import Call
 from xtensor._core.program import choose_placement, held_arrays, program_on
 from xtensor._core.settings import Settings
 from xtensor._core.signals import hold_until_assigned
-from xtensor._core.values import Buffer, Value
+from xtensor._core.values import Buffer, Constant, Value
 from xtensor._debug import held
-from xtensor._debug.origins import INFINITY, NAN, Hazard, blame_results
+from xtensor._debug.blame import INFINITY, NAN, Hazard, report
+from xtensor._debug.origins import SuspectCall, blame_results
 from xtensor._sides.side import DeviceSide
 
 
-class WatchedProgram:
-    """Runs the usual compiled program and looks at its results. Only a bad one is run again, op by op.
+class DebugProgram:
+    """Runs the usual compiled program and looks at its results. Only a call with a hazard is run again, op by op.
 
-    That needs the arguments, so XLA is given none of their memory. They count as donated once the call has succeeded.
+    The second run needs the arguments, so XLA gets none of their memory. They count as donated once the call succeeds.
     """
 
     def __init__(
@@ -36,60 +37,73 @@ class WatchedProgram:
         graph: Graph,
         arguments: Sequence[Value],
         settings: Settings,
-        device: Any = None,
+        device: _pjrt.Device | _pjrt.Sharding | None = None,
         donated: Collection[int] = (),
         names: Callable[[], Sequence[str]] = tuple,
     ) -> None:
-        self.name, self.graph, self.donated, self.names = name, graph, donated, names
+        self.name = name
+        self.graph = graph
+        self.donated = donated
+        self.names = names
         scopes = {settings, *(cast(Call, node.instruction).settings for node in graph.walk())}
         self.hazards = [hazard for hazard in (NAN, INFINITY) if any(getattr(s, hazard.setting) for s in scopes)]
-        self.is_step = settings.internal or (len(graph.nodes) == 1 and graph.nodes[0].source is None)
+        # An eager op, or a program inside a library function, may give a hazard that the function then discards.
+        is_eager_op = len(graph.nodes) == 1 and graph.nodes[0].source is None
+        self.is_intermediate = settings.internal or is_eager_op
+        self._followed = list(self.hazards)
+        if self.is_intermediate and self.hazards == [NAN]:
+            self._followed.append(INFINITY)  # an infinity is no error here, but it may cause a NaN in a later op
         placement = choose_placement(name, graph, arguments, settings, device)
         self.program = program_on(name, graph, arguments, placement, settings)
         self.program.waits = True
         self.side = DeviceSide(placement.device if isinstance(placement.device, _pjrt.Device) else settings.device)
 
-    def run(self, values: Sequence[Any]) -> list[Value]:
+    def run(self, values: Sequence[Value]) -> list[Value]:
         results = self.program.run(values)
-        # An eager op's infinity may cause a NaN in a later one.
-        for hazard in [*self.hazards, *[INFINITY] * (self.is_step and self.hazards == [NAN])]:
-            if any(x.type.dtype.kind in "fc" and hazard.find(self._read(x)) is not None for x in results):
+        floats = [x for x in results if x.type.dtype.kind in "fc"]
+        for hazard in self._followed:
+            if any(hazard.is_in(self._read(x)) for x in floats):
                 self._explain(hazard, values, results)
         if self.donated:
-            in_use = held_arrays()
-            hold_until_assigned()
-            for n in self.donated:
-                if isinstance(values[n], Buffer) and id(values[n].array) not in in_use:
-                    values[n].array = user_source()
+            self._mark_donated([values[n] for n in self.donated])
         return results
 
-    def _read(self, value: Any) -> np.ndarray:
-        return value.to_numpy(self.name)
+    def _mark_donated(self, values: Sequence[Value]) -> None:
+        in_use = held_arrays()
+        hold_until_assigned()
+        for value in values:
+            if isinstance(value, Buffer) and id(value.array) not in in_use:
+                value.array = user_source()
+
+    def _read(self, value: Value) -> np.ndarray:
+        return cast("Buffer | Constant", value).to_numpy(self.name)
 
     @functools.cached_property
     def _flat(self) -> Graph:
         return flatten(self.graph)
 
     def _explain(self, hazard: Hazard, values: Sequence[Value], results: Sequence[Value]) -> None:
-        given = list(self.names())
-        names = [None] * (len(values) - len(given)) + given  # captured tensors come first
+        """Finds the origins of the hazards in `results`. It raises an error, or keeps the origins for a later one."""
+        given = self.names()
+        names = [None] * (len(values) - len(given)) + list(given)  # captured tensors come first
         names = [name for name, x in zip(names, values) if x.type.dtype is not float0]
-        values, results = ([x for x in group if x.type.dtype is not float0] for group in (values, results))
-        blames = blame_results(
-            self._flat,
-            [self._read(value) for value in values],
-            lambda hazard: [held.blame_of(hazard, value) for value in values],
-            names,
-            [self._read(result) for result in results],
-            hazard,
-            self.side,
-            self.name,
-            current_source(),
+        values = [x for x in values if x.type.dtype is not float0]
+        results = [x for x in results if x.type.dtype is not float0]
+        call = SuspectCall(
+            name=self.name,
+            caller=current_source(),
+            side=self.side,
+            graph=self._flat,
+            arguments=[self._read(value) for value in values],
+            argument_names=names,
+            blame_arguments=lambda hazard: [held.blame_of(hazard, value) for value in values],
         )
+        blames = blame_results(call, [self._read(result) for result in results], hazard)
         for result, blame in zip(results, blames):
             if blame is None:
                 continue
+            buffer = cast(Buffer, result)
             if hazard not in self.hazards:
-                held.remember_infinity(cast(Buffer, result), blame)
-            elif not (self.is_step and held.hold(hazard, cast(Buffer, result), blame)):
-                raise held.report(hazard, blame, f"The result of {self.name}")
+                held.remember_infinity(buffer, blame)
+            elif not (self.is_intermediate and held.hold(hazard, buffer, blame)):
+                raise report(hazard, blame, f"The result of {self.name}")

@@ -9,13 +9,14 @@ import numpy as np
 from lowering.ir.source import Source
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
-from xtensor._debug.origins import INFINITY, NAN, Blame, Hazard, blame_results
+from xtensor._debug.blame import INFINITY, NAN, Blame, Hazard
+from xtensor._debug.origins import SuspectCall, blame_results
 from xtensor._sides.side import DeviceSide
 from xtensor._sides.subject import Subject
 
 
 class Trail:
-    """`caller` is the line to name for a value that no op made."""
+    """Remembers the blame of each tensor so far. `caller` is the line to name for a hazard that no op made."""
 
     def __init__(self, caller: Source) -> None:
         self._caller = caller
@@ -24,7 +25,10 @@ class Trail:
 
     def blame_of(self, hazard: Hazard, x: Tensor) -> Blame | None:
         found = self._blames.get((hazard, id(x)))
-        return found and found[1]
+        if found is None:
+            return None
+        _, blame = found
+        return blame
 
     def follow(
         self,
@@ -35,27 +39,34 @@ class Trail:
     ) -> None:
         """Explains the `results` of `function(*operands)`. `names` describes the operands."""
         arrays = [np.asarray(x) for x in results]
-        hazards = [hazard for hazard in (NAN, INFINITY) if any(hazard.find(x) is not None for x in arrays)]
+        hazards = [hazard for hazard in (NAN, INFINITY) if any(hazard.is_in(x) for x in arrays)]
         if not hazards:
             return
         subject = Subject("debug_nans", function, operands, local.state.settings.policy)
         captured = [None] * (len(subject.inputs) - len(operands))
 
-        def earlier(hazard: Hazard) -> list[Blame | None]:
+        def blame_arguments(hazard: Hazard) -> list[Blame | None]:
             return [*captured, *[self.blame_of(hazard, x) for x in operands]]
 
-        side = DeviceSide(results[0].device)
+        call = SuspectCall(
+            name=subject.name,
+            caller=self._caller,
+            side=DeviceSide(results[0].device),
+            graph=subject.flat,
+            arguments=subject.inputs,
+            argument_names=[*captured, *names],
+            blame_arguments=blame_arguments,
+        )
         for hazard in hazards:
-            given = subject.flat, subject.inputs, earlier, [*captured, *names]
-            blames = blame_results(*given, arrays, hazard, side, subject.name, self._caller)
-            for result, blame in zip(results, blames):
+            for result, blame in zip(results, blame_results(call, arrays, hazard)):
                 if blame is not None:
                     self._blames[hazard, id(result)] = result, blame
 
     def pass_on(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        """For an op that cannot be traced, and that only moves elements. Its results take the first operand's blame."""
+        """Follows an op that only moves elements, and cannot be traced. Its results take the operands' first blame."""
         for hazard in (NAN, INFINITY):
-            blame = next(filter(None, [self.blame_of(hazard, x) for x in operands]), None)
+            blames = [self.blame_of(hazard, x) for x in operands]
+            blame = next((each for each in blames if each is not None), None)
             for result in results:
                 found = hazard.find(np.asarray(result))
                 if blame is not None and found is not None:

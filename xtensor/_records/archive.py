@@ -17,17 +17,23 @@ from lowering import dtypes
 from xtensor._base.files import replacing, require_replaceable, user_path
 from xtensor.errors import RecordError
 
-VERSION = 1  # of each kind of record that does not give its own
+VERSION = 1  # for each kind of record that has no version of its own
 SUFFIX = ".xtr"
 _FORMAT = "xtensor record"
-_SMALL_MANIFEST, _BEST_COMPRESSION = 2**25, 50  # bytes; and how far a larger one may have been packed
+# A manifest above this many bytes is stored uncompressed. A reader refuses one that is compressed by more than the
+# ratio below, so that a small file cannot fill the memory.
+_SMALL_MANIFEST = 2**25
+_BEST_COMPRESSION = 50
+
+RecordPath = str | os.PathLike[str]
+JsonObject = Mapping[str, Any]  # a manifest, or an object inside one
 _Record = TypeVar("_Record")
 # What a broken archive raises, and what a reader raises for a manifest that lacks its fields.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError, RuntimeError)
 
 
-def require_writable(path: Any) -> None:
-    """Refuses a path before a long run, rather than after it."""
+def require_writable(path: RecordPath) -> None:
+    """Raises `RecordError` if `path` cannot be written, so that a long run fails at its start and not at its end."""
     path = user_path(path)
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     with _writing(path):
@@ -37,7 +43,8 @@ def require_writable(path: Any) -> None:
 
 
 @contextlib.contextmanager
-def _writing(path: Any, caller: str = "record") -> Iterator[None]:
+def _writing(path: RecordPath, caller: str = "record") -> Iterator[None]:
+    """Turns an error of the file system into a `RecordError`."""
     try:
         yield
     except OSError as error:
@@ -45,37 +52,43 @@ def _writing(path: Any, caller: str = "record") -> Iterator[None]:
 
 
 def write_record(
-    path: Any,
+    path: RecordPath,
     kind: str,
-    fields: Mapping[str, Any],
+    fields: JsonObject,
     arrays: Sequence[np.ndarray],
     caller: str = "record",
     version: int = VERSION,
 ) -> None:
-    """`path` holds the old record or the whole new one, whenever this is interrupted."""
+    """Writes a record. If this is interrupted, `path` holds either its old contents or the whole new record."""
     layout = [[x.dtype.name, x.shape] for x in arrays]
     manifest = {"format": _FORMAT, "version": version, "kind": kind, **fields, "arrays": layout}
-    with _writing(path, caller), replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
+    with (
+        _writing(path, caller),
+        replacing(user_path(path)) as draft,
+        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
         text = json.dumps(manifest, separators=(",", ":")).encode()
-        archive.writestr("record.json", text, zipfile.ZIP_STORED if len(text) > _SMALL_MANIFEST else None)
+        compression = zipfile.ZIP_STORED if len(text) > _SMALL_MANIFEST else zipfile.ZIP_DEFLATED
+        archive.writestr("record.json", text, compression)
         with archive.open("arrays.bin", "w", force_zip64=True) as member:
             for x in arrays:
                 member.write(x.tobytes())
 
 
 def read_record(
-    path: Any,
-    readers: Mapping[str, Callable[[Any, StoredArrays], _Record]],
+    path: RecordPath,
+    readers: Mapping[str, Callable[[JsonObject, StoredArrays], _Record]],
     caller: str = "record",
     newest_version: int = VERSION,
 ) -> _Record:
-    """Gives the manifest and the arrays to the reader for the record's kind."""
+    """Opens a record, and returns what the reader for its kind makes of the manifest and the arrays."""
     try:
         with zipfile.ZipFile(user_path(path)) as archive:
             manifest = _manifest(archive)
             if manifest["format"] != _FORMAT:
                 raise ValueError("another format")
-            kind, version = manifest["kind"], manifest["version"]
+            kind = manifest["kind"]
+            version = manifest["version"]
             if kind not in readers:
                 raise RecordError(
                     f"[{caller}] {path} is a {kind} record, where a {' or '.join(readers)} record is needed."
@@ -97,7 +110,7 @@ def read_record(
         ) from None
 
 
-def _manifest(archive: zipfile.ZipFile) -> Any:
+def _manifest(archive: zipfile.ZipFile) -> JsonObject:
     entry = archive.getinfo("record.json")
     if entry.file_size > max(_SMALL_MANIFEST, _BEST_COMPRESSION * entry.compress_size):
         raise ValueError(f"its manifest would unpack to {entry.file_size:,} bytes")
@@ -107,16 +120,17 @@ def _manifest(archive: zipfile.ZipFile) -> Any:
 class StoredArrays:
     """An open archive's arrays. A reader checks their `types` against its manifest before it has them unpacked."""
 
-    def __init__(self, archive: zipfile.ZipFile, layout: Sequence[Any]) -> None:
+    def __init__(self, archive: zipfile.ZipFile, layout: Sequence[tuple[str, Sequence[int]]]) -> None:
         self._archive = archive
         self.types = [(dtypes.BY_NAME[name].dtype, tuple(shape)) for name, shape in layout]
         self._sizes = [dtype.itemsize * math.prod(shape) for dtype, shape in self.types]
-        if min(self._sizes, default=0) < 0 or sum(self._sizes) != archive.getinfo("arrays.bin").file_size:
+        has_negative_size = any(size < 0 for size in self._sizes)
+        if has_negative_size or sum(self._sizes) != archive.getinfo("arrays.bin").file_size:
             raise ValueError("the arrays do not have the listed size")
 
     def unpack(self) -> list[np.ndarray]:
+        arrays = []
         with self._archive.open("arrays.bin") as member:  # reading to the end verifies the checksum
-            return [
-                np.frombuffer(member.read(size), dtype).reshape(shape)
-                for (dtype, shape), size in zip(self.types, self._sizes)
-            ]
+            for (dtype, shape), size in zip(self.types, self._sizes):
+                arrays.append(np.frombuffer(member.read(size), dtype).reshape(shape))
+        return arrays

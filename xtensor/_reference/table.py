@@ -1,13 +1,15 @@
-"""The record of what one op should give, and how far a device may be from that."""
+"""The record of what one op should give, and of how far a device may be from that result."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import ml_dtypes
 import numpy as np
 
+Arrays = Sequence[np.ndarray]
+Tolerance = np.ndarray | float | None  # the absolute error allowed in each element, or None where bits must be equal
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -24,11 +26,12 @@ class Reference(NamedTuple):
 
     evaluate: Callable[..., Any]
     tolerance: Callable[..., Any] | None = None
-    signs_zeros: bool = False  # whatever its order, a real zero has the reference's sign, as an elementwise op's has
+    # Whether a real zero must have the reference's sign, in any order of computing. Elementwise ops always demand it.
+    signs_zeros: bool = False
 
 
 class Table(dict[str, Reference]):
-    """The references of one family, by the name of the op. As a decorator, it adds one."""
+    """The references of one family, by the name of the op. Used as a decorator, the table adds a reference."""
 
     def __call__(
         self, op: str, tolerance: Callable[..., Any] | None = None, signs_zeros: bool = False
@@ -41,14 +44,17 @@ class Table(dict[str, Reference]):
 
 
 def widened(x: np.ndarray) -> np.ndarray:
-    """A float or complex array in 64-bit parts. Others are unchanged."""
-    return x if x.dtype.kind in "biu" else x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
+    """Returns a float array as float64 and a complex array as complex128. Other arrays are unchanged."""
+    if x.dtype.kind in "biu":
+        return x
+    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
 
 
 def ulp(x: np.ndarray) -> np.ndarray:
     """The spacing of the dtype of `x` at each element's magnitude, as float64."""
     info = ml_dtypes.finfo(x.dtype)
-    magnitude = np.clip(np.nan_to_num(np.abs(widened(x))), float(info.smallest_normal), float(info.max))
+    magnitude = np.nan_to_num(np.abs(widened(x)))
+    magnitude = np.clip(magnitude, float(info.smallest_normal), float(info.max))
     return np.ldexp(float(info.eps), np.frexp(magnitude)[1] - 1)
 
 

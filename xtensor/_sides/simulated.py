@@ -14,8 +14,9 @@ from lowering.pipeline import Lowering
 from xtensor._core.program import lower_for
 from xtensor._core.state import local
 from xtensor._pjrt import cuda_schedule, offline
-from xtensor._reference.interpreter import Arrays
-from xtensor._sides.side import CompiledSide, Provenance
+from xtensor._reference.table import Arrays
+from xtensor._sides.provenance import Provenance
+from xtensor._sides.side import CompiledSide
 from xtensor._simulator.program import Simulation
 
 
@@ -42,19 +43,24 @@ class SimulatedSide(CompiledSide):
         if graph not in self._lowerings:
             self._lowerings[graph] = lower_for(graph, "cuda", checking=False)
         lowering = self._lowerings[graph]
-        results = iter(() if lowering.host_only else self._simulate(graph, lowering, arguments))
-        return [np.zeros(t.shape, float0.dtype) if t.dtype is float0 else next(results) for t in lowering.results]
+        computed = [] if lowering.host_only else self._simulate(graph, lowering, arguments)
+        remaining = iter(computed)
+        # A result of float0 has no buffer in the program.
+        return [np.zeros(t.shape, float0.dtype) if t.dtype is float0 else next(remaining) for t in lowering.results]
 
     def _simulate(self, graph: Graph, lowering: Lowering, arguments: Arrays) -> list[np.ndarray]:
         options = lowering.options
+        schedule = _schedule(lowering.text, tuple(options.items()), self._target, local.state.settings.cache_dir)
         simulation = Simulation(
-            _schedule(lowering.text, tuple(options.items()), self._target, local.state.settings.cache_dir),
+            schedule,
             self._target,
             lowering.callbacks,
             may_contract=any(node.instruction.policy.cuda.contract for node in graph.walk()),
             may_race=not options["xla_gpu_deterministic_ops"],
         )
-        given = [arguments[n] for n in lowering.arguments] + [np.ones((), np.float32)] * lowering.takes_one
+        given = [arguments[n] for n in lowering.arguments]
+        if lowering.takes_one:
+            given.append(np.ones((), np.float32))
         results = simulation.run(given)
         self._modelled |= simulation.modelled
         return results

@@ -13,23 +13,28 @@ import numpy as np
 
 from lowering.dtypes import float0
 from lowering.fast_math import Policy
-from lowering.ir.graph import Graph, Literal
+from lowering.ir.graph import Graph, Literal, Var
 from lowering.pipeline import flatten
 from xtensor._core.context import Scope
 from xtensor._core.state import local
 from xtensor._core.tensor import read
-from xtensor._sides.side import unwatched
+from xtensor._sides.side import without_debugging
 from xtensor._transforms.flat import leaf_path, name_of, require_callable
 from xtensor._transforms.jitted import Jitted
 from xtensor.errors import ArgumentError
 
 
 def with_data(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Leaves out the arrays of float0, which hold nothing."""
     return [x for x in arrays if x.dtype != float0.dtype]
 
 
 class Subject:
-    """`graph` is the function as traced and takes `arguments`. `flat` is what is run op by op, and takes `inputs`."""
+    """A traced function with its arguments, captured tensors first.
+
+    `graph` is the function as traced, and takes `arguments`. `flat` is the graph that is run op by op. It has no nested
+    calls and no values of float0, and takes `inputs`.
+    """
 
     def __init__(self, caller: str, function: Callable[..., Any], args: Sequence[Any], policy: Policy) -> None:
         require_callable(caller, function)
@@ -39,11 +44,12 @@ class Subject:
             )
         self.name = name_of(function)
         kwargs = {}
-        if isinstance(function, functools.partial) and isinstance(function.func, Jitted):  # a jitted method, for one
-            args, kwargs = (*function.args, *args), function.keywords
+        if isinstance(function, functools.partial) and isinstance(function.func, Jitted):  # such as a jitted method
+            args = (*function.args, *args)
+            kwargs = function.keywords
             function = function.func
         jitted = function if isinstance(function, Jitted) else Jitted(function)
-        with Scope(None, unwatched(local.state.settings).under(policy), None):
+        with Scope(None, without_debugging(local.state.settings).under(policy), None):
             given = jitted._arguments(tuple(args), kwargs)
             self.graph, captured, out_tree = jitted._trace(given)
         self.arguments = [read(caller, value) for value in captured + given.values]
@@ -53,30 +59,34 @@ class Subject:
         self.output_names = [f"result{leaf_path(out_tree, n)}" for n, t in outputs if t.dtype is not float0]
 
     def with_inputs(self, inputs: list[np.ndarray]) -> Subject:
-        subject, given = copy.copy(self), iter(inputs)
+        """Returns the same function with other values for its `inputs`."""
+        subject = copy.copy(self)
+        given = iter(inputs)
         subject.arguments = [next(given) if x.dtype.itemsize else x for x in self.arguments]
         subject.inputs = inputs
         return subject
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """The same for the same computation, whatever its file, line numbers, device and fast-math policy."""
-        return hashlib.sha256("\n".join(_spelled(self.flat)).encode()).hexdigest()
+        """A hash of the computation. It does not depend on the file, the line numbers, the device or fast math."""
+        return hashlib.sha256("\n".join(_canonical_lines(self.flat)).encode()).hexdigest()
 
 
-def _spelled(graph: Graph) -> Iterator[str]:
+def _canonical_lines(graph: Graph) -> Iterator[str]:
+    """Spells out a graph. Records hold the hash of this text, so it must never change."""
     numbers = {var: n for n, var in enumerate(graph.inputs)}
 
-    def uses(variables: Sequence[Any]) -> list[Any]:
+    def uses(variables: Sequence[Var]) -> list[object]:
         return [(var.type, var.value) if isinstance(var, Literal) else numbers[var] for var in variables]
 
     yield repr(graph.input_types)
     for node in graph.nodes:
-        params = sorted((k, v) for k, v in node.instruction.params.items() if k not in ("graphs", "device"))
-        spelled = re.sub(r" at 0x[0-9a-f]+", "", repr(params))
-        yield f"{[var.type for var in node.outputs]} = {node.instruction.op}{uses(node.inputs)}{spelled}"
+        params = sorted(item for item in node.instruction.params.items() if item[0] not in ("graphs", "device"))
+        without_addresses = re.sub(r" at 0x[0-9a-f]+", "", repr(params))
+        types = [var.type for var in node.outputs]
+        yield f"{types} = {node.instruction.op}{uses(node.inputs)}{without_addresses}"
         for subgraph in node.instruction.subgraphs:
-            yield from _spelled(subgraph)
+            yield from _canonical_lines(subgraph)
         for var in node.outputs:
             numbers[var] = len(numbers)
     yield f"return {uses(graph.outputs)}"

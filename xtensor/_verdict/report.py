@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 
 from xtensor._checks.sites import Site, located
-from xtensor._sides.side import Provenance
-from xtensor._verdict.judge import Example, Fault
+from xtensor._sides.provenance import Provenance
+from xtensor._verdict.faults import Example, Fault
 
 _JSON_VERSION = 1
 _OUTPUTS_WITH_EXAMPLE = 4
@@ -70,7 +70,8 @@ class Difference:
 def example_text(example: Example) -> str:
     place = f"at {list(example.index)}: " if example.index else ""
     inputs = f"inputs {', '.join(example.inputs)} -> " if example.inputs else ""
-    return place + inputs + "; ".join(f"{who}: {value}" for who, value in example.outputs.items())
+    outputs = "; ".join(f"{label}: {value}" for label, value in example.outputs.items())
+    return place + inputs + outputs
 
 
 def example_lines(examples: Sequence[Example]) -> list[str]:
@@ -105,24 +106,39 @@ class Report:
     def to_json(self) -> str:
         """The whole report, as JSON text."""
         largest = {name: gap if math.isfinite(gap) else "inf" for name, gap in self.largest.items()}
-        return json.dumps(
-            {"version": _JSON_VERSION, "ok": self.ok, **dataclasses.asdict(self), "largest": largest}, indent=2
-        )
+        fields = {"version": _JSON_VERSION, "ok": self.ok, **dataclasses.asdict(self), "largest": largest}
+        return json.dumps(fields, indent=2)
 
-    def __str__(self) -> str:
+    def _headline(self) -> str:
         subject = f"{self.function}: {self.sides[0].label} and {self.sides[1].label}"
         if self.first is not None:
-            lines = [f"{subject} differ.", str(self.first)]
-        elif self.differences or self.only_non_finite:
-            lines = [f"{subject} agree in the kinds that were asked about."]
-        else:
-            lines = [f"{subject} agree{': every op is within its bound' if self.outputs else ' bit for bit'}."]
-        lines += [str(each) for each in self.differences if each is not self.first]
-        for n, (name, fault) in enumerate(sorted(self.outputs.items(), key=lambda item: -self.largest[item[0]])):
+            return f"{subject} differ."
+        if self.differences or self.only_non_finite:
+            return f"{subject} agree in the kinds that were asked about."
+        if self.outputs:
+            return f"{subject} agree: every op is within its bound."
+        return f"{subject} agree bit for bit."
+
+    def _output_lines(self) -> list[str]:
+        lines = []
+        furthest_first = sorted(self.outputs, key=lambda name: -self.largest[name])
+        for n, name in enumerate(furthest_first):
+            fault = self.outputs[name]
             elements = f"{fault.count} of {fault.size} {fault.dtype} elements"
             lines.append(f"{name}: {elements} have other bits. The largest difference is {self.largest[name]:.3g}.")
             if n < _OUTPUTS_WITH_EXAMPLE:
                 lines += example_lines(fault.examples[:1])
-        return "\n".join([*lines, *self.notes, *self.sides[0].caveats, *self.sides[1].caveats])
+        return lines
+
+    def __str__(self) -> str:
+        lines = [self._headline()]
+        if self.first is not None:
+            lines.append(str(self.first))
+        lines += [str(each) for each in self.differences if each is not self.first]
+        lines += self._output_lines()
+        lines += self.notes
+        for side in self.sides:
+            lines += side.caveats
+        return "\n".join(lines)
 
     __repr__ = __str__

@@ -1,119 +1,139 @@
-"""The quick way to check a compiled program: one more run, which also gives what goes into and comes out of
-each op that may round.
+"""The quick check of a compiled program: one more run, which also gives the operands and results of ops that may round.
 
-The reference computes the exact ops in between. If that gives what the program gave, and every result that was read is
+The reference computes the exact ops in between. If that gives what the program gave, and every observed result is
 within its bound, then the program is right as it was compiled, and no op needs a program of its own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from lowering.dtypes import tensor_type
 from lowering.expand import control
 from lowering.ir.graph import Graph, Node, Var
-from xtensor._reference.interpreter import Arrays, evaluate, may_round
-from xtensor._reference.walk import Path, Walker
-from xtensor._sides.side import Alone, Note, Side
-from xtensor._verdict.fusion import bytes_of, observed_segments, watched_in
-from xtensor._verdict.hidden_sums import transposed_sums, untransposed
-from xtensor._verdict.judge import has_non_finite_fault, identical, judge, same_non_finite
+from xtensor._reference.interpreter import Interpreter, may_round
+from xtensor._reference.table import Arrays
+from xtensor._reference.walk import Nesting
+from xtensor._sides.side import Side, StepListener
+from xtensor._verdict.elements import identical, same_non_finite
+from xtensor._verdict.judge import has_non_finite_fault, judge
+from xtensor._verdict.observing import TransposedSums, bytes_of, observed_segments, untransposed, values_to_observe
 
-_LARGEST_STACKS = 64 << 20  # bytes that a scan may give for its iterations; a larger one is run turn by turn
+_LARGEST_STACKS = 64 << 20  # bytes of observed values that a scan may give; a larger scan is run turn by turn
+
+_Observations = dict[Var, np.ndarray]
 
 
 class Unexplained(Exception):
-    pass
+    """The quick check has failed, so the program must be checked op by op."""
 
 
-class _Plan(NamedTuple):
-    segments: dict[Node, Graph]  # by their first node
-    transposes: dict[Node, Node]
-    rounding: set[Node]
+class _ObservationPlan(NamedTuple):
+    """How to check one graph."""
+
+    segments: dict[Node, Graph]  # the programs to run, by their first node
+    transposed_sums: TransposedSums
+    rounding: set[Node]  # the ops that may round
 
 
-class Witness(Alone):
-    """Raises `Unexplained` at the first doubt."""
+class Witness(Interpreter):
+    """Walks a graph beside a run that gives its inner values. It raises `Unexplained` at the first disagreement."""
 
-    def __init__(self, side: Side, note: Note) -> None:
-        super().__init__(side, note)
-        self._plans: dict[int, _Plan] = {}
-        self._stacks: dict[Node, dict[Var, Var]] = {}  # of each scan: where it gives the values of its body
-        self._rows: dict[Node, dict[Var, np.ndarray]] = {}  # those values, for the scans that are being walked
+    def __init__(self, side: Side, on_step: StepListener) -> None:
+        self._side = side
+        self.on_step = on_step
+        self._plans: dict[int, _ObservationPlan] = {}  # by the id of the graph
+        # For each scan that is observed as a whole, the output that stacks each observed value of its body.
+        self._stack_outputs: dict[Node, dict[Var, Var]] = {}
+        # The values of those outputs, for the scans that the walk is inside.
+        self._stacks: dict[Node, _Observations] = {}
 
     def agree(self, first: Arrays, second: Arrays) -> bool:
         return identical(first, second)
 
     def _within_bound(self, node: Node, operands: Arrays, results: Arrays) -> bool:
-        return not judge(node, operands, {"": results})
+        return judge(node, operands, {"": results}) is None
 
-    def _opened(self, graph: Graph) -> Graph:
-        """`graph`, whose scans also give the watched values of every iteration."""
-        nodes, outputs = [], list(graph.outputs)
+    def _with_observed_scans(self, graph: Graph) -> Graph:
+        """Returns `graph` with more outputs, in which its scans give the observed values of every iteration."""
+        nodes = []
+        outputs = list(graph.outputs)
         for node in graph.nodes:
-            if node.instruction.op is control.scan_op:
-                (body,), length = node.instruction.subgraphs, node.instruction.params["length"]
-                made = body.producers()
-                watched = dict.fromkeys(var for var in watched_in(body, with_operands=True) if var in made)
-                opened = self._opened(Graph(body.inputs, body.nodes, [*body.outputs, *watched]))
-                shown = opened.outputs[len(body.outputs) :]
-                stacks = [Var(tensor_type((length, *var.type.shape), var.type.dtype.strong)) for var in shown]
-                if bytes_of(stacks) <= _LARGEST_STACKS:
-                    self._stacks[node] = dict(zip(shown, stacks))
-                    instruction = node.instruction.with_params(graphs=(opened,))
-                    node = Node(instruction, node.inputs, [*node.outputs, *stacks], node.source)
-                    outputs += stacks
-            nodes.append(node)
+            observed = self._observed_scan(node) if node.instruction.op is control.scan_op else node
+            nodes.append(observed)
+            outputs += observed.outputs[len(node.outputs) :]
         return Graph(graph.inputs, nodes, outputs)
 
-    def _plan(self, graph: Graph, is_read: bool) -> _Plan:
+    def _observed_scan(self, scan: Node) -> Node:
+        """Returns `scan` with an output for each observed value of its body, or unchanged if those are too large."""
+        (body,) = scan.instruction.subgraphs
+        made = body.producers()
+        wanted = dict.fromkeys(var for var in values_to_observe(body, with_operands=True) if var in made)
+        observed_body = self._with_observed_scans(Graph(body.inputs, body.nodes, [*body.outputs, *wanted]))
+        observed = observed_body.outputs[len(body.outputs) :]
+        length = scan.instruction.params["length"]
+        stacks = [Var(tensor_type((length, *var.type.shape), var.type.dtype.strong)) for var in observed]
+        if bytes_of(stacks) > _LARGEST_STACKS:
+            return scan
+        self._stack_outputs[scan] = dict(zip(observed, stacks))
+        return scan.changed(scan.inputs, [*scan.outputs, *stacks], graphs=(observed_body,))
+
+    def _plan(self, graph: Graph, already_observed: bool) -> _ObservationPlan:
         if id(graph) not in self._plans:
-            parts = [] if is_read else [part for part, _ in observed_segments(graph, with_operands=True)]
+            segments = {}
+            if not already_observed:
+                for segment, _ in observed_segments(graph, with_operands=True):
+                    segments[segment.nodes[0]] = self._with_observed_scans(segment)
             rounding = {node for node in graph.nodes if may_round(node) and not node.instruction.subgraphs}
-            segments = {part.nodes[0]: self._opened(part) for part in parts}
-            self._plans[id(graph)] = _Plan(segments, transposed_sums(graph), rounding)
+            self._plans[id(graph)] = _ObservationPlan(segments, TransposedSums(graph.nodes), rounding)
         return self._plans[id(graph)]
 
-    def run(self, graph: Graph, arguments: Sequence[Any], path: Path = ()) -> list[Any]:
-        rows = self._rows.get(path[-1].node) if path else None
-        segments, transposes, rounding = self._plan(graph, is_read=rows is not None)
-        seen: dict[Var, Any] = {var: x[path[-1].number, ...] for var, x in (rows or {}).items()}
-        terms: dict[Node, Arrays] = {}
+    def run(self, graph: Graph, arguments: Arrays, nesting: Nesting = ()) -> list[np.ndarray]:
+        observed: _Observations = {}
+        in_observed_scan = bool(nesting) and nesting[-1].node in self._stacks
+        if in_observed_scan:
+            scan, iteration = nesting[-1]
+            observed = {var: stack[iteration, ...] for var, stack in self._stacks[scan].items()}
+        plan = self._plan(graph, in_observed_scan)
 
-        def step(node: Node, operands: list[Any], values: dict[Var, Any]) -> Arrays:
-            if part := segments.get(node):
-                seen.update(zip(part.outputs, self.side.run(part, [values[var] for var in part.inputs])))
-            results: Any = [seen.pop(var, None) for var in node.outputs]
-            if maker := transposes.get(node):  # the lowering makes one product of the two, whose order may be its own
-                undone = [untransposed(node, results[0])]
-                right = identical(undone, operands) or self._within_bound(maker, terms[maker], undone)
-            elif node in rounding:
-                right = self._within_bound(node, operands, results)
-                if node in transposes.values():
-                    terms[node] = operands
-            else:
-                if node in self._stacks:
-                    self._rows[node] = {var: seen.pop(stack) for var, stack in self._stacks[node].items()}
-                observed, computed = results, Walker.step(self, node, operands, path)
-                self._rows.pop(node, None)
-                results = [y if x is None else x for x, y in zip(observed, computed)]
-                right = self.agree(results, computed)
-            if not right:
-                raise Unexplained
-            self.note(node, path, operands, results)
+        def step(node: Node, operands: Arrays, live: Mapping[Var, np.ndarray]) -> Arrays:
+            if segment := plan.segments.get(node):
+                observed.update(self._side.values_of(segment, [live[var] for var in segment.inputs]))
+            results = self._checked_results(node, operands, nesting, plan, observed)
+            self.on_step(node, nesting, operands, results)
             return results
 
-        return self.walk(graph, arguments, path, step)
+        return self.walk(graph, arguments, nesting, step)
 
-    def apply(self, node: Node, operands: list[Any], path: Path) -> Arrays:
-        return evaluate(node, operands)
+    def _checked_results(
+        self, node: Node, operands: Arrays, nesting: Nesting, plan: _ObservationPlan, observed: _Observations
+    ) -> Arrays:
+        """Returns the results of `node`, and removes them from `observed`. Raises `Unexplained` if they are wrong."""
+        transposed_sum = plan.transposed_sums.visit(node, operands)
+        if transposed_sum is not None:
+            results = [observed.pop(node.outputs[0])]
+            of_sum = [untransposed(node, results[0])]
+            is_right = identical(of_sum, operands) or self._within_bound(*transposed_sum, of_sum)
+        elif node in plan.rounding:
+            results = [observed.pop(var) for var in node.outputs]
+            is_right = self._within_bound(node, operands, results)
+        else:
+            if node in self._stack_outputs:
+                self._stacks[node] = {var: observed.pop(stack) for var, stack in self._stack_outputs[node].items()}
+            computed = self.step(node, operands, nesting)
+            self._stacks.pop(node, None)
+            results = [observed.pop(var, x) for var, x in zip(node.outputs, computed)]
+            is_right = self.agree(results, computed)
+        if not is_right:
+            raise Unexplained
+        return results
 
 
 class NonFiniteWitness(Witness):
-    """Doubts only where NaN and infinities are, whatever the digits of the other elements."""
+    """Checks only the places of NaNs and infinities, whatever the digits of the other elements."""
 
     def agree(self, first: Arrays, second: Arrays) -> bool:
         return same_non_finite(first, second)
