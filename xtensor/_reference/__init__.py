@@ -1,1 +1,1 @@
-"""Each op in NumPy, independently of the lowering. It exists for comparing and testing only."""
+"""Each op in NumPy with its bound, written independently of the lowering. It serves only to compare and to test."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lowering.dtypes import DType
 from xtensor._reference.table import Table, widened
@@ -15,14 +15,15 @@ from xtensor._reference.table import Table, widened
 reference = Table()
 
 
-def complex_from(real: np.ndarray, imag: Any) -> np.ndarray:
-    """`real + 1j * imag` would turn an infinite part into NaN."""
+def complex_from(real: np.ndarray, imag: np.ndarray | float) -> np.ndarray:
+    """Joins two parts. The expression `real + 1j * imag` would turn an infinite part into NaN."""
     z = np.empty(real.shape, np.result_type(real.dtype, np.complex64))
-    z.real, z.imag = real, imag
+    z.real = real
+    z.imag = imag
     return z
 
 
-def cast(x: Any, dtype: DType) -> np.ndarray:
+def cast(x: ArrayLike, dtype: DType) -> np.ndarray:
     x = np.asarray(x)
     if x.dtype == dtype.dtype:
         return x
@@ -42,28 +43,33 @@ def cast(x: Any, dtype: DType) -> np.ndarray:
 
 def _saturated(x: np.ndarray, dtype: DType) -> np.ndarray:
     low, high = dtype.limits
-    above, below = x >= float(high), x <= float(low)
+    above = x >= float(high)
+    below = x <= float(low)
     result = np.where(above | below | np.isnan(x), 0, x).astype(dtype.dtype)
-    result[above], result[below] = high, low
+    result[above] = high
+    result[below] = low
     return result
 
 
 def _odd_float32(x: np.ndarray) -> np.ndarray:
-    """Of the two float32 neighbours, the odd one, so that rounding it again gives what one rounding would."""
+    """Rounds to the odd one of the two float32 neighbours, so that a second rounding gives what a single one would."""
     if x.dtype.kind in "iu":
         x = x.astype(np.longdouble)
     nearest = x.astype(np.float32)
     if x.dtype.itemsize <= 4:
         return nearest
-    other = np.nextafter(nearest, np.where(x > nearest, np.float32(np.inf), np.float32(-np.inf)))
+    toward_x = np.where(x > nearest, np.float32(np.inf), np.float32(-np.inf))
+    other = np.nextafter(nearest, toward_x)
     return np.where((x == nearest) | (nearest.view(np.uint32) % 2 == 1), nearest, other)
 
 
 def odd_float64(x: Decimal | Fraction) -> float:
-    """The same, of the two float64 neighbours of an exact number."""
+    """Rounds an exact number to the odd one of its two float64 neighbours, for the same reason as `_odd_float32`."""
     nearest = float(x)
     is_even = nearest / math.ulp(nearest) % 2 == 0
-    return math.nextafter(nearest, math.inf if x > nearest else -math.inf) if is_even and x != nearest else nearest
+    if x == nearest or not is_even:
+        return nearest
+    return math.nextafter(nearest, math.inf if x > nearest else -math.inf)
 
 
 @reference("convert")

@@ -25,17 +25,21 @@ reference("complex")(complex_from)
 def multiply(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if x.dtype.kind != "c":
         return x * y
-    return complex_from(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
+    real = x.real * y.real - x.imag * y.imag
+    imag = x.real * y.imag + x.imag * y.real
+    return complex_from(real, imag)
 
 
 @reference("maximum")
 def maximum(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.where((x > y) | (x != x) | ((x == y) & ~np.signbit(x)), x, y)
+    wins_tie = (x == y) & ~np.signbit(x)  # +0 is above -0
+    return np.where((x > y) | (x != x) | wins_tie, x, y)
 
 
 @reference("minimum")
 def minimum(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.where((x < y) | (x != x) | ((x == y) & np.signbit(x)), x, y)
+    wins_tie = (x == y) & np.signbit(x)
+    return np.where((x < y) | (x != x) | wins_tie, x, y)
 
 
 @reference("nextafter")
@@ -54,16 +58,28 @@ def _remainder(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 @reference("floor_divide")
 def _floor_divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    x, y = _at_least_float32(x), _at_least_float32(y)
-    # The Array API's infinities, which are not Python's.
-    return x // y if x.dtype.kind in "iu" else np.where(np.isinf(x) | np.isinf(y), x / y, x // y)
+    x = _at_least_float32(x)
+    y = _at_least_float32(y)
+    if x.dtype.kind in "iu":
+        return x // y
+    # With an infinity, the Array API asks for the plain quotient, which differs from Python's result.
+    return np.where(np.isinf(x) | np.isinf(y), x / y, x // y)
 
 
 def _comparable(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Operands of two dtypes are integers, or a tensor and a Python scalar. That is rounded unless it overflows."""
+    """Prepares two operands for a comparison.
+
+    Operands of different dtypes are either integers, or a tensor and a Python scalar. The scalar is rounded to the
+    tensor's dtype, unless it would overflow.
+    """
     if x.dtype == y.dtype or (x.dtype.kind in "biu" and y.dtype.kind in "biu"):
         return x, y
-    tensor = min(x, y, key=lambda a: (a.dtype.kind in "biu", a.dtype.kind != "c", a.dtype.itemsize))
+
+    def rank(a: np.ndarray) -> tuple[bool, bool, int]:
+        """A scalar comes in 64 bits, so the tensor is the narrower operand of the highest kind."""
+        return a.dtype.kind in "biu", a.dtype.kind != "c", a.dtype.itemsize
+
+    tensor = min(x, y, key=rank)
 
     def rounded(a: np.ndarray) -> np.ndarray:
         near = widened(cast(a, dtypes.BY_NUMPY[tensor.dtype]))

@@ -1,12 +1,11 @@
-"""The elementwise ops of HLO in NumPy, by their names in StableHLO. The caller rounds each result to its dtype.
+"""The ops of HLO in NumPy, by their names in StableHLO. The caller rounds each result to its dtype.
 
 Reproducible mode's formulas are worked out with these, and so are the simulator's tensor-core kernels.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -24,7 +23,7 @@ _COMPARISONS = {
 }
 
 
-def _in_64_bits(function: Callable[..., Any]) -> Callable[..., Any]:
+def _in_64_bits(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     """NumPy's narrow versions of a function are less accurate, and differ between processors."""
     return lambda *operands: function(*map(widened, operands))
 
@@ -33,6 +32,11 @@ def _erf(x: np.ndarray) -> np.ndarray:
     from scipy import special  # which is slow to import
 
     return special.erf(x)
+
+
+def _sign(x: np.ndarray) -> np.ndarray:
+    """A zero keeps its sign."""
+    return np.where(x == 0, x, np.sign(x))
 
 
 def _divide(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -50,7 +54,7 @@ def _shift_right(kind: str) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     return shift
 
 
-ELEMENTWISE: dict[str, Callable[..., Any]] = {
+ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
     "subtract": np.subtract,
     "multiply": np.multiply,
@@ -58,7 +62,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "remainder": np.fmod,
     "negate": np.negative,
     "abs": np.abs,
-    "sign": lambda x: np.where(x == 0, x, np.sign(x)),
+    "sign": _sign,
     "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,
@@ -92,3 +96,18 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "atan2": _in_64_bits(np.arctan2),
     "erf": _in_64_bits(_erf),
 }
+
+
+def broadcast_in_dim(x: np.ndarray, shape: Sequence[int], axes: Sequence[int]) -> np.ndarray:
+    """`axes` says which axis of the result each axis of `x` becomes."""
+    in_order = np.transpose(x, np.argsort(axes))
+    new_axes = [axis for axis in range(len(shape)) if axis not in axes]
+    return np.broadcast_to(np.expand_dims(in_order, new_axes), shape)
+
+
+def bitcast_convert(x: np.ndarray, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    return np.ascontiguousarray(x).view(dtype).reshape(shape)
+
+
+def iota(shape: Sequence[int], axis: int) -> np.ndarray:
+    return np.broadcast_to(np.indices(shape, sparse=True)[axis], shape)

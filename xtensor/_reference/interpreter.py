@@ -38,7 +38,11 @@ _FAMILIES = (
 REFERENCES = {op: reference for family in _FAMILIES for op, reference in family.reference.items()}
 BLOCK = 1 << 16  # elements; references compute in wide types, whose temporaries would dwarf a large operand
 # For each operand of these ops, the zero that stands for float0. Adding -0 leaves every other summand as it is.
-_ZEROS = {arithmetic.add_op: (-0.0, -0.0), arithmetic.subtract_op: (-0.0, 0.0), conversion.convert_op: (0.0,)}
+_ZEROS = {
+    arithmetic.add_op: (-0.0, -0.0),
+    arithmetic.subtract_op: (-0.0, 0.0),
+    conversion.convert_op: (0.0,),
+}
 
 
 class Interpreter(ArrayWalker):

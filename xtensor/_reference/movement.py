@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from lowering.dtypes import Shape, TensorType
+from lowering.ir.graph import Params
 from lowering.ir.kernels import Kernel
 from xtensor._reference.bounds import SHORT, log_sizes, peak_of, product_bound, sum_bound, term_sizes
-from xtensor._reference.table import Table, finite_size, widened
+from xtensor._reference.table import Table, Tolerance, finite_size, widened
 
 reference = Table()
 
@@ -28,11 +29,15 @@ reference("slice")(lambda x, starts, stops, steps: x[tuple(map(slice, starts, st
 reference("barrier")(lambda *operands, waiting: list(operands[:waiting]))
 
 
-def _within_declared_error(expected: np.ndarray | list[np.ndarray], *_: np.ndarray, kernel: Kernel, count: int) -> Any:
+def _within_declared_error(
+    expected: np.ndarray | list[np.ndarray], *_: np.ndarray, kernel: Kernel, count: int
+) -> list[Tolerance]:
     assert kernel.tolerance is not None
     rtol, atol = kernel.tolerance
     results = expected if isinstance(expected, list) else [expected]
-    return [atol + rtol * finite_size(x) if (rtol or atol) and x.dtype.kind not in "biu" else None for x in results]
+    if rtol == 0 and atol == 0:
+        return [None] * len(results)
+    return [None if x.dtype.kind in "biu" else atol + rtol * finite_size(x) for x in results]
 
 
 @reference("kernel", _within_declared_error)
@@ -58,15 +63,29 @@ def _iota(shape: Shape, axis: int, **_: object) -> np.ndarray:
 
 @reference("pad")
 def _pad(x: np.ndarray, low: Shape, high: Shape, interior: Shape) -> np.ndarray:
-    spread = np.zeros([n + max(n - 1, 0) * gap for n, gap in zip(x.shape, interior)], x.dtype)
+    """Inserts the zeros between elements, adds the positive padding, and cuts off the negative padding."""
+    spread_shape = [n + max(n - 1, 0) * gap for n, gap in zip(x.shape, interior)]
+    spread = np.zeros(spread_shape, x.dtype)
     spread[tuple(slice(None, None, gap + 1) for gap in interior)] = x
-    grown = np.zeros([max(a, 0) + n + max(b, 0) for a, n, b in zip(low, spread.shape, high)], x.dtype)
-    grown[tuple(slice(max(a, 0), max(a, 0) + n) for a, n in zip(low, spread.shape))] = spread
-    return grown[tuple(slice(max(-a, 0), n + min(b, 0)) for a, n, b in zip(low, grown.shape, high))]
+    grown_shape = []
+    placed = []
+    kept = []
+    for before, n, after in zip(low, spread_shape, high):
+        start = max(before, 0)
+        length = start + n + max(after, 0)
+        grown_shape.append(length)
+        placed.append(slice(start, start + n))
+        kept.append(slice(max(-before, 0), length + min(after, 0)))
+    grown = np.zeros(grown_shape, x.dtype)
+    grown[tuple(placed)] = spread
+    return grown[tuple(kept)]
 
 
-def _window(shape: Shape, starts: Sequence[np.ndarray], axes: Shape, sizes: Sequence[int | None]) -> tuple[Any, ...]:
-    index: list[Any] = [slice(None)] * len(shape)
+def _window(
+    shape: Shape, starts: Sequence[np.ndarray], axes: Shape, sizes: Sequence[int | None]
+) -> tuple[int | slice, ...]:
+    """Returns the index of a window, moved so that it fits in `shape`. A size of None drops its axis."""
+    index: list[int | slice] = [slice(None)] * len(shape)
     for start, axis, size in zip(starts, axes, sizes):
         first = min(max(int(start), 0), shape[axis] - (1 if size is None else size))
         index[axis] = first if size is None else slice(first, first + size)
@@ -88,9 +107,13 @@ def _dynamic_update_slice(x: np.ndarray, update: np.ndarray, *starts: np.ndarray
 def _indexed(
     x: np.ndarray, indices: Sequence[np.ndarray], axes: Shape, batch: int, mode: str
 ) -> tuple[np.ndarray, tuple[np.ndarray, ...], np.ndarray]:
-    """A view of `x` with the indexed axes first, its index at each position that is in range, and which those are."""
+    """Prepares a gather or a scatter.
+
+    Returns a view of `x` with the indexed axes first, an index into that view for the positions that are in range, and
+    a mask of those positions.
+    """
     shape = indices[0].shape
-    columns: list[Any] = list(np.indices(shape, sparse=True)[:batch])
+    columns: list[np.ndarray] = list(np.indices(shape, sparse=True)[:batch])
     inside = np.ones(shape, bool)
     for index, axis in zip(indices, axes):
         length = x.shape[axis]
@@ -112,7 +135,10 @@ def _gather(x: np.ndarray, *indices: np.ndarray, **place: Any) -> np.ndarray:
     return result
 
 
-def combined(how: Any, x: np.ndarray, updates: np.ndarray, indices: Sequence[np.ndarray], place: Any) -> np.ndarray:
+def combined(
+    how: Callable[..., object], x: np.ndarray, updates: np.ndarray, indices: Sequence[np.ndarray], place: Params
+) -> np.ndarray:
+    """Returns `x` after a scatter. `how` applies the updates in place, as `np.add.at` does."""
     result = np.array(x)
     view, index, inside = _indexed(result, indices, **place)
     how(view, index, updates[inside])
@@ -121,7 +147,7 @@ def combined(how: Any, x: np.ndarray, updates: np.ndarray, indices: Sequence[np.
 
 def _scatter_tolerance(
     expected: np.ndarray, x: np.ndarray, updates: np.ndarray, *indices: np.ndarray, combine: str, **place: Any
-) -> Any:
+) -> Tolerance:
     if combine not in ("add", "multiply"):
         return None
 
@@ -130,15 +156,18 @@ def _scatter_tolerance(
 
     def partial(some: slice) -> np.ndarray:
         result = np.zeros_like(widened(x))
-        np.add.at(np.moveaxis(result, place["axes"], indexed), tuple(column[some] for column in index), terms[some])
+        view = np.moveaxis(result, place["axes"], indexed)
+        np.add.at(view, tuple(column[some] for column in index), terms[some])
         return result
 
     count = total(lambda a: np.ones(a.shape))
     if combine == "multiply":
-        rise, fall = total(lambda a: np.maximum(log_sizes(a), 0)), total(lambda a: np.maximum(-log_sizes(a), 0))
+        rise = total(lambda a: np.maximum(log_sizes(a), 0))
+        fall = total(lambda a: np.maximum(-log_sizes(a), 0))
         return product_bound(expected, count, rise, fall)
     _, index, inside = _indexed(x, indices, **place)
-    terms, indexed = widened(updates)[inside], range(place["batch"], len(index))
+    terms = widened(updates)[inside]
+    indexed = range(place["batch"], len(index))
     peak = peak_of(partial, len(terms) if count.max(initial=0) > SHORT else 0)
     return sum_bound(expected, count, total(term_sizes), None if peak is None else peak + term_sizes(x))
 
@@ -150,6 +179,8 @@ def _scatter(x: np.ndarray, updates: np.ndarray, *indices: np.ndarray, combine: 
     ufunc = {"add": np.add, "multiply": np.multiply, "min": np.minimum, "max": np.maximum}[combine]
     result = combined(ufunc.at, widened(x), widened(updates), indices, place)
     if combine in ("min", "max") and x.dtype.kind not in "biu":  # -0 is below +0
-        signs = combined(ufunc.at, np.copysign(1, widened(x)), np.copysign(1, widened(updates)), indices, place)
+        x_signs = np.copysign(1, widened(x))
+        update_signs = np.copysign(1, widened(updates))
+        signs = combined(ufunc.at, x_signs, update_signs, indices, place)
         return np.copysign(result, signs)
     return result

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -18,21 +17,21 @@ reference("relu")(lambda x: np.where(x <= 0, np.zeros_like(x), x))
 reference("finite_part")(lambda x: np.where(np.isfinite(x), x, np.zeros_like(x)))
 
 
-def _bound(expected: np.ndarray, errors: Any, underflows: Any = 1) -> np.ndarray:
-    """So many `errors` of one eps, and `underflows` exponentials lost below the normal range."""
+def _bound(expected: np.ndarray, errors: np.ndarray, underflows: float = 1) -> np.ndarray:
+    """Allows `errors` times eps, and the loss of `underflows` exponentials below the normal range."""
     info = np.finfo(expected.dtype)
     bound = errors * float(info.eps) + underflows * float(info.smallest_normal)
     return widened(np.where(np.isfinite(bound), bound, 0))
 
 
 def _two_steps(expected: np.ndarray) -> float:
-    """Between subnormals, as a share of the smallest normal number."""
+    """Returns twice the spacing of subnormals, as a share of the smallest normal number."""
     return 2 * float(np.finfo(expected.dtype).eps)
 
 
 def _gate_parts(x: np.ndarray, linear: float, cubic: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The sigmoid, one less it, and `x` times the slope of its argument."""
-    wider = np.longdouble if x.itemsize == 8 else np.float64  # in which the sigmoid does not underflow first
+    """Returns `sigmoid(u)`, `1 - sigmoid(u)` and `x * du/dx`, where `u = linear * x + cubic * x**3`."""
+    wider = np.longdouble if x.itemsize == 8 else np.float64  # so that the sigmoid does not underflow before the result
     x = np.clip(widened(x), -1e4, 1e4).astype(wider)
     cubed = cubic * (x * x * x)
     u = linear * x + cubed
@@ -41,7 +40,8 @@ def _gate_parts(x: np.ndarray, linear: float, cubic: float) -> tuple[np.ndarray,
 
 def _gate_tolerance(expected: np.ndarray, x: np.ndarray, **shape: float) -> np.ndarray:
     _, closed, steepness = _gate_parts(x, **shape)
-    return _bound(expected, np.abs(widened(expected)) * (6 + 3 * np.abs(steepness) * closed), _two_steps(expected))
+    relative = 6 + 3 * np.abs(steepness) * closed
+    return _bound(expected, np.abs(widened(expected)) * relative, _two_steps(expected))
 
 
 @reference("gate", _gate_tolerance)
@@ -71,7 +71,8 @@ def _softmax_tolerance(expected: np.ndarray, x: np.ndarray, axis: int, masked: b
 
 @reference("softmax", _softmax_tolerance)
 def _softmax(x: np.ndarray, axis: int, masked: bool) -> np.ndarray:
-    return np.where(masked & np.isneginf(x).all(axis, keepdims=True), 0, np.exp(_log_softmax(x, axis)))
+    all_masked = masked & np.isneginf(x).all(axis, keepdims=True)
+    return np.where(all_masked, 0, np.exp(_log_softmax(x, axis)))
 
 
 def _log_softmax_tolerance(expected: np.ndarray, x: np.ndarray, axis: int) -> np.ndarray:
@@ -81,24 +82,35 @@ def _log_softmax_tolerance(expected: np.ndarray, x: np.ndarray, axis: int) -> np
 @reference("log_softmax", _log_softmax_tolerance)
 def _log_softmax(x: np.ndarray, axis: int) -> np.ndarray:
     shifted = _shifted(x, axis)
-    ones = shifted == 0
-    return shifted - np.log1p((np.exp(shifted) - ones).sum(axis, keepdims=True) + (ones.sum(axis, keepdims=True) - 1))
+    # The largest element's exponential is 1. Leaving that 1 to log1p keeps the digits of the other terms.
+    is_largest = shifted == 0
+    others = (np.exp(shifted) - is_largest).sum(axis, keepdims=True)
+    ties = is_largest.sum(axis, keepdims=True) - 1
+    return shifted - np.log1p(others + ties)
 
 
-@reference(
-    "cross_entropy", lambda expected, x, labels: _bound(expected, roundings(x.shape[-1]) + 8 + 4 * widened(expected))
-)
+def _cross_entropy_tolerance(expected: np.ndarray, x: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return _bound(expected, roundings(x.shape[-1]) + 8 + 4 * widened(expected))
+
+
+@reference("cross_entropy", _cross_entropy_tolerance)
 def _cross_entropy(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     chosen = labels[..., None] == np.arange(x.shape[-1])
-    return np.where(labels < 0, np.nan, 0 - np.where(chosen, _log_softmax(x, -1), 0).sum(-1))
+    log_probability = np.where(chosen, _log_softmax(x, -1), 0).sum(-1)
+    return np.where(labels < 0, np.nan, 0 - log_probability)
 
 
-def _standardize_tolerance(expected: Any, x: np.ndarray, axes: Shape, eps: float, center: bool) -> list[np.ndarray]:
+def _standardize_tolerance(
+    expected: list[np.ndarray], x: np.ndarray, axes: Shape, eps: float, center: bool
+) -> list[np.ndarray]:
     y, gain = (np.abs(widened(result)) for result in expected)
-    info, count = np.finfo(x.dtype), count_along(x, axes)
-    rounding, least = float(info.eps), float(info.smallest_subnormal)
-    size, gain = np.abs(x.astype(np.longdouble)).sum(axes, keepdims=True), gain.astype(np.longdouble)
-    shift = center * (size * (roundings(count) / max(count, 1) * rounding) + least) * gain  # the error of the mean
+    gain = gain.astype(np.longdouble)
+    count = count_along(x, axes)
+    rounding = float(np.finfo(x.dtype).eps)
+    least = float(np.finfo(x.dtype).smallest_subnormal)
+    size = np.abs(x.astype(np.longdouble)).sum(axes, keepdims=True)
+    mean_error = size * (roundings(count) / max(count, 1) * rounding) + least
+    shift = float(center) * mean_error * gain  # without centering, no mean is subtracted
     relative = (roundings(count) + 6) * rounding + shift * shift + least * gain * gain
     bounds = y * relative + shift + least, gain * relative + least
     return [np.nan_to_num(widened(bound), posinf=np.inf) for bound in bounds]
@@ -108,9 +120,11 @@ def _standardize_tolerance(expected: Any, x: np.ndarray, axes: Shape, eps: float
 def _standardize(x: np.ndarray, axes: Shape, eps: float, center: bool) -> list[np.ndarray]:
     count = count_along(x, axes)
     deviations = x.astype(np.longdouble)
-    for _ in range(2 * center):
-        deviations = deviations - deviations.sum(axes, keepdims=True) / count
+    if center:
+        for _ in range(2):  # the second pass removes the rounding of the first mean
+            deviations = deviations - deviations.sum(axes, keepdims=True) / count
     size = np.abs(deviations).max(axes, keepdims=True, initial=0)
     ratios = deviations / np.where(size == 0, 1, size)
-    gain = 1 / np.hypot(size * np.sqrt(np.square(ratios).sum(axes, keepdims=True) / count), math.sqrt(eps))
+    root_mean_square = size * np.sqrt(np.square(ratios).sum(axes, keepdims=True) / count)
+    gain = 1 / np.hypot(root_mean_square, math.sqrt(eps))
     return [(deviations * gain).astype(np.float64), gain.astype(np.float64)]

@@ -19,7 +19,7 @@ def _times(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _running(x: np.ndarray) -> np.ndarray:
-    """The product of each prefix along the first axis, from the empty one on."""
+    """Returns the product of each prefix along the first axis, starting with the empty prefix."""
     is_one = x == 1
     products = np.take_along_axis(x, np.argsort(is_one, axis=0, kind="stable"), 0)
     positions = np.arange(len(x))
@@ -38,13 +38,15 @@ def cumulative_prod(dtype: DType, x: np.ndarray, axis: int) -> np.ndarray:
 
 def prod(dtype: DType, x: np.ndarray, axes: Shape) -> np.ndarray:
     leading = np.moveaxis(cast(x, dtype.accumulator), sorted(axes), range(len(axes)))
-    return _running(leading.reshape(math.prod(leading.shape[: len(axes)]), *leading.shape[len(axes) :]))[-1]
+    count = math.prod(leading.shape[: len(axes)])
+    factors = leading.reshape(count, *leading.shape[len(axes) :])
+    return _running(factors)[-1]
 
 
 def scatter_product(
     dtype: DType, x: np.ndarray, updates: np.ndarray, *indices: np.ndarray, combine: str, **place: Any
 ) -> np.ndarray:
-    """Each element times the product of its values."""
+    """Multiplies each element by the product of all the updates that go to it."""
 
     def multiply(view: np.ndarray, index: tuple[np.ndarray, ...], rows: np.ndarray) -> None:
         lengths = view.shape[: len(index)]

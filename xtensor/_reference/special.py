@@ -6,7 +6,6 @@ import math
 import statistics
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -21,9 +20,9 @@ _PI = 4 * np.arctan(np.longdouble(1))
 
 
 def _on_floats(op: str, function: Callable[[float], float]) -> None:
-    """In float64 the C library has an error of its own."""
+    """Registers a function of Python floats. A float64 result gets twice the bound, for the C library's own error."""
 
-    def tolerance(expected: np.ndarray, x: np.ndarray) -> Any:
+    def tolerance(expected: np.ndarray, x: np.ndarray) -> np.ndarray:
         return within_bound(expected) * (2 if expected.dtype == np.float64 else 1)
 
     reference(op, tolerance)(lambda x: np.vectorize(function, [np.float64])(widened(x)))
@@ -47,53 +46,66 @@ reference("gaussian", within_bound)(lambda x: np.exp(-longer(x) * longer(x)))
 
 
 def _series(z: np.ndarray, derivative: int) -> np.ndarray:
-    """That derivative of the powers of 1 / z in Stirling's series."""
+    """Returns the given `derivative` of the powers of 1 / z in Stirling's series."""
     total = np.zeros_like(z)
     for n, b in enumerate(_BERNOULLI, 1):
         weight = b * math.factorial(2 * n - 2 + derivative) / math.factorial(2 * n)
-        total = total + np.longdouble(weight.numerator) / weight.denominator * z ** (1 - 2 * n - derivative)
+        coefficient = np.longdouble(weight.numerator) / weight.denominator
+        total = total + coefficient * z ** (1 - 2 * n - derivative)
     return (-1) ** derivative * total
 
 
 def _positive_lgamma(x: np.ndarray) -> np.ndarray:
     z = x + _SHIFT
     stirling = (z - 0.5) * np.log(z) - z + np.log(2 * _PI) / 2 + _series(z, 0)
-    return np.where((x == 1) | (x == 2), 0, stirling - sum(np.log(x + n) for n in range(_SHIFT)))
+    shifted_back = stirling - sum(np.log(x + n) for n in range(_SHIFT))
+    return np.where((x == 1) | (x == 2), 0, shifted_back)
 
 
-def _lgamma_tolerance(expected: np.ndarray, x: np.ndarray) -> Any:
-    """The sum above cancels near the roots, and the reflection cancels on any device."""
+def _lgamma_tolerance(expected: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The reference's own sum cancels near the roots, and the reflection formula cancels on any device."""
     x = widened(x).astype(np.longdouble)
     own_error = 512 * float(np.finfo(np.longdouble).eps)
-    return within_bound(expected, floor=np.where(x < 0, np.maximum(1, _positive_lgamma(1 - x)), 0)) + own_error
+    floor = np.where(x < 0, np.maximum(1, _positive_lgamma(1 - x)), 0)
+    return within_bound(expected, floor=floor) + own_error
 
 
 @reference("lgamma", _lgamma_tolerance)
 def _lgamma(x: np.ndarray) -> np.ndarray:
     x = widened(x).astype(np.longdouble)
-    reflected = np.log(_PI / abs(np.sin(_PI * (x - np.rint(x))))) - _positive_lgamma(1 - x)
-    return np.where(np.isinf(x), np.inf, np.where(x < 0, reflected, _positive_lgamma(abs(x))))
+    sine = np.sin(_PI * (x - np.rint(x)))
+    reflected = np.log(_PI / abs(sine)) - _positive_lgamma(1 - x)
+    result = np.where(x < 0, reflected, _positive_lgamma(abs(x)))
+    return np.where(np.isinf(x), np.inf, result)
 
 
 def _positive_polygamma(x: np.ndarray, order: int) -> np.ndarray:
     z = x + _SHIFT
-    sign, scale = (-1) ** (order + 1), math.factorial(order)
+    sign = (-1) ** (order + 1)
+    scale = math.factorial(order)
     leading = sign * scale / order * z**-order if order else np.log(z)
-    powers = z ** -(order + 1) / 2 + sum((x + n) ** -(order + 1) for n in range(_SHIFT))
+    power = -(order + 1)
+    powers = z**power / 2 + sum((x + n) ** power for n in range(_SHIFT))
     return leading + sign * scale * powers + _series(z, order + 1)
 
 
 def _reflection_terms(x: np.ndarray, order: int) -> tuple[np.ndarray, np.ndarray]:
-    """Their sum is the function at a negative `x`. The second has period 1, so it is taken between 0 and 1."""
-    offset, sign = x - np.rint(x), (-1) ** order
-    near, far = _positive_polygamma(abs(offset), order), _positive_polygamma(1 - abs(offset), order)
+    """Returns two terms whose sum is polygamma at a negative `x`.
+
+    The second term has period 1, so it is computed between 0 and 1.
+    """
+    offset = x - np.rint(x)
+    sign = (-1) ** order
+    near = _positive_polygamma(abs(offset), order)
+    far = _positive_polygamma(1 - abs(offset), order)
     return sign * _positive_polygamma(1 - x, order), np.where(offset > 0, near - sign * far, far - sign * near)
 
 
-def _polygamma_tolerance(expected: np.ndarray, x: np.ndarray, order: int) -> Any:
+def _polygamma_tolerance(expected: np.ndarray, x: np.ndarray, order: int) -> np.ndarray:
     x = widened(x).astype(np.longdouble)
     floor = np.where(x < 0, abs(_reflection_terms(x, order)[0]), 0)
-    return (order + 4) * within_bound(expected, floor=floor) + (order == 0) * 64 * float(np.finfo(np.longdouble).eps)
+    own_error = 64 * float(np.finfo(np.longdouble).eps) if order == 0 else 0.0  # digamma cancels near its root
+    return (order + 4) * within_bound(expected, floor=floor) + own_error
 
 
 @reference("polygamma", _polygamma_tolerance)

@@ -9,20 +9,26 @@ from xtensor._reference.samples.sample import Sample
 
 
 @xt.custom_jvp
-def _cube(x: Any) -> Any:
+def _cube(x: xt.Tensor) -> xt.Tensor:
     return x * x * x
 
 
 _cube.defjvps(lambda tangent, _, x: 3 * x * x * tangent)
 
 
-def _scan(x: Any, rows: Any) -> Any:
+def _scan(x: xt.Tensor, rows: xt.Tensor) -> tuple[xt.Tensor, xt.Tensor]:
     return xt.scan(lambda carry, row: (carry * row + x, carry - row), x, rows)
 
 
-def _while(x: Any, y: Any) -> Any:
+def _while(x: xt.Tensor, y: xt.Tensor) -> xt.Tensor:
     steps = xt.where(xt.real(y[0]) > 0, 3, 1)
-    return xt.while_loop(lambda s: s[0] < steps, lambda s: (s[0] + 1, s[1] * y + x), (0, x), max_steps=4)[1]
+
+    def body(state: tuple[Any, xt.Tensor]) -> tuple[Any, xt.Tensor]:
+        count, value = state
+        return count + 1, value * y + x
+
+    _, result = xt.while_loop(lambda state: state[0] < steps, body, (0, x), max_steps=4)
+    return result
 
 
 _PAIR = ((3,), (3,))

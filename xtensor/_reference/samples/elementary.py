@@ -8,7 +8,8 @@ from xtensor._ops.elementary import power_term_op, unary
 from xtensor._ops.trigonometric import sech_squared_op
 from xtensor._reference.samples.sample import elementwise
 
-_POSITIVE, _INSIDE_ONE = (0.2, 3.0), (-0.9, 0.9)
+_POSITIVE = (0.2, 3.0)
+_INSIDE_ONE = (-0.9, 0.9)
 
 SAMPLES = [
     *[elementwise(f, 1, "fc") for f in (xt.exp, xt.expm1, xt.sin, xt.cos, xt.sinh, xt.cosh, xt.tanh, xt.asinh)],

@@ -13,6 +13,7 @@ from xtensor._reference.samples.sample import Sample, elementwise
 
 
 def _separated(x: xt.Tensor) -> xt.Tensor:
+    """Adds a growing diagonal, which makes the matrix well conditioned and moves its eigenvalues apart."""
     steps = np.eye(x.shape[-2], x.shape[-1]) * 4 * np.arange(1, x.shape[-1] + 1)
     return x + xt.asarray(steps, dtype=x.dtype)
 

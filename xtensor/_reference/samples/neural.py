@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 import xtensor as xt
@@ -15,7 +13,7 @@ _MASK = np.array([[True, False, True, True], [False] * 4, [True] * 4])
 _MATRIX = ((3, 4),)
 
 
-def _conv_and_transposes(x: Any, w: Any) -> Any:
+def _conv_and_transposes(x: xt.Tensor, w: xt.Tensor) -> object:
     y, pullback = xt.vjp(lambda x, w: xt.nn.conv(x, w, stride=2, groups=2), x, w)
     return y, pullback(y)
 

@@ -32,9 +32,11 @@ class Sample:
     def arguments(self, dtype: DType, generator: np.random.Generator, leading: Shape = ()) -> list[np.ndarray]:
         """Random arguments inside the domain, with `leading` axes before their own."""
 
-        def draw(shape: Shape) -> Any:
+        def draw(shape: Shape) -> np.ndarray:
             if dtype.kind in "biu":
-                return generator.integers(-5 if dtype.kind == "i" else 0, 2 if dtype is dtypes.bool_ else 6, shape)
+                low = -5 if dtype.kind == "i" else 0
+                stop = 2 if dtype is dtypes.bool_ else 6
+                return generator.integers(low, stop, shape)
             real = generator.uniform(*self.domain, shape)
             return real + 1j * generator.uniform(0.2, 1.0, shape) if dtype.kind == "c" else real
 
@@ -42,6 +44,6 @@ class Sample:
 
 
 def elementwise(function: Callable[..., Any], arity: int, kinds: str = "biufc", **options: Any) -> Sample:
-    """A sample whose second operand is broadcast."""
+    """Makes the sample of an elementwise function. Its operands after the first are broadcast."""
     name = options.pop("name", function.__name__)
     return Sample(name, function, ((2, 3), (3,), (2, 1))[:arity], kinds, elementwise=True, **options)
