@@ -9,7 +9,7 @@ import pytest
 from support import assert_bits, edge_values
 
 import xtensor as xt
-from xtensor._simulator.kernel import Kernel, Space
+from xtensor._simulator.kernel import MemorySpace, PtxKernel
 from xtensor._simulator.ptx_text import variables_in
 from xtensor.errors import SimulationError
 
@@ -26,12 +26,12 @@ def kernel_of(body, dtypes):
         lines += [f"ld.global.b{8 * dtype.itemsize} %x{n}, [%at{n}];"] * (n < len(dtypes) - 1)
     lines += [body, f"st.global.b{8 * dtype.itemsize} [%at{n}], %y; ret;"]
     parameters = ", ".join(f".param .u64 p{n}" for n in range(len(dtypes)))
-    return Kernel(f".visible .entry k({parameters}) {{ {' '.join(lines)} }}", "k")
+    return PtxKernel(f".visible .entry k({parameters}) {{ {' '.join(lines)} }}", "k")
 
 
 def run(body, result, *inputs, threads=1, second_order=False):
     arrays = [*map(np.ascontiguousarray, inputs), np.zeros(len(inputs[0]), result)]
-    spaces = [Space.READ_ONLY] * len(inputs) + [Space.GLOBAL]
+    spaces = [MemorySpace.READ_ONLY] * len(inputs) + [MemorySpace.GLOBAL]
     grid, buffers = (len(inputs[0]) // threads, 1, 1), [x.view(np.uint8) for x in arrays]
     kernel_of(body, [x.dtype for x in arrays]).launch(grid, (threads, 1, 1), 0, buffers, spaces, second_order)
     return arrays[-1]

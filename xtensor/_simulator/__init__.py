@@ -1,4 +1,5 @@
 """Runs the kernels that XLA compiles for CUDA, on the CPU.
 
-Its meanings come from NVIDIA's and XLA's documents, never from xtensor's lowering, which it checks.
+The meaning of each instruction and call comes from NVIDIA's and XLA's documents. It never comes from xtensor's
+lowering, which the simulator checks.
 """

@@ -16,16 +16,21 @@ from xtensor.errors import SimulationError
 # Each type's kind and bits, as native/ptx_floats.h numbers them.
 TYPES = {
     "pred": (0, 1),
-    **{f"{letter}{bits}": (int(letter == "s"), bits) for letter in "bus" for bits in (8, 16, 32, 64)},
-    **{"f16": (2, 16), "bf16": (3, 16), "f32": (4, 32), "f64": (5, 64)},
+    **{f"{letter}{bits}": (1 if letter == "s" else 0, bits) for letter in "bus" for bits in (8, 16, 32, 64)},
+    "f16": (2, 16),
+    "bf16": (3, 16),
+    "f32": (4, 32),
+    "f64": (5, 64),
 }
-# The interpreter sets the first seven, and the launch the rest.
+# The interpreter sets the special registers for each thread. The launch sets the registers of its shape.
 SPECIAL = [f"%{name}.{axis}" for name in ("tid", "ctaid") for axis in "xyz"] + ["%laneid"]
 LAUNCH_SHAPE = [f"%{name}.{axis}" for name in ("nctaid", "ntid") for axis in "xyz"]
 MODE = 5  # the column of an instruction that holds a branch's target
-VARIABLE_SHIFT, BUFFER_SHIFT = 24, 40  # from a region's number to its address
+# A region's address is its number, shifted left by this many bits.
+VARIABLE_SHIFT = 24
+BUFFER_SHIFT = 40
 
-Operand = str | int  # as PTX spells it, or the number of a register
+PtxOperand = str | int  # as PTX spells it, or the number of a register
 
 
 class Flag(enum.IntEnum):
@@ -45,16 +50,18 @@ def _operations() -> dict[str, int]:
 class Assembler:
     def __init__(self) -> None:
         self.rows: list[list[int]] = []
-        self.sources: list[Statement] = []  # of each row
+        self.sources: list[Statement] = []  # the statement that each row came from
         self.registers: dict[Hashable, int] = {}
         self.constants: dict[int, int] = {}  # by register
         self.variables: list[Variable] = []  # the regions from 1 on
         # What each name means here. A declaration such as `%r<9>` is under its prefix.
         self.names: collections.ChainMap[str, Hashable] = collections.ChainMap()
         self.modelled: set[str] = set()
-        self.cooperates = self.has_atomics = False
+        self.cooperates = False  # whether threads wait for each other
+        self.has_atomics = False
         self.statement = Statement("")
-        self.used_bytes: int | None = None  # a pragma's mask for the next load, which was widened past them
+        # A pragma's mask of the bytes that the next load needs. That load was widened to include other bytes.
+        self.used_bytes: int | None = None
         self._known: dict[str, int] = {}
         self._temporaries = itertools.count()
         for name in SPECIAL + LAUNCH_SHAPE:
@@ -75,7 +82,8 @@ class Assembler:
         return self.register(("temporary", next(self._temporaries)))
 
     def rescope(self, names: collections.ChainMap[str, Hashable]) -> None:
-        self.names, self._known = names, {}
+        self.names = names
+        self._known = {}
 
     def declare(self, variable: Variable) -> None:
         self.variables.append(variable)
@@ -88,7 +96,7 @@ class Assembler:
             self.names[name + numbered] = object() if numbered else self.register(object())
         self._known = {}
 
-    def resolve(self, operand: Operand) -> int:
+    def resolve(self, operand: PtxOperand) -> int:
         if isinstance(operand, int):
             return operand
         if (register := self._known.get(operand)) is None:
@@ -109,23 +117,26 @@ class Assembler:
         raise SimulationError(f"The simulator does not know `{name}`, in `{self.statement}`.")
 
     def begin(self, statement: Statement) -> None:
-        self.statement, self._temporaries = statement, itertools.count()
+        self.statement = statement
+        self._temporaries = itertools.count()
         self._guard = self._always if statement.guard is None else self.resolve(statement.guard)
 
     def emit(
         self,
         op: str,
         type_: str,
-        d: Operand | None,
-        *operands: Operand,
+        d: PtxOperand | None,
+        *operands: PtxOperand,
         source: str = "",
         mode: int = 0,
         flags: int = 0,
     ) -> int:
-        """Appends `d = op(operands)` under the statement's guard, and gives `d`: a temporary, if that is None."""
+        """Appends `d = op(operands)` under the statement's guard, and returns `d`. None stands for a new temporary."""
         d = self.temporary() if d is None else self.resolve(d)
-        flags |= Flag.UNLESS * self.statement.negated
-        read = [*map(self.resolve, operands), self._zero, self._zero, self._zero][:3]
+        if self.statement.negated:
+            flags |= Flag.UNLESS
+        read = [self.resolve(operand) for operand in operands]
+        read = (read + [self._zero] * 3)[:3]  # every row has three operands
         types = *TYPES[type_], *TYPES[source or type_]
         self.rows.append([_operations()[op], *types, mode, flags, self._guard, d, *read])
         self.sources.append(self.statement)

@@ -7,15 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from xtensor._pjrt.hlo_text import HloInstruction, HloModule, integers
-from xtensor._reference.hlo_ops import ELEMENTWISE
+from xtensor._pjrt.hlo_text import ArrayShape, HloInstruction, HloModule, integers
+from xtensor._reference import hlo_ops
 from xtensor._simulator import convolutions, libraries, solvers
 from xtensor.errors import SimulationError
 
 
 def _window(x: np.ndarray, starts: Sequence[np.ndarray], sizes: Sequence[int]) -> tuple[slice, ...]:
-    firsts = [min(max(int(start), 0), length - size) for start, length, size in zip(starts, x.shape, sizes)]
-    return tuple(slice(first, first + size) for first, size in zip(firsts, sizes))
+    """Returns the index of a window, moved so that it fits in `x`."""
+    index = []
+    for start, length, size in zip(starts, x.shape, sizes):
+        first = min(max(int(start), 0), length - size)
+        index.append(slice(first, first + size))
+    return tuple(index)
 
 
 class HloModel:
@@ -29,28 +33,27 @@ class HloModel:
         self._calls = libraries.calls_on(target) | convolutions.CALLS | solvers.CALLS
 
     @np.errstate(all="ignore")
-    def apply(self, instruction: HloInstruction, operands: Sequence[Any], shapes: Sequence[Any]) -> Any:
-        """An array, or a list of them in which None stands for scratch space."""
+    def apply(self, instruction: HloInstruction, operands: Sequence[Any], shapes: Sequence[ArrayShape]) -> Any:
+        """Returns the instruction's value: an array, or a list of arrays. None stands for scratch space."""
         result = self._apply(instruction, operands, shapes)
         if result is None or isinstance(result, list):
             return result
         return np.asarray(result).astype(instruction.shape.dtype)
 
-    def _apply(self, instruction: HloInstruction, operands: Sequence[Any], shapes: Sequence[Any]) -> Any:
+    def _apply(self, instruction: HloInstruction, operands: Sequence[Any], shapes: Sequence[ArrayShape]) -> Any:
         shape = instruction.shape
         axes = integers(instruction.attribute("dimensions"))
         match instruction.opcode:
             case "compare":
                 return _compare(instruction, *operands)
-            case opcode if function := ELEMENTWISE.get(opcode.replace("-", "_")):
+            case opcode if function := hlo_ops.ELEMENTWISE.get(opcode.replace("-", "_")):
                 return function(*operands)
             case "copy":
                 return operands[0]
             case "bitcast-convert":
-                return np.ascontiguousarray(operands[0]).view(shape.dtype).reshape(shape.dimensions)
+                return hlo_ops.bitcast_convert(operands[0], shape.dimensions, shape.dtype)
             case "iota":
-                axis = int(instruction.attribute("iota_dimension"))
-                return np.broadcast_to(np.indices(shape.dimensions, sparse=True)[axis], shape.dimensions)
+                return hlo_ops.iota(shape.dimensions, int(instruction.attribute("iota_dimension")))
             case "reverse":
                 return np.flip(operands[0], tuple(axes))
             case "constant":
@@ -66,10 +69,10 @@ class HloModel:
             case "concatenate":
                 return np.concatenate(operands, axes[0])
             case "broadcast":
-                kept = [n if axis in axes else 1 for axis, n in enumerate(shape.dimensions)]
-                return np.broadcast_to(np.transpose(operands[0], np.argsort(axes)).reshape(kept), shape.dimensions)
+                return hlo_ops.broadcast_in_dim(operands[0], shape.dimensions, axes)
             case "slice":
-                return operands[0][tuple(slice(*integers(part)) for part in instruction.attribute("slice").split(","))]
+                by_axis = instruction.attribute("slice").split(",")
+                return operands[0][tuple(slice(*integers(part)) for part in by_axis)]
             case "dynamic-slice":
                 return operands[0][_window(operands[0], operands[1:], shape.dimensions)]
             case "dynamic-update-slice":
@@ -101,15 +104,18 @@ class HloModel:
             raise SimulationError(f"The simulator has no model of the call {target}.")
         if not isinstance(instruction.shape, list):
             return results[0] if results else None
-        cast = [x if x is None else np.asarray(x).astype(shape.dtype) for x, shape in zip(results, instruction.shape)]
-        return cast + [None] * (len(instruction.shape) - len(cast))
+        values: list[np.ndarray | None] = [None] * len(instruction.shape)
+        for n, (x, shape) in enumerate(zip(results, instruction.shape)):
+            if x is not None:
+                values[n] = np.asarray(x).astype(shape.dtype)
+        return values
 
 
 def _compare(instruction: HloInstruction, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     if instruction.attribute("type") == "TOTALORDER":
         raise SimulationError(f"The simulator does not know the total order of floats, in {instruction.name}.")
-    return ELEMENTWISE["compare"](x, y, instruction.attribute("direction"))
+    return hlo_ops.ELEMENTWISE["compare"](x, y, instruction.attribute("direction"))
 
 
-def _paddings(pad: HloInstruction) -> list[Any]:
-    return [integers(part) for part in pad.attribute("padding").split("x")]
+def _paddings(pad: HloInstruction) -> list[tuple[int, ...]]:
+    return [tuple(integers(part)) for part in pad.attribute("padding").split("x")]

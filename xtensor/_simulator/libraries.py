@@ -13,16 +13,23 @@ from xtensor._pjrt.hlo_text import HloInstruction, integers
 from xtensor._simulator import tensor_cores
 from xtensor.errors import SimulationError
 
+
+def _gelu(x: np.ndarray) -> np.ndarray:
+    inner = (2 / math.pi) ** 0.5 * (x + 0.044715 * x**3)
+    return x / 2 * (1 + np.tanh(inner))
+
+
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     **dict.fromkeys(("DEFAULT", "BIAS", "kNone"), lambda x: x),
-    **dict.fromkeys(("RELU", "BIAS_RELU", "kRelu"), lambda x: np.fmax(x, 0)),  # which may lose NaN
-    **dict.fromkeys(
-        ("GELU", "BIAS_GELU"), lambda x: x / 2 * (1 + np.tanh((2 / math.pi) ** 0.5 * (x + 0.044715 * x**3)))
-    ),
+    **dict.fromkeys(("RELU", "BIAS_RELU", "kRelu"), lambda x: np.fmax(x, 0)),  # the libraries' ReLU may lose a NaN
+    **dict.fromkeys(("GELU", "BIAS_GELU"), _gelu),
 }
+# For each custom call, the name of its library and a function of the instruction and its operands.
+LibraryCalls = dict[str, tuple[str, Callable[..., list[Any]]]]
 
 
-def widened(x: np.ndarray) -> np.ndarray:
+def in_sum_dtype(x: np.ndarray) -> np.ndarray:
+    """Returns `x` in the dtype that a library sums it in, which has at least 32 bits."""
     return x.astype(np.result_type(x.dtype, np.int32 if x.dtype.kind in "biu" else np.float32))
 
 
@@ -31,8 +38,8 @@ def _takes_tf32(x: np.ndarray, precision: object) -> bool:
 
 
 def as_fed(x: np.ndarray, precision: object) -> np.ndarray:
-    """A factor in the dtype of the sum. Unless the highest precision is asked for, float32 is rounded to TF32."""
-    return tensor_cores.rounded_to_tf32(x) if _takes_tf32(x, precision) else widened(x)
+    """Returns a factor as a library reads it. Float32 is rounded to TF32 unless the highest precision is asked for."""
+    return tensor_cores.rounded_to_tf32(x) if _takes_tf32(x, precision) else in_sum_dtype(x)
 
 
 def matrix_product(x: np.ndarray, y: np.ndarray, precision: object, target: str) -> np.ndarray:
@@ -50,9 +57,15 @@ def activated(x: np.ndarray, name: str) -> np.ndarray:
 
 
 def _product(
-    factors: Sequence[np.ndarray], batch: Sequence[Any], summed: Sequence[Any], precision: object, target: str
+    factors: Sequence[np.ndarray],
+    batch: Sequence[Sequence[int]],
+    summed: Sequence[Sequence[int]],
+    precision: object,
+    target: str,
 ) -> np.ndarray:
-    matrices, kept = [], []
+    """Contracts two factors. `batch` and `summed` list the batch axes and the contracted axes of each factor."""
+    matrices = []
+    kept = []
     for x, shared, inner in zip(factors, batch, summed):
         free = [axis for axis in range(x.ndim) if axis not in (*shared, *inner)]
         lengths = [[x.shape[axis] for axis in axes] for axes in (shared, free, inner)]
@@ -62,10 +75,8 @@ def _product(
 
 
 def dot(target: str, instruction: HloInstruction, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    batch, summed = (
-        [integers(instruction.attribute(f"{side}_{kind}_dims")) for side in ("lhs", "rhs")]
-        for kind in ("batch", "contracting")
-    )
+    batch = [integers(instruction.attribute(f"{side}_batch_dims")) for side in ("lhs", "rhs")]
+    summed = [integers(instruction.attribute(f"{side}_contracting_dims")) for side in ("lhs", "rhs")]
     return _product((x, y), batch, summed, instruction.attribute("operand_precision"), target)
 
 
@@ -73,22 +84,26 @@ def _matmul(
     target: str, instruction: HloInstruction, x: np.ndarray, y: np.ndarray, *addends: np.ndarray, scale: float = 1
 ) -> list[np.ndarray]:
     config = instruction.config["gemm_backend_config"]
-    batch, summed = (
-        [list(map(int, config["dot_dimension_numbers"][f"{side}_{kind}_dimensions"])) for side in ("lhs", "rhs")]
-        for kind in ("batch", "contracting")
+
+    def axes(kind: str) -> list[list[int]]:
+        numbers = config["dot_dimension_numbers"]
+        return [list(map(int, numbers[f"{side}_{kind}_dimensions"])) for side in ("lhs", "rhs")]
+
+    result = _product(
+        (x, y), axes("batch"), axes("contracting"), config["precision_config"]["operand_precision"], target
     )
-    result = _product((x, y), batch, summed, config["precision_config"]["operand_precision"], target)
     alpha = complex(config["alpha_real"], config["alpha_imag"]) if config["alpha_imag"] else config["alpha_real"]
     if alpha * scale != 1:
         result = alpha * scale * result
     if config["beta"]:
-        result = result + config["beta"] * widened(addends[0])
+        result = result + config["beta"] * in_sum_dtype(addends[0])
     if "BIAS" in config["epilogue"]:
         shape = instruction.shape[0] if isinstance(instruction.shape, list) else instruction.shape
         axis = shape.major_to_minor[-1]
         # XLA pads a product for the tensor cores but not its bias, and drops the results that read past the end.
-        bias = widened(addends[-1]).reshape(-1)
-        bias = np.pad(bias, (0, result.shape[axis] - len(bias)), constant_values=np.nan) if addends[-1].ndim else bias
+        bias = in_sum_dtype(addends[-1]).reshape(-1)
+        if addends[-1].ndim:
+            bias = np.pad(bias, (0, result.shape[axis] - len(bias)), constant_values=np.nan)
         result = result + along(bias, axis, result.ndim)
     epilogue = config["epilogue"]
     if epilogue.endswith("_AUX"):  # the second result is what went into the activation
@@ -102,7 +117,7 @@ def _float8_matmul(
     """After the factors come a matrix to add if there is one, the factors' scales, and a bias if there is one."""
     config = instruction.config["gemm_backend_config"]
     first_scale = 1 if config["beta"] else 0
-    end_of_scales = len(others) - ("BIAS" in config["epilogue"])
+    end_of_scales = len(others) - 1 if "BIAS" in config["epilogue"] else len(others)
     scales = others[first_scale:end_of_scales]
     if len(scales) != 2 or config["damax_output"] or instruction.shape[0].dtype.itemsize == 1:
         raise SimulationError(
@@ -113,15 +128,17 @@ def _float8_matmul(
 
 
 def along(vector: np.ndarray, axis: int, rank: int) -> np.ndarray:
-    return widened(vector).reshape([-1 if n == axis else 1 for n in range(rank)])
+    """Reshapes `vector` to broadcast along `axis` of an array with `rank` axes."""
+    return in_sum_dtype(vector).reshape([-1 if n == axis else 1 for n in range(rank)])
 
 
 def fft(instruction: HloInstruction, x: np.ndarray) -> np.ndarray:
     lengths = integers(instruction.attribute("fft_length"))
-    return getattr(np.fft, f"{instruction.attribute('fft_type').lower()}n")(x, lengths, range(-len(lengths), 0))
+    transform = getattr(np.fft, f"{instruction.attribute('fft_type').lower()}n")
+    return transform(x, lengths, range(-len(lengths), 0))
 
 
-def calls_on(target: str) -> dict[str, tuple[str, Callable[..., list[Any]]]]:
+def calls_on(target: str) -> LibraryCalls:
     """Returns the library and the model of each custom call, on the architecture `target`."""
     models = {"__cublas$gemm": _matmul, "__cublas$lt$matmul": _matmul, "__cublas$lt$matmul$f8": _float8_matmul}
     return {name: ("cuBLAS", functools.partial(model, target)) for name, model in models.items()}

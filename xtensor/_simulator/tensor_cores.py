@@ -47,13 +47,15 @@ def rounded_to_tf32(x: np.ndarray) -> np.ndarray:
     parts = np.array(x, order="C", ndmin=1).view(np.float32)
     half = 1 << (_TF32_SPARE_BITS - 1)
     bits = (parts.view(np.uint32) + half) >> _TF32_SPARE_BITS << _TF32_SPARE_BITS
-    return np.where(np.isfinite(parts), bits.view(np.float32), parts).view(x.dtype).reshape(x.shape)
+    rounded = np.where(np.isfinite(parts), bits.view(np.float32), parts)
+    return rounded.view(x.dtype).reshape(x.shape)
 
 
 def _split(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the significand and the exponent of each element, as its format stores them."""
     wide = np.ascontiguousarray(rounded_to_tf32(x) if x.dtype == np.float32 else x, np.float32)
-    exponents = np.maximum(np.frexp(wide)[1] - 1, ml_dtypes.finfo(x.dtype).minexp, dtype=np.int32)
+    least_exponent = ml_dtypes.finfo(x.dtype).minexp
+    exponents = np.maximum(np.frexp(wide)[1] - 1, least_exponent, dtype=np.int32)
     exponents[wide == 0] = _ZERO_EXPONENT
     return np.ldexp(wide, -exponents), exponents
 
@@ -74,7 +76,8 @@ def product(x: np.ndarray, y: np.ndarray, target: str) -> np.ndarray:
     padded = np.zeros((*stack, depth, columns + -columns % _COLUMNS), y.dtype)
     padded[..., :columns] = y
     result = np.zeros((*stack, rows, padded.shape[-1]), np.float32)
-    left, right = _split(x), _split(padded)
+    left = _split(x)
+    right = _split(padded)
     _pjrt.native.tensor_core_product(
         adder,
         [part.ctypes.data for part in left],
