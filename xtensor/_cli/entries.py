@@ -190,7 +190,9 @@ def _are_comparable(a: Cell, b: Cell) -> bool:
         return False
     if a.error or b.error:
         return True
-    return [(x.shape, x.dtype) for x in a.outputs] == [(x.shape, x.dtype) for x in b.outputs]
+    first_types = [(x.shape, x.dtype) for x in a.outputs]
+    second_types = [(x.shape, x.dtype) for x in b.outputs]
+    return first_types == second_types
 
 
 def _cell_entry(a: Cell, b: Cell, demands: Demands) -> DiffEntry:

@@ -80,7 +80,14 @@ def _special_rounds(usual: list[np.ndarray], dtype: DType, together: bool) -> It
             placements = [((n + turn) % len(values) / 2, value) for n, value in enumerate(values)]
             yield [_placed(x, *placements) for x in zeros]
         return
-    alone = [(usual, np.nan), (usual, np.inf), (usual, -np.inf), (ones, -0.0), (minus_ones, -0.0), (zeros, tiny)]
+    alone = [
+        (usual, np.nan),
+        (usual, np.inf),
+        (usual, -np.inf),
+        (ones, -0.0),
+        (minus_ones, -0.0),
+        (zeros, tiny),
+    ]
     for place in range(3):
         following = (place + 1) % 3
         last = (place + 2) % 3

@@ -21,7 +21,14 @@ from xtensor._reference.samples.sample import Sample
 
 LARGE = 100_003  # elements
 # Each is a shape and the axis to work along.
-_LAYOUTS = (((19,), 0), ((3, 67), 1), ((1031, 3), 0), ((4099, 2), 0), ((2, 16411), 1), ((LARGE,), 0))
+_LAYOUTS = (
+    ((19,), 0),
+    ((3, 67), 1),
+    ((1031, 3), 0),
+    ((4099, 2), 0),
+    ((2, 16411), 1),
+    ((LARGE,), 0),
+)
 _NEAR_ONE = (0.999, 1.001)
 
 
@@ -40,6 +47,14 @@ def _moves(x: xt.Tensor, axis: int) -> object:
     twice = xt.broadcast_to(x.ravel(), (2, x.size))
     gathered = xt.take(x, np.arange(x.shape[axis])[::-1], axis=axis)
     return gathered, twice.T, twice.ravel(), twice[:, ::2], windows
+
+
+def _softmaxes(x: xt.Tensor, axis: int) -> object:
+    return xt.nn.softmax(x, axis), xt.nn.log_softmax(x, axis)
+
+
+def _layer_norm(x: xt.Tensor, axis: int) -> object:
+    return xt.nn.layer_norm(xt.moveaxis(x, axis, -1))
 
 
 def _cross_entropy(x: xt.Tensor, axis: int) -> object:
@@ -62,9 +77,9 @@ _ALONG_AN_AXIS: dict[str, tuple[Callable[..., Any], str, tuple[float, float]]] =
     "cummax": (xt.cummax, "f", (-2, 2)),
     "cummin": (xt.cummin, "f", (-2, 2)),
     "sort": (xt.sort, "f", (-2, 2)),
-    "softmax": (lambda x, axis: (xt.nn.softmax(x, axis), xt.nn.log_softmax(x, axis)), "f", (-2, 2)),
+    "softmax": (_softmaxes, "f", (-2, 2)),
     "cross_entropy": (_cross_entropy, "f", (-2, 2)),
-    "layer_norm": (lambda x, axis: xt.nn.layer_norm(xt.moveaxis(x, axis, -1)), "f", (-2, 2)),
+    "layer_norm": (_layer_norm, "f", (-2, 2)),
     "scatter": (_scatters, "fc", (-2, 2)),
     "movement": (_moves, "fc", (-2, 2)),
 }
@@ -89,12 +104,22 @@ def _cells() -> Iterator[Sample]:
             along = functools.partial(function, axis=axis)
             sorts = name in ("sort", "scatter") and shape[axis] > 100
             yield Sample(_named(name, shape), along, (shape,), kinds, domain, any_values=False, sorts=sorts)
-    products = [((19, 67), (67, 5)), ((64, 67), (67, 33)), ((3, 4099), (4099,)), ((9, 16411), (16411, 2))]
-    for shapes in [*products, ((LARGE,), (LARGE,))]:
+    products = [
+        ((19, 67), (67, 5)),
+        ((64, 67), (67, 33)),
+        ((3, 4099), (4099,)),
+        ((9, 16411), (16411, 2)),
+        ((LARGE,), (LARGE,)),
+    ]
+    for shapes in products:
         yield Sample(_named("matmul", *shapes), xt.matmul, shapes, "fc", any_values=False)
-    # The last two convolutions have the batch and the channels at which cuDNN favours its Winograd and FFT engines.
-    convolutions = [((2, 9, 9, 4), (3, 3, 4, 8)), ((1, 12501, 8), (3, 8, 2))]
-    convolutions += [((32, 4, 4, 64), (3, 3, 64, 32)), ((32, 4, 4, 64), (5, 5, 64, 32))]
+    convolutions = [
+        ((2, 9, 9, 4), (3, 3, 4, 8)),
+        ((1, 12501, 8), (3, 8, 2)),
+        # These two have the batch and the channels at which cuDNN favours its Winograd and FFT engines.
+        ((32, 4, 4, 64), (3, 3, 64, 32)),
+        ((32, 4, 4, 64), (5, 5, 64, 32)),
+    ]
     for shapes in convolutions:
         yield Sample(_named("conv", *shapes), _convolution, shapes, "f", any_values=False)
     yield Sample("max_pool 1x224x224x2", lambda x: xt.nn.max_pool(x, 2), ((1, 224, 224, 2),), "f", any_values=False)

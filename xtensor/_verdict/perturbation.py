@@ -133,7 +133,8 @@ class _PerturbedInterpreter(Interpreter):
             if bound is not None and is_inexact(x):
                 share = np.nan_to_num(bound, posinf=0) * _SHARE_OF_A_BOUND
                 least = np.where(bound > 0, ulp(x), 0)
-                results[n] = self.perturber.moved(node.outputs[n], x, np.maximum(share, least), (-1, 1))
+                distance = np.maximum(share, least)
+                results[n] = self.perturber.moved(node.outputs[n], x, distance, (-1, 1))
         return results
 
 
