@@ -13,7 +13,7 @@ import numpy as np
 from lowering.dtypes import TensorType, float0
 from lowering.ir.graph import Graph
 from xtensor import _pjrt, tree
-from xtensor._compare.archive import StoredArrays, read_record
+from xtensor._records.archive import StoredArrays, read_record
 from xtensor._core.placement import Placement, to_device
 from xtensor._core.program import choose_placement
 from xtensor._core.state import local

@@ -13,7 +13,6 @@ from lowering.expand import control
 from lowering.fast_math import BACKENDS
 from lowering.ir.graph import Graph
 from lowering.passes.traced.splits import requested_split
-from xtensor._compare.archive import write_record
 from xtensor._core.program import lower_for
 from xtensor._core.state import local
 from xtensor._core.tensor import read
@@ -23,6 +22,7 @@ from xtensor._export.bucket_format import write_part
 from xtensor._export.statics import statics_of
 from xtensor._pjrt import PyTreeDef
 from xtensor._pjrt.artifacts import to_artifact
+from xtensor._records.archive import write_record
 from xtensor._transforms.flat import name_of, require_callable
 from xtensor._transforms.jitted import Arguments, Jitted
 from xtensor._transforms.varying.axes import VaryingOption
