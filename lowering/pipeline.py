@@ -59,8 +59,8 @@ class Lowering:
     text: str
     options: dict[str, object]
     arguments: tuple[int, ...]  # the graph inputs that `main` takes, in order
-    takes_one: bool  # whether a float32 1.0 follows them
-    results: tuple[TensorType, ...]  # every graph output; `main` returns those that are not float0
+    takes_one: bool  # whether a float32 1.0 follows the arguments
+    results: tuple[TensorType, ...]  # every graph output; `main` leaves out the float0 ones
     scalar_uses: tuple[ScalarUse, ...]
     callbacks: tuple[Callable[..., Any], ...]
     partitioning: Partitioning | None = None  # of what `main` takes and returns
@@ -73,6 +73,8 @@ class Lowering:
 
 
 class Pass(NamedTuple):
+    """A line of the table of passes."""
+
     run: Callable[[Graph[Any], Plan], Graph[Any]]
     runs_for: Callable[[LoweringTarget], bool] = lambda target: True
     enters: bool = True  # the driver runs it on each subgraph as well
@@ -152,13 +154,13 @@ STABLEHLO_PASSES = (
 
 
 class _Inspection(NamedTuple):
-    after: tuple[Callable[[str, Graph[Any]], object], ...]
+    observers: tuple[Callable[[str, Graph[Any]], object], ...]
     choices: dict[str, bool]  # whether a pass runs, whatever the target
     verifies: bool
-    target: dict[str, Any]
+    target_fields: dict[str, Any]
 
 
-_inspections = [_Inspection((), {}, False, {})]
+_inspections = [_Inspection(observers=(), choices={}, verifies=False, target_fields={})]
 
 
 @contextlib.contextmanager
@@ -169,16 +171,23 @@ def inspecting(
     verifies: bool = False,
     **target: Any,
 ) -> Iterator[None]:
-    """Changes how the whole process lowers. `after(name, graph)` follows each pass. The passes in `skip` are left out,
-    and those in `force` run for every target. Other keywords replace fields of the `Target`."""
+    """Changes how the whole process lowers.
+
+    `after(name, graph)` is called after each pass. The passes in `skip` are left out, and the passes in `force` run for
+    every target. Other keywords replace fields of the `LoweringTarget`.
+    """
     choices = dict.fromkeys(skip, False) | dict.fromkeys(force, True)
-    if unknown := set(choices) - {each.name for each in (*TRACED_PASSES, *STABLEHLO_PASSES)}:
+    names = {each.name for each in (*TRACED_PASSES, *STABLEHLO_PASSES)}
+    if unknown := set(choices) - names:
         raise ValueError(f"no pass is named {unknown.pop()}")
     outer = _inspections[-1]
-    observers = outer.after if after is None else (*outer.after, after)
-    _inspections.append(
-        _Inspection(observers, outer.choices | choices, outer.verifies or verifies, outer.target | target)
+    inner = _Inspection(
+        observers=outer.observers if after is None else (*outer.observers, after),
+        choices=outer.choices | choices,
+        verifies=outer.verifies or verifies,
+        target_fields=outer.target_fields | target,
     )
+    _inspections.append(inner)
     try:
         yield
     finally:
@@ -189,16 +198,17 @@ def _run(passes: Sequence[Pass], ir: type[Operation], graph: Graph[Any], plan: P
     """Runs the passes that apply to the target. Each must give a graph whose ops are of the class `ir`."""
     inspection = _inspections[-1]
     for each in passes:
-        if inspection.choices.get(each.name, each.runs_for(plan.target)):
-            before = graph
-            graph = in_every_graph(each.run, graph, plan) if each.enters else each.run(graph, plan)
-            if inspection.verifies and graph is not before:
-                try:
-                    verify(graph, ir)
-                except ValueError as error:
-                    raise ValueError(f"after {each.name}: {error}") from None
-            for observer in inspection.after:
-                observer(each.name, graph)
+        if not inspection.choices.get(each.name, each.runs_for(plan.target)):
+            continue
+        before = graph
+        graph = in_every_graph(each.run, graph, plan) if each.enters else each.run(graph, plan)
+        if inspection.verifies and graph is not before:
+            try:
+                verify(graph, ir)
+            except ValueError as error:
+                raise ValueError(f"after {each.name}: {error}") from None
+        for observer in inspection.observers:
+            observer(each.name, graph)
     return graph
 
 
@@ -208,16 +218,20 @@ def flatten(graph: Graph) -> Graph:
     def pruned(graph: Graph, plan: Plan) -> Graph:
         graph = strip_float0(graph, plan)
         nodes = [node for node in graph.nodes if node.outputs or node.instruction.subgraphs]
-        return remove_dead_code(Graph(graph.inputs, nodes, graph.outputs))
+        return remove_dead_code(graph.with_nodes(nodes))
 
-    plan = Plan(LoweringTarget("cpu"), graph.inputs, (), None, checking=False)
-    return in_every_graph(pruned, keep_judged_kernels(inline(graph, plan), plan), plan)
+    plan = Plan(LoweringTarget("cpu"), graph.inputs, donated=(), partitioning=None, checking=False)
+    graph = inline(graph, plan)
+    graph = keep_judged_kernels(graph, plan)
+    return in_every_graph(pruned, graph, plan)
 
 
 def formula_of(graph: Graph) -> hlo.HloGraph:
     """Expands reproducible ops on promoted operands into exact ops and sums."""
-    plan = Plan(LoweringTarget("cpu", partitioned=True), graph.inputs, (), None, checking=False)  # to avoid branches
-    return remove_dead_code(portable_functions(expand(graph, plan), plan))
+    target = LoweringTarget("cpu", partitioned=True)  # expansions for a mesh have no branches
+    plan = Plan(target, graph.inputs, donated=(), partitioning=None, checking=False)
+    expanded = expand(graph, plan)
+    return remove_dead_code(portable_functions(expanded, plan))
 
 
 def lower(
@@ -228,12 +242,22 @@ def lower(
     checking: bool = True,
 ) -> Lowering:
     """`partitioning` gives the mesh, and the split of each of the graph's inputs."""
-    target = target._replace(partitioned=partitioning is not None, **_inspections[-1].target)
+    target = target._replace(partitioned=partitioning is not None, **_inspections[-1].target_fields)
     plan = Plan(target, traced.inputs, donated, partitioning, checking)
-    graph = _run(STABLEHLO_PASSES, hlo.HloOp, _run(TRACED_PASSES, TracedOp, traced, plan), plan)
+    traced = _run(TRACED_PASSES, TracedOp, traced, plan)
+    graph = _run(STABLEHLO_PASSES, hlo.HloOp, traced, plan)
     module = emit_module(graph, target.backend, plan.aliases, plan.keeps_subnormals, plan.partitioning)
-    calling = plan.arguments, module.takes_one, plan.results, plan.scalar_uses, module.callbacks
-    return Lowering(module.text, _compile_options(graph, plan), *calling, plan.partitioning, plan.checks)
+    return Lowering(
+        text=module.text,
+        options=_compile_options(graph, plan),
+        arguments=plan.arguments,
+        takes_one=module.takes_one,
+        results=plan.results,
+        scalar_uses=plan.scalar_uses,
+        callbacks=module.callbacks,
+        partitioning=plan.partitioning,
+        checks=plan.checks,
+    )
 
 
 def _compile_options(graph: hlo.HloGraph, plan: Plan) -> dict[str, object]:
@@ -259,7 +283,12 @@ def _is_float64_product(node: hlo.HloNode) -> bool:
 
 
 def _is_strict_extremum(reduction: hlo.HloNode) -> bool:
-    """Only these must avoid the CPU's fastest reductions. On some versions, that takes those from sums as well."""
+    """Whether this is a maximum or minimum of floats that must keep NaN.
+
+    Only such a reduction must avoid the CPU's fastest kernels. On some versions of jaxlib, avoiding them slows the
+    program's sums as well.
+    """
     instruction = reduction.instruction
     is_extremum = instruction.params["combiner"] in (hlo.maximum, hlo.minimum)
-    return is_extremum and reduction.outputs[0].type.dtype.kind == "f" and not instruction.policy.cpu.no_nans
+    is_float = reduction.outputs[0].type.dtype.kind == "f"
+    return is_extremum and is_float and not instruction.policy.cpu.no_nans

@@ -34,9 +34,9 @@ class Plan:
     results: tuple[TensorType, ...] = ()
     scalar_uses: tuple[ScalarUse, ...] = ()
     result_splits: list[Split | None] = dataclasses.field(default_factory=list)
-    permissions: fast_math.FastMath = fast_math.STRICT  # those that every op on floats grants
+    permissions: fast_math.FastMath = fast_math.STRICT  # the permissions that every op on floats grants
     keeps_subnormals: bool = False
     has_bfloat16: bool = False
     arguments: tuple[int, ...] = ()
     aliases: dict[int, int] = dataclasses.field(default_factory=dict)  # the result that reuses each donated argument
-    splits_ops: bool = True  # between the CPU's threads
+    splits_ops: bool = True  # XLA may divide a single op between the CPU's threads

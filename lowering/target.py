@@ -17,14 +17,17 @@ class LoweringTarget(NamedTuple):
     cores: int = 1
     exported: bool = False  # the program is stored in a file, and may run in any process on any machine
     repeatable: bool = True  # the whole program is compiled without atomics and autotuning
-    reproducible: bool = False  # some op of the program is
+    reproducible: bool = False  # some op of the program is in reproducible mode
     any_size: bool = False  # the passes that save a GPU's memory act on small tensors too, as their tests need
     optimized: bool = True  # without this the CPU compiles twice as fast, for tests that are not about numerics
 
 
 class Partitioning(NamedTuple):
-    """None marks an argument that is not on the mesh, and arrives replicated, or a result that XLA may split
-    as it likes."""
+    """How a program's arguments and results are split over a mesh.
+
+    An argument whose split is None is not on the mesh, and arrives replicated. A result whose split is None may be
+    split as XLA likes.
+    """
 
     mesh: MeshShape
     arguments: tuple[Split | None, ...]

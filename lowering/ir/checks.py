@@ -1,14 +1,17 @@
-"""What a run-time check asks, and how to read the record in which a program reports the first that failed.
+"""What a run-time check requires, and the layout of the record in which a program reports its first failed check.
 
-A record holds uint64s: the check's number, counted from 1, or 0; the scrambled bits of a value that failed it; and how
-many iterations each enclosing loop had finished.
+A record is a vector of uint64:
+
+- Slot 0 holds the number of the failed check, counted from 1. It is 0 if no check failed.
+- Slot 1 holds the scrambled bits of a value that failed the check.
+- Each later slot holds how many iterations an enclosing loop had finished.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lowering import dtypes
 from lowering.dtypes import DType
@@ -16,25 +19,31 @@ from lowering.ir import scalars
 from lowering.ir.source import Source
 
 FIRST_LOOP_SLOT = 2
-# Scrambling leaves 0 free to mean that nothing failed. A value with these very bits is reported one off.
+# A value is xor-ed with this, so that 0 can mean no failure. A value with exactly these bits is reported off by one.
 SCRAMBLE = 0x7FF8_5EED_5EED_5EED
 
-Ranges = tuple[tuple[Any, Any], ...]  # each includes its ends
+Interval = tuple[float, float]  # includes its ends, which are exact where they are Python ints
+Ranges = tuple[Interval, ...]
 
 
 class Requirement(NamedTuple):
-    """Values must lie in one of `ranges`, or else be marked as right by another operand. NaN lies in no range, but it
-    and the infinities pass the check that a value fits a dtype."""
+    """Each value must lie in one of `ranges`. Without ranges, a second operand of the check says which are right.
+
+    NaN lies in no range. But NaN and the infinities do pass the check that a value fits a dtype.
+    """
 
     op: str
     error: str  # a name in xtensor.errors
-    problem: str  # may have a place for the value
+    problem: str  # may hold a format field for the value
     fix: str
     ranges: Ranges = ()
 
 
 class Enclosure(NamedTuple):
-    """A branch, or a loop whose iteration is `abs(start - record[slot])`."""
+    """A branch or a loop around a check.
+
+    For a branch, `start` is its index and `slot` is None. A loop's iteration is `abs(start - record[slot])`.
+    """
 
     op: str
     source: Source | None
@@ -43,14 +52,14 @@ class Enclosure(NamedTuple):
 
 
 class Check(NamedTuple):
-    rule: Requirement
+    requirement: Requirement
     source: Source | None
     kind: str  # of the value's dtype
-    turns: tuple[Enclosure, ...]
+    enclosures: tuple[Enclosure, ...]  # the outermost first
 
 
 @functools.cache
-def fitting_range(source: DType, dtype: DType) -> tuple[Any, Any] | None:
+def fitting_range(source: DType, dtype: DType) -> Interval | None:
     """The range of `source` that converts to `dtype` without overflow, or None if all of it does."""
     if source.kind not in "iufc" or dtype.kind not in "iufc":
         return None
@@ -67,5 +76,7 @@ def fitting_range(source: DType, dtype: DType) -> tuple[Any, Any] | None:
         low = -high
     if source.kind in "iu":
         least, most = source.limits
-        return (low, high) if least < low or most > high else None
-    return (low, high) if dtype.kind in "fc" and scalars.largest(source.component) > high else None
+        may_overflow = least < low or most > high
+    else:
+        may_overflow = dtype.kind in "fc" and scalars.largest(source.component) > high
+    return (low, high) if may_overflow else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from lowering.dtypes import DType, TensorType
@@ -13,7 +13,7 @@ from lowering.ir.source import Source
 
 Params = dict[str, Any]
 
-# The two IRs are graphs that differ in their kind of op. Where none is named, it is the traced one.
+# The two IRs are graphs that differ in their kind of op. A bare `Graph`, `Node` or `Instruction` is of the traced IR.
 if TYPE_CHECKING:
     import typing_extensions
 
@@ -25,7 +25,7 @@ else:
 
 
 class Var:
-    """A value in a graph. Its identity is its name."""
+    """A value in a graph. It has no name: variables are told apart by identity."""
 
     __slots__ = ("type",)
 
@@ -47,19 +47,33 @@ class Literal(Var):
         return self.type, scalars.identity(self.value)
 
 
-class LoopGroups(NamedTuple):
-    """How many operands of a loop are the same at each step, are carried on, and give one row to each step."""
+def is_positive_zero(var: Var) -> bool:
+    """Whether `var` is a literal zero. It compares text, because `==` would also accept -0.0 and False."""
+    return isinstance(var, Literal) and repr(var.value) in ("0", "0.0", "0j")
 
-    fixed: int
-    carried: int
-    sliced: int = 0
+
+class LoopGroups(NamedTuple):
+    """The sizes of the three groups of a loop's operands, in their order."""
+
+    fixed: int  # these are the same at each step
+    carried: int  # each step passes these on to the next
+    sliced: int = 0  # these give one row to each step
+
+    @property
+    def first_sliced(self) -> int:
+        return self.fixed + self.carried
+
+    @property
+    def carry_span(self) -> slice:
+        """Where the carry lies among the loop's operands, and among the inputs of its subgraphs."""
+        return slice(self.fixed, self.first_sliced)
 
 
 class Instruction(Generic[AnyOp]):
-    """What a node does, apart from the values it does it to. Many nodes share one.
+    """An op with its parameters and policy, but without operands. Many nodes can share an instruction.
 
-    A traced graph has no nodes for promotion. Where `compute` is set, a pass converts the operands that are marked in
-    `promoted` to that dtype. Another pass adds the run-time checks of an instruction that is `checked`.
+    A traced graph has no nodes for promotion. Where `compute` is set, `insert_converts` converts the operands that are
+    marked in `promoted` to that dtype. Where `checked` is set, `insert_checks` adds the op's run-time checks.
     """
 
     __slots__ = ("checked", "compute", "effectful", "op", "params", "policy", "promoted", "subgraphs")
@@ -85,14 +99,21 @@ class Instruction(Generic[AnyOp]):
             self.effectful = self.effectful or any(graph.effectful for graph in self.subgraphs)
 
     @property
+    def is_loop(self) -> bool:
+        """Whether this is a traced `while` or `scan`. Only those two have `groups`."""
+        return "groups" in self.params
+
+    @property
     def groups(self) -> LoopGroups:
         return LoopGroups(*self.params["groups"])
 
-    def with_params(self, **changes: Any) -> Instruction[AnyOp]:
+    def with_params(self, **changes: object) -> Instruction[AnyOp]:
         return Instruction(self.op, self.params | changes, self.policy, self.compute, self.promoted, self.checked)
 
     def map_subgraphs(self, transform: Callable[[Graph[AnyOp]], Graph[AnyOp]]) -> Instruction[AnyOp]:
-        return self.with_params(graphs=tuple(map(transform, self.subgraphs))) if self.subgraphs else self
+        if not self.subgraphs:
+            return self
+        return self.with_params(graphs=tuple(map(transform, self.subgraphs)))
 
 
 class Node(Generic[AnyOp]):
@@ -117,12 +138,15 @@ class Node(Generic[AnyOp]):
     def with_inputs(self, inputs: Sequence[Var]) -> Node[AnyOp]:
         return Node(self.instruction, inputs, self.outputs, self.source)
 
-    def changed(self, inputs: Sequence[Var], outputs: Sequence[Var], **params: Any) -> Node[AnyOp]:
+    def map_subgraphs(self, transform: Callable[[Graph[AnyOp]], Graph[AnyOp]]) -> Node[AnyOp]:
+        return Node(self.instruction.map_subgraphs(transform), self.inputs, self.outputs, self.source)
+
+    def changed(self, inputs: Sequence[Var], outputs: Sequence[Var], **params: object) -> Node[AnyOp]:
         """The same op on other values, with some parameters replaced."""
         return Node(self.instruction.with_params(**params), inputs, outputs, self.source)
 
-    def sibling(self, op: AnyOp, inputs: Sequence[Var], outputs: Sequence[Var], **params: Any) -> Node[AnyOp]:
-        """A node of another op, with this one's policy and source line."""
+    def sibling(self, op: AnyOp, inputs: Sequence[Var], outputs: Sequence[Var], **params: object) -> Node[AnyOp]:
+        """A node of another op, with this node's policy and source line."""
         return Node(Instruction(op, params, self.instruction.policy), inputs, outputs, self.source)
 
 
@@ -138,9 +162,9 @@ class Graph(Generic[AnyOp]):
         self.inputs = inputs
         self.nodes = nodes
         self.outputs = outputs
-        self.derived: dict[Any, Any] = {}  # what transforms have made of this graph, freed with it
+        self.derived: dict[Hashable, Any] = {}  # what transforms have made of this graph, freed with it
         self._effectful: bool | None = None
-        self._structure: tuple[Any, ...] | None = None
+        self._structure: tuple[Hashable, ...] | None = None
         self._hash: int | None = None
 
     @property
@@ -156,6 +180,12 @@ class Graph(Generic[AnyOp]):
     @property
     def output_types(self) -> list[TensorType]:
         return [var.type for var in self.outputs]
+
+    def with_nodes(self, nodes: list[Node[AnyOp]]) -> Graph[AnyOp]:
+        return Graph(self.inputs, nodes, self.outputs)
+
+    def replacing(self, replacements: Mapping[Node[AnyOp], Node[AnyOp]]) -> Graph[AnyOp]:
+        return self.with_nodes([replacements.get(node, node) for node in self.nodes])
 
     def walk(self) -> Iterator[Node[AnyOp]]:
         """Every node, those of subgraphs included."""
@@ -178,13 +208,15 @@ class Graph(Generic[AnyOp]):
         return found
 
     def use_counts(self) -> Counter[Var]:
-        """Being an output counts as a use."""
-        return Counter([*self.outputs, *[var for node in self.nodes for var in node.inputs]])
+        """How often each value is used. Being an output of the graph counts as a use."""
+        operands = [var for node in self.nodes for var in node.inputs]
+        return Counter([*self.outputs, *operands])
 
-    def structure(self) -> tuple[Any, ...]:
+    def structure(self) -> tuple[Hashable, ...]:
+        """The graph as a flat key, in which each variable is replaced by its number in order of definition."""
         if self._structure is None:
             numbers = {var: n for n, var in enumerate(self.inputs)}
-            parts: list[Any] = self.input_types
+            parts: list[Hashable] = [*self.input_types]
             for node in self.nodes:
                 parts += (node.instruction, node.source)
                 parts += [var.key if isinstance(var, Literal) else numbers[var] for var in node.inputs]
@@ -206,9 +238,13 @@ class Graph(Generic[AnyOp]):
         return "\n".join(_lines(self, {}))
 
 
-def _lines(graph: Graph[Any], names: dict[Var, str]) -> list[str]:
+def _lines(graph: Graph[AnyOp], names: dict[Var, str]) -> list[str]:
+    """Prints a graph for people. `names` holds the variables named so far, those of enclosing graphs included."""
+
     def declare(variables: Sequence[Var]) -> str:
-        return ", ".join(f"{names.setdefault(var, f'%{len(names)}')}: {var.type}" for var in variables)
+        for var in variables:
+            names.setdefault(var, f"%{len(names)}")
+        return ", ".join(f"{names[var]}: {var.type}" for var in variables)
 
     def use(variables: Sequence[Var]) -> list[str]:
         return [f"{var.value!r}: {var.type}" if isinstance(var, Literal) else names[var] for var in variables]
@@ -216,11 +252,14 @@ def _lines(graph: Graph[Any], names: dict[Var, str]) -> list[str]:
     lines = [f"graph({declare(graph.inputs)}) {{"]
     for node in graph.nodes:
         instruction = node.instruction
-        shown = use(node.inputs) + [f"{k}={v!r}" for k, v in instruction.params.items() if k != "graphs"]
+        arguments = use(node.inputs)
+        arguments += [f"{name}={value!r}" for name, value in instruction.params.items() if name != "graphs"]
         if policy := repr(instruction.policy):
-            shown.append(f"fast_math={policy}")
-        shown += ["reproducible"] * instruction.policy.reproducible
-        lines.append(f"  {declare(node.outputs) or '()'} = {instruction.op}({', '.join(shown)})")
+            arguments.append(f"fast_math={policy}")
+        if instruction.policy.reproducible:
+            arguments.append("reproducible")
+        results = declare(node.outputs) if node.outputs else "()"
+        lines.append(f"  {results} = {instruction.op}({', '.join(arguments)})")
         for subgraph in instruction.subgraphs:
             lines += ["    " + line for line in _lines(subgraph, names)]
     return [*lines, f"  return {', '.join(use(graph.outputs))}", "}"]

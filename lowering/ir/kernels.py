@@ -15,12 +15,15 @@ if TYPE_CHECKING:
 class Kernel:
     """The kernels of one composite op, with their traits. It is a parameter of a node, so it must be hashable."""
 
-    # The error that `compare` allows its results, as (rtol, atol). None means that it only orders the formula's sums in
-    # its own way: the tools that run a program op by op then see the formula alone.
+    # The error that `compare` allows in the kernel's results, as (rtol, atol). None means that the kernel differs from
+    # the formula only in the order of its sums. The tools that run a program op by op then see the formula alone.
     tolerance: tuple[float, float] | None = None
 
     def maps(self, operand: int) -> bool:
-        """Whether this operand takes one more leading axis, together with the results and the others that do."""
+        """Whether the operand at this position may gain a leading batch axis.
+
+        All operands that may do so gain the axis together, and so do the results.
+        """
         return False
 
     def serves(self, target: LoweringTarget, policy: Policy) -> bool:

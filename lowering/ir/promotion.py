@@ -43,7 +43,8 @@ class RefusedPair(Exception):
     """The mode has no result for `left` with `right`."""
 
     def __init__(self, left: Element, right: Element) -> None:
-        self.left, self.right = left, right
+        self.left = left
+        self.right = right
 
 
 @functools.cache
@@ -51,9 +52,12 @@ def _upper_bounds(name: str) -> frozenset[str]:
     return frozenset({name}).union(*map(_upper_bounds, _LATTICE[name]))
 
 
+def _lattice_name(element: Element) -> str:
+    return _WEAK_NAMES[element.dtype.kind] if element.weak else element.dtype.name
+
+
 def _least_upper_bound(a: Element, b: Element) -> str:
-    left, right = (_WEAK_NAMES[x.dtype.kind] if x.weak else x.dtype.name for x in (a, b))
-    common = _upper_bounds(left) & _upper_bounds(right)
+    common = _upper_bounds(_lattice_name(a)) & _upper_bounds(_lattice_name(b))
     if not common:
         raise RefusedPair(a, b)
     return next(name for name in common if _upper_bounds(name) == common)
@@ -65,8 +69,9 @@ def holds_every_value(wide: DType, narrow: DType) -> bool:
     if wide.rank < narrow.rank:
         return False
     if narrow.kind in "fc":
-        outer, inner = dtypes.finfo(wide), dtypes.finfo(narrow)
-        return bool(outer.nmant >= inner.nmant and outer.maxexp >= inner.maxexp)
+        wide_info = dtypes.finfo(wide)
+        narrow_info = dtypes.finfo(narrow)
+        return bool(wide_info.nmant >= narrow_info.nmant and wide_info.maxexp >= narrow_info.maxexp)
     low, high = narrow.limits
     if wide.kind in "fc":
         return bool(high.bit_length() <= dtypes.finfo(wide).nmant + 1)
@@ -94,7 +99,9 @@ class Promotion:
         dtype = element.dtype
         if element.scalar and dtype.kind != "b":
             kind = "i" if dtype.kind == "u" else dtype.kind
-            width = (64 if kind == "c" else 32) if self.follows_tensorflow else self.default_bits
+            width = self.default_bits
+            if self.follows_tensorflow:
+                width = 64 if kind == "c" else 32
             dtype = dtypes.sized(kind, width)
         dtype = self.canonical(dtype)
         return dtype.weak if element.weak else dtype.strong
@@ -107,13 +114,16 @@ class Promotion:
         return functools.reduce(self._join_pair, rest, first)
 
     def _join_pair(self, a: Element, b: Element) -> Element:
-        left, right = self.settled(a), self.settled(b)
+        left = self.settled(a)
+        right = self.settled(b)
         result = self._tensorflow(left, right) if self.follows_tensorflow else self._standard(left, right)
         if result is None:
             raise RefusedPair(left, right)
         if a.scalar and b.scalar:
             kind = result.dtype.kind
-            return SCALARS["u" if kind == "i" and "u" in (a.dtype.kind, b.dtype.kind) else kind]
+            if kind == "i" and "u" in (a.dtype.kind, b.dtype.kind):
+                kind = "u"
+            return SCALARS[kind]
         if self.mode == LIBRARY and result.weak and (a.scalar or b.scalar):
             tensor = b if a.scalar else a
             if tensor.weak and tensor.dtype.rank == result.dtype.rank:
@@ -130,10 +140,12 @@ class Promotion:
             return dtypes.BY_NAME[name].strong
         if not (a.weak or b.weak):  # uint64 with a signed integer
             return dtypes.float64.weak
-        return self.default(name[0]).weak
+        kind = name[0]  # "i" for "int*", and so on
+        return self.default(kind).weak
 
     def _tensorflow(self, a: Element, b: Element) -> Element | None:
-        a, b = _tensorflow_operand(a), _tensorflow_operand(b)
+        a = _tensorflow_operand(a)
+        b = _tensorflow_operand(b)
         name = _least_upper_bound(a, b)
         if not name.endswith("*"):
             result = dtypes.BY_NAME[name].strong
@@ -149,21 +161,27 @@ def _strict_allows(a: Element, b: Element) -> bool:
     """Only a weak operand may change dtype, and not to a lower kind."""
     if a is b or (a.weak and b.weak):
         return True
-    weak, other = (a, b) if a.weak else (b, a)
-    return weak.weak and weak.dtype.rank <= other.dtype.rank
+    if a.weak:
+        return a.dtype.rank <= b.dtype.rank
+    return b.weak and b.dtype.rank <= a.dtype.rank
 
 
 def _safe_allows(a: Element, b: Element, result: DType) -> bool:
     """No new dtype appears, and no strong operand loses a value."""
-    return result in (a.dtype, b.dtype) and all(x.weak or holds_every_value(result, x.dtype) for x in (a, b))
+    if result not in (a.dtype, b.dtype):
+        return False
+    return all(x.weak or holds_every_value(result, x.dtype) for x in (a, b))
 
 
 def _tensorflow_operand(element: Element) -> Element:
-    """TensorFlow has five weak types; any other takes the nearest."""
+    """TensorFlow has only five weak types, so any other weak type becomes the nearest of them."""
     if not element.weak:
         return element
-    kin = [dtype for dtype in _TENSORFLOW_WEAK if dtype.rank == element.dtype.rank]
-    return next((dtype for dtype in kin if holds_every_value(dtype, element.dtype)), kin[-1]).weak
+    same_rank = [dtype for dtype in _TENSORFLOW_WEAK if dtype.rank == element.dtype.rank]
+    for dtype in same_rank:
+        if holds_every_value(dtype, element.dtype):
+            return dtype.weak
+    return same_rank[-1].weak
 
 
 @functools.cache

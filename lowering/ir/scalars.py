@@ -37,13 +37,17 @@ def _round_nonzero(value: float, dtype_name: str) -> float:
     precision, lowest_exponent, maximum = _float_format(dtype_name)
     numerator, denominator = abs(value).as_integer_ratio()
     exponent = 1 - denominator.bit_length()
-    surplus = max(numerator.bit_length() - precision, lowest_exponent - exponent)
+    surplus = max(numerator.bit_length() - precision, lowest_exponent - exponent)  # the low bits that do not fit
     if surplus > 0:
         numerator, rest = divmod(numerator, 1 << surplus)
-        numerator += 2 * rest + (numerator & 1) > 1 << surplus
+        half = 1 << (surplus - 1)
+        if rest > half or (rest == half and numerator % 2 == 1):
+            numerator += 1
         exponent += surplus
-    magnitude = math.inf if numerator.bit_length() + exponent > 1024 else math.ldexp(numerator, exponent)
-    magnitude = math.inf if magnitude > maximum else magnitude
+    overflows_float64 = numerator.bit_length() + exponent > 1024
+    magnitude = math.inf if overflows_float64 else math.ldexp(numerator, exponent)
+    if magnitude > maximum:
+        magnitude = math.inf
     return magnitude if value > 0 else -magnitude
 
 
@@ -84,7 +88,7 @@ def to_numpy(value: Any, dtype: DType) -> np.ndarray:
 
 
 def identity(value: Scalar) -> object:
-    """A cache key that tells apart what `==` does not: 0.0 and -0.0, 1 and True; and NaN equals itself."""
+    """A cache key for a scalar. Unlike `==`, it tells 0.0 from -0.0 and 1 from True, and finds NaN equal to itself."""
     if type(value) is float:
         return value.hex()  # which is quicker than `repr`
     return value if type(value) is int else repr(value)

@@ -11,9 +11,14 @@ from typing import Any
 import numpy as np
 
 from lowering import dtypes
+from lowering.dtypes import Shape
 from lowering.ir.graph import Node, Var
 
 TypeRule = Callable[[Node[Any]], bool]
+# A parameter of a product: some axes of its left operand, and the matching axes of its right operand.
+AxesOfEach = tuple[Shape, ...]
+
+NO_SHAPE = (-1,)  # what a shape function gives for operands that do not fit together; no result has this shape
 
 
 def alike(first: Sequence[Var], second: Sequence[Var]) -> bool:
@@ -31,41 +36,78 @@ def giving(shape_of: Callable[..., Sequence[int]]) -> TypeRule:
     return rule
 
 
-def _contracted(x: Any, y: Any, contract: Any, batch: Any, **_: object) -> list[int]:
-    if any([x[n] for n in axes[0]] != [y[n] for n in axes[1]] for axes in (contract, batch)):
-        return [-1]
-    free = [n for z, *used in zip((x, y), contract, batch) for axis, n in enumerate(z) if axis not in sum(used, ())]
-    return [x[axis] for axis in batch[0]] + free
+@giving
+def keeps_shape(x: Shape, *_: Shape, **__: object) -> Shape:
+    return x
 
 
-def _concatenated(*parts: Any, axis: int) -> list[int]:
-    (rest,) = {(part[:axis], part[axis + 1 :]) for part in parts}
-    return [*rest[0], sum(part[axis] for part in parts), *rest[1]]
+@giving
+def broadcasts(*shapes: Shape, **_: object) -> Shape:
+    return np.broadcast_shapes(*shapes) if len(set(shapes)) > 1 else shapes[0]
 
 
-keeps_shape = giving(lambda x, *_, **__: x)
-broadcasts = giving(lambda *shapes, **_: np.broadcast_shapes(*shapes) if len(set(shapes)) > 1 else shapes[0])
-transposes = giving(lambda x, axes: [x[axis] for axis in axes])
-reduces = giving(lambda x, *_, axes, **__: [n for axis, n in enumerate(x) if axis not in axes])
-slices = giving(lambda x, starts, stops, steps: [len(range(n)[a:b:c]) for n, a, b, c in zip(x, starts, stops, steps)])
-contracts = giving(_contracted)
-concatenates = giving(_concatenated)
+@giving
+def transposes(x: Shape, axes: Shape) -> list[int]:
+    return [x[axis] for axis in axes]
+
+
+@giving
+def reduces(x: Shape, *_: Shape, axes: Shape, **__: object) -> list[int]:
+    return _lengths_except(x, axes)
+
+
+@giving
+def slices(x: Shape, starts: Shape, stops: Shape, steps: Shape) -> list[int]:
+    windows = map(slice, starts, stops, steps)
+    return [len(range(length)[window]) for length, window in zip(x, windows)]
+
+
+@giving
+def contracts(x: Shape, y: Shape, contract: AxesOfEach, batch: AxesOfEach, **_: object) -> Sequence[int]:
+    for x_axes, y_axes in (contract, batch):
+        if [x[axis] for axis in x_axes] != [y[axis] for axis in y_axes]:
+            return NO_SHAPE
+    batched = [x[axis] for axis in batch[0]]
+    x_free = _lengths_except(x, contract[0] + batch[0])
+    y_free = _lengths_except(y, contract[1] + batch[1])
+    return batched + x_free + y_free
+
+
+@giving
+def concatenates(*parts: Shape, axis: int) -> list[int]:
+    surroundings = {(part[:axis], part[axis + 1 :]) for part in parts}
+    ((before, after),) = surroundings  # raises ValueError unless the parts agree on every other axis
+    return [*before, sum(part[axis] for part in parts), *after]
+
+
+def _lengths_except(shape: Shape, axes: Shape) -> list[int]:
+    return [length for axis, length in enumerate(shape) if axis not in axes]
 
 
 def stretches(node: Node[Any]) -> bool:
-    """The operand's `axes`, by default the last ones, keep their order, and are the result's or have length 1."""
-    x, result = node.inputs[0].type.shape, node.outputs[0].type.shape
-    axes = node.instruction.params.get("axes", range(len(result) - len(x), len(result)))
-    return list(axes) == sorted(axes) and all(n in (1, result[axis]) for n, axis in zip(x, axes, strict=True))
+    """The rule of a broadcast. `axes` says where each axis of the operand goes, and by default they go last.
+
+    The axes keep their order, and each has either the result's length or length 1.
+    """
+    x = node.inputs[0].type.shape
+    result = node.outputs[0].type.shape
+    trailing = range(len(result) - len(x), len(result))
+    axes = node.instruction.params.get("axes", trailing)
+    if list(axes) != sorted(axes):
+        return False
+    return all(length in (1, result[axis]) for length, axis in zip(x, axes, strict=True))
 
 
 def passes_on(node: Node[Any]) -> bool:
+    """The results have the types of the leading operands."""
     return alike(node.inputs[: len(node.outputs)], node.outputs)
 
 
 def calls(node: Node[Any], skipped: int = 0) -> bool:
+    """Each subgraph takes the operands after the first `skipped`, and gives the results."""
+    arguments = node.inputs[skipped:]
     graphs = node.instruction.subgraphs
-    return all(alike(node.inputs[skipped:], g.inputs) and alike(g.outputs, node.outputs) for g in graphs)
+    return all(alike(arguments, graph.inputs) and alike(graph.outputs, node.outputs) for graph in graphs)
 
 
 def branches(node: Node[Any]) -> bool:
@@ -73,26 +115,37 @@ def branches(node: Node[Any]) -> bool:
 
 
 def gives_flag(outputs: Sequence[Var]) -> bool:
-    return [(var.type.shape, var.type.dtype) for var in outputs] == [((), dtypes.bool_)]
+    """Whether `outputs` is a single scalar bool."""
+    if len(outputs) != 1:
+        return False
+    return outputs[0].type.shape == () and outputs[0].type.dtype is dtypes.bool_
 
 
 def loops(node: Node[Any]) -> bool:
     condition, body = node.instruction.subgraphs
-    takes = alike(node.inputs, condition.inputs) and alike(node.inputs, body.inputs)
-    carries = alike(node.inputs[len(node.inputs) - len(node.outputs) :], node.outputs)
-    return takes and carries and alike(body.outputs, node.outputs) and gives_flag(condition.outputs)
+    carry = node.inputs[len(node.inputs) - len(node.outputs) :]
+    return (
+        alike(node.inputs, condition.inputs)
+        and alike(node.inputs, body.inputs)
+        and alike(carry, node.outputs)
+        and alike(body.outputs, node.outputs)
+        and gives_flag(condition.outputs)
+    )
 
 
 def scans(node: Node[Any]) -> bool:
-    (body,), (fixed, carried, sliced) = node.instruction.subgraphs, node.instruction.groups
+    (body,) = node.instruction.subgraphs
+    groups = node.instruction.groups
+    length = node.instruction.params["length"]
 
     def stacked(variables: Sequence[Var], start: int) -> list[Var]:
-        length = node.instruction.params["length"]
-        return [*variables[:start], *[Var(x.type.with_shape((length, *x.type.shape))) for x in variables[start:]]]
+        """`variables`, with a leading axis of the scan's length on each from `start` on."""
+        stacks = [Var(row.type.with_shape((length, *row.type.shape))) for row in variables[start:]]
+        return [*variables[:start], *stacks]
 
     return (
-        len(node.inputs) == fixed + carried + sliced
-        and alike(node.inputs, stacked(body.inputs, fixed + carried))
-        and alike(node.outputs, stacked(body.outputs, carried))
-        and alike(node.inputs[fixed : fixed + carried], node.outputs[:carried])
+        len(node.inputs) == sum(groups)
+        and alike(node.inputs, stacked(body.inputs, groups.first_sliced))
+        and alike(node.outputs, stacked(body.outputs, groups.carried))
+        and alike(node.inputs[groups.carry_span], node.outputs[: groups.carried])
     )

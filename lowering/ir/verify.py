@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lowering.dtypes import float0
+from lowering.dtypes import TensorType, float0
 from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.ir.ops import Inferred, Operation
 
@@ -33,7 +33,8 @@ def verify(graph: Graph[Any], ir: type[Operation]) -> None:
         use(node.inputs, op)
         define(node.outputs, op)
         if not (op.types(node) and _keeps_inferred_types(node)):
-            operands, results = ([var.type for var in group] for group in (node.inputs, node.outputs))
+            operands = [var.type for var in node.inputs]
+            results = [var.type for var in node.outputs]
             raise ValueError(f"{op} does not take {operands} to {results}")
         for subgraph in node.instruction.subgraphs:
             verify(subgraph, ir)
@@ -41,15 +42,25 @@ def verify(graph: Graph[Any], ir: type[Operation]) -> None:
 
 
 def _keeps_inferred_types(node: Node[Any]) -> bool:
-    """Passes may since have stripped float0, and converted and broadcast the operands."""
+    """Whether the node still has the types that the front end inferred for it.
+
+    Passes may have stripped float0, and converted and broadcast the operands.
+    """
     instruction = node.instruction
     if not isinstance(instruction, Inferred):
         return True
-    results = [var.type for var in node.outputs], instruction.results
-    found, wanted = ([type_.mlir for type_ in types if type_.dtype is not float0] for types in results)
-    operands = [var.type for var in node.inputs], instruction.operands
-    pairs = zip(*[[type_ for type_ in types if type_.dtype is not float0] for types in operands], strict=True)
-    return found == wanted and all(
-        now.dtype in (then.dtype, instruction.compute) and (now.shape == then.shape or instruction.op.elementwise)
-        for now, then in pairs
-    )
+    results = _without_float0(var.type for var in node.outputs)
+    inferred_results = _without_float0(instruction.results)
+    if [type_.mlir for type_ in results] != [type_.mlir for type_ in inferred_results]:
+        return False
+    operands = _without_float0(var.type for var in node.inputs)
+    for operand, inferred in zip(operands, _without_float0(instruction.operands), strict=True):
+        if operand.dtype not in (inferred.dtype, instruction.compute):
+            return False
+        if operand.shape != inferred.shape and not instruction.op.elementwise:
+            return False
+    return True
+
+
+def _without_float0(types: Iterable[TensorType]) -> list[TensorType]:
+    return [type_ for type_ in types if type_.dtype is not float0]

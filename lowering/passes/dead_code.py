@@ -14,4 +14,4 @@ def remove_dead_code(graph: Graph[AnyOp], plan: object = None, *, keep_effects: 
             kept.append(node)
     if len(kept) == len(graph.nodes):
         return graph
-    return Graph(graph.inputs, kept[::-1], graph.outputs)
+    return graph.with_nodes(kept[::-1])

@@ -23,7 +23,8 @@ _WORTH_A_FUNCTION = 8  # StableHLO ops
 def expand(graph: Graph, plan: Plan) -> HloGraph:
     expander = _Expander(plan)
     builder = Builder(plan.target, expander)
-    outputs = expander.splice(builder, graph, [Term(builder, var) for var in graph.inputs])
+    arguments = [Term(builder, var) for var in graph.inputs]
+    outputs = expander.splice(builder, graph, arguments)
     return Graph(graph.inputs, builder.nodes, [term.var for term in outputs])
 
 
@@ -35,16 +36,17 @@ def _cannot_reproduce(instruction: Instruction) -> str:
 
 
 class _Expander:
-    """A long expansion of one operand that recurs, such as an activation's, becomes a function, and passes see it once.
+    """Expands the nodes of a graph, and builds each distinct expansion only once.
 
+    When a long unary expansion recurs, as an activation's does, it becomes a function, so later passes see it once.
     Any other expansion that recurs is copied, which takes a fraction of the time of building it.
     """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.lengths: dict[Hashable, int] = {}
+        self.lengths: dict[Hashable, int] = {}  # how many nodes each unary expansion took
         self.functions: dict[Hashable, HloGraph] = {}
-        self.originals: dict[Hashable, HloGraph] = {}
+        self.originals: dict[Hashable, HloGraph] = {}  # the expansions that may be copied
 
     def splice(self, builder: Builder, graph: Graph, arguments: list[Term]) -> list[Term]:
         values = {var: term.var for var, term in zip(graph.inputs, arguments, strict=True)}
@@ -66,7 +68,8 @@ class _Expander:
         return [Term(builder, read(var)) for var in graph.outputs]
 
     def _expand_or_copy(self, builder: Builder, node: Node, operands: list[Var]) -> Sequence[Var]:
-        if _may_become_function(builder, node) or len(set(operands)) < len(operands):
+        repeats_an_operand = len(set(operands)) < len(operands)
+        if repeats_an_operand or _may_become_function(builder, node):
             return self._expand(builder, node, operands)
         parts: list[Hashable] = [node.instruction]
         for var in (*operands, *node.outputs):
@@ -90,8 +93,10 @@ class _Expander:
             return [self._unary(builder, instruction, terms[0]).var]
         first = len(builder.nodes)
         results = instruction.op.expand(builder, *terms, **instruction.params)
-        if instruction.policy.reproducible and any(map(may_vary, Graph((), builder.nodes[first:], ()).walk())):
-            raise Unsupported(_cannot_reproduce(instruction))
+        if instruction.policy.reproducible:
+            built = Graph((), builder.nodes[first:], ())
+            if any(map(may_vary, built.walk())):
+                raise Unsupported(_cannot_reproduce(instruction))
         return [results.var] if isinstance(results, Term) else [term.var for term in results]
 
     def _unary(self, builder: Builder, instruction: Instruction, x: Term) -> Term:
@@ -112,8 +117,10 @@ class _Expander:
         key = key, builder.policy, x.var.type.mlir
         if key not in self.functions:
             body = builder.region([x.var.type], lambda operand: [function(operand)])
-            self.functions[key] = enforce_ieee(in_every_graph(simplify, body, self.plan), self.plan)
-        return builder.emit_many(hlo.function, [x], self.functions[key].output_types, body=self.functions[key])[0]
+            body = in_every_graph(simplify, body, self.plan)
+            self.functions[key] = enforce_ieee(body, self.plan)
+        body = self.functions[key]
+        return builder.emit_many(hlo.function, [x], body.output_types, body=body)[0]
 
 
 def _may_become_function(builder: Builder, node: Node) -> bool:

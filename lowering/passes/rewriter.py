@@ -9,17 +9,21 @@ from lowering.dtypes import TensorType
 from lowering.fast_math import Policy
 from lowering.ir.graph import AnyOp, Graph, Instruction, Node, Var
 from lowering.plan import Plan
+from lowering.stablehlo.builder import Builder, Term
+from lowering.stablehlo.ops import HloNode, HloOp
+from lowering.target import LoweringTarget
 
 
 def in_every_graph(run: Callable[[Graph[AnyOp], Plan], Graph[AnyOp]], graph: Graph[AnyOp], plan: Plan) -> Graph[AnyOp]:
     """Runs a pass on the graph's subgraphs, the innermost first, and then on the graph."""
 
-    def entered(node: Node[AnyOp]) -> Node[AnyOp]:
-        instruction = node.instruction.map_subgraphs(lambda subgraph: in_every_graph(run, subgraph, plan))
-        return Node(instruction, node.inputs, node.outputs, node.source)
+    def enter(subgraph: Graph[AnyOp]) -> Graph[AnyOp]:
+        return in_every_graph(run, subgraph, plan)
 
-    nodes = [entered(node) if node.instruction.subgraphs else node for node in graph.nodes]
-    return run(graph if nodes == graph.nodes else Graph(graph.inputs, nodes, graph.outputs), plan)
+    nodes = [node.map_subgraphs(enter) if node.instruction.subgraphs else node for node in graph.nodes]
+    if nodes != graph.nodes:
+        graph = graph.with_nodes(nodes)
+    return run(graph, plan)
 
 
 class Rewriter(Generic[AnyOp]):
@@ -27,28 +31,35 @@ class Rewriter(Generic[AnyOp]):
 
     def __init__(self) -> None:
         self.nodes: list[Node[AnyOp]] = []
-        self._shared: dict[tuple[AnyOp, Policy, TensorType], Instruction[AnyOp]] = {}  # those without parameters
+        # Inserted nodes without parameters share their instructions.
+        self._shared: dict[tuple[AnyOp, Policy, TensorType], Instruction[AnyOp]] = {}
 
     def rewrite(self, node: Node[AnyOp], inputs: Sequence[Var]) -> Sequence[Var]:
         """Appends what replaces `node`, and returns the values that stand for its outputs."""
         raise NotImplementedError
 
     def run(self, graph: Graph[AnyOp]) -> Graph[AnyOp]:
-        outer, self.nodes = self.nodes, []
+        """`rewrite` may call this for a subgraph."""
+        outer_nodes = self.nodes
+        self.nodes = []
         replaced: dict[Var, Var] = {}
-        unreplaced = replaced.keys().isdisjoint
+        none_is_replaced = replaced.keys().isdisjoint
         for node in graph.nodes:
             inputs = node.inputs
-            if not unreplaced(inputs):
+            if not none_is_replaced(inputs):
                 inputs = [replaced.get(var, var) for var in inputs]
             outputs = self.rewrite(node, inputs)
             if outputs is not node.outputs:
                 replaced.update(zip(node.outputs, outputs, strict=True))
-        nodes, self.nodes = self.nodes, outer
-        return Graph(graph.inputs, nodes, [replaced.get(var, var) for var in graph.outputs])
+        rewritten = Graph(graph.inputs, self.nodes, [replaced.get(var, var) for var in graph.outputs])
+        self.nodes = outer_nodes
+        return rewritten
 
     def keep(self, node: Node[AnyOp], inputs: Sequence[Var]) -> Sequence[Var]:
-        self.nodes.append(node if inputs == node.inputs else Node(node.instruction, inputs, node.outputs, node.source))
+        """Appends `node`, with `inputs` as its operands."""
+        if inputs != node.inputs:
+            node = Node(node.instruction, inputs, node.outputs, node.source)
+        self.nodes.append(node)
         return node.outputs
 
     def insert(self, near: Node[AnyOp], op: AnyOp, inputs: Sequence[Var], result: TensorType, **params: object) -> Var:
@@ -63,3 +74,17 @@ class Rewriter(Generic[AnyOp]):
         output = Var(result)
         self.nodes.append(Node(instruction, inputs, (output,), near.source))
         return output
+
+
+class BuildingRewriter(Rewriter[HloOp]):
+    """A rewriter of StableHLO that can write its replacements with `Term`s, as expansions do."""
+
+    def __init__(self, target: LoweringTarget) -> None:
+        super().__init__()
+        self.b = Builder(target)
+
+    def terms(self, near: HloNode, variables: Sequence[Var]) -> list[Term]:
+        """Wraps `variables`. Nodes that are built from them are appended, with the policy and source line of `near`."""
+        self.b.enter(near)
+        self.b.nodes = self.nodes
+        return [Term(self.b, var) for var in variables]
