@@ -7,7 +7,6 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from lowering.expand import (
     arithmetic,
@@ -20,20 +19,20 @@ from lowering.expand import (
     reduction,
     sorting,
 )
+from lowering.ir.checks import Interval
 from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.ir.ops import TracedOp
+from lowering.ir.subgraphs import Carry, bind_inputs, carries_of
 
-Interval = tuple[Any, Any]  # for floats, it covers only the finite values
-
-_DEEPEST = 24
-_MONOTONE: dict[TracedOp, Callable[[Any, Any], Any]] = {
+_DEEPEST = 24  # how many producers are followed back from a value
+_MONOTONE: dict[TracedOp, Callable[[float, float], float]] = {
     arithmetic.add_op: operator.add,
     arithmetic.subtract_op: operator.sub,
     arithmetic.multiply_op: operator.mul,
     arithmetic.maximum_op: max,
     arithmetic.minimum_op: min,
 }
-# Of each ordering of integers: which operand is the smaller, and by at least how much.
+# For each comparison of integers that is true: the position of the smaller operand, and the least gap to the larger.
 _ORDERINGS = {
     comparison.less_op: (0, 1),
     comparison.less_equal_op: (0, 0),
@@ -46,15 +45,24 @@ def holds(outer: Interval, inner: Interval) -> bool:
     return bool(outer[0] <= inner[0] and inner[1] <= outer[1])
 
 
-def _spanning(*numbers: Any) -> Interval:
+def _spanning(*numbers: float) -> Interval:
     return min(numbers), max(numbers)
 
 
+def _spanning_corners(combine: Callable[[float, float], float], x: Interval, y: Interval) -> Interval:
+    """The bounds of a function that is monotone in each operand, and so has its extremes where they have theirs."""
+    return _spanning(*itertools.starmap(combine, itertools.product(x, y)))
+
+
 class Bounds:
-    """Works out bounds as they are asked for. `known` gives those of some of the graph's inputs."""
+    """Works out bounds as they are asked for. The bounds of a float cover only its finite values.
+
+    `known` holds the bounds of some of the graph's inputs.
+    """
 
     def __init__(self, graph: Graph, known: dict[Var, Interval]) -> None:
-        self._graph, self._known = graph, known
+        self._graph = graph
+        self._known = known
 
     @functools.cached_property
     def _producers(self) -> dict[Var, Node]:
@@ -65,14 +73,17 @@ class Bounds:
             size = abs(var.value) if isinstance(var.value, complex) else var.value
             return (size, size) if math.isfinite(size) else (0, 0)
         if var not in self._known:
-            whole, node = var.type.dtype.limits, self._producers.get(var)
+            whole = var.type.dtype.limits
+            node = self._producers.get(var)
             found = self.before_wrapping(node, depth + 1) if node and depth < _DEEPEST else None
             self._known[var] = found if found and holds(whole, found) else whole
         return self._known[var]
 
     def before_wrapping(self, node: Node, depth: int = 0) -> Interval | None:
         """The bounds that the node's result would have if its dtype had no limits."""
-        op, params, result = node.instruction.op, node.instruction.params, node.outputs[0].type
+        op = node.instruction.op
+        params = node.instruction.params
+        result = node.outputs[0].type
 
         def operand(n: int) -> Interval:
             found = self.of(node.inputs[n], depth)
@@ -80,9 +91,12 @@ class Bounds:
             return found if exact else result.dtype.limits
 
         if op.keeps_bounds:
-            return operand(0) if node.inputs[0].type.dtype.kind in "biu" or result.dtype.kind in "fc" else None
+            # NaN and infinity lie outside a float's bounds, and a cast makes ordinary integers of them.
+            casts_float_to_integer = node.inputs[0].type.dtype.kind not in "biu" and result.dtype.kind not in "fc"
+            return None if casts_float_to_integer else operand(0)
         if op in (arithmetic.where_op, movement.concat_op):
-            return _spanning(*[end for n in range(op is arithmetic.where_op, len(node.inputs)) for end in operand(n)])
+            first = 1 if op is arithmetic.where_op else 0  # the condition gives no elements
+            return _spanning(*[end for n in range(first, len(node.inputs)) for end in operand(n)])
         if result.dtype.kind not in "iu":
             return None
         if op is movement.iota_op:
@@ -93,43 +107,57 @@ class Bounds:
             return _spanning(0, *operand(0))
         if op in (reduction.sum_op, cumulative.cumulative_sum_op):
             shape = node.inputs[0].type.shape
-            count = math.prod([shape[axis] for axis in params.get("axes", [params.get("axis")])])
+            axes = params["axes"] if op is reduction.sum_op else [params["axis"]]
+            count = math.prod([shape[axis] for axis in axes])
             return _spanning(0, *[end * count for end in operand(0)])
         if op is arithmetic.remainder_op and operand(1)[0] > 0:
             return 0, operand(1)[1] - 1
         if op is arithmetic.negative_op:
             return _spanning(*[-end for end in operand(0)])
         if op is arithmetic.floor_divide_op and not holds(operand(1), (0, 0)):
-            return _spanning(*itertools.starmap(operator.floordiv, itertools.product(operand(0), operand(1))))
+            return _spanning_corners(operator.floordiv, operand(0), operand(1))
         if op in _MONOTONE:
-            return _spanning(*itertools.starmap(_MONOTONE[op], itertools.product(operand(0), operand(1))))
+            return _spanning_corners(_MONOTONE[op], operand(0), operand(1))
         return None
 
     def inside(self, node: Node, subgraph: Graph) -> Bounds:
         """The bounds inside a branch of `node`, or inside its loop's body or condition."""
-        params = node.instruction.params
-        operands = node.inputs[len(node.inputs) - len(subgraph.inputs) :]
-        fixed, carried = node.instruction.groups[:2] if "groups" in params else (0, 0)
-        known = {inner: self.of(outer) for inner, outer in zip(subgraph.inputs, operands)}
+        instruction = node.instruction
+        known = {var: self.of(operand) for var, operand in bind_inputs(subgraph, node.inputs).items()}
         inner = Bounds(subgraph, known)
-        for n, before in enumerate(subgraph.inputs[fixed : fixed + carried]):
-            first = known.pop(before)
-            step = inner._producers.get(subgraph.outputs[n]) if "length" in params else None
-            if step is None or step.instruction.op is not arithmetic.add_op or step.inputs[0] is not before:
-                continue
-            if before.type.dtype.kind in "iu" and isinstance(stride := step.inputs[1], Literal):  # a counter
-                counted = _spanning(*first, *[end + stride.value * (params["length"] - 1) for end in first])
-                if holds(before.type.dtype.limits, counted):
-                    known[before] = counted
-        if node.instruction.op is control.while_op and subgraph is node.instruction.subgraphs[1]:
-            condition = node.instruction.subgraphs[0]
-            holding = self.inside(node, condition)
-            holding._assume(condition.outputs[0])
-            known.update({var: holding.of(tested) for tested, var in zip(condition.inputs, subgraph.inputs)})
+        if not instruction.is_loop:
+            return inner
+        # The carry changes from step to step, so the bounds of its initial value do not hold.
+        for var in subgraph.inputs[instruction.groups.carry_span]:
+            del known[var]
+        if instruction.op is not control.while_op:
+            for carry in carries_of(node):
+                inner._note_counter(carry, self.of(carry.initial), instruction.params["length"])
+            return inner
+        condition, body = instruction.subgraphs
+        if subgraph is body:  # it runs only where the condition is true
+            tested = self.inside(node, condition)
+            tested._assume(condition.outputs[0])
+            for in_condition, in_body in zip(condition.inputs, body.inputs):
+                known[in_body] = tested.of(in_condition)
         return inner
 
+    def _note_counter(self, carry: Carry, initial: Interval, length: int) -> None:
+        """Bounds a scan's carry inside the body, if it is an integer to which each step adds a constant."""
+        counter = carry.before_step
+        step = self._producers.get(carry.after_step)
+        if step is None or step.instruction.op is not arithmetic.add_op or step.inputs[0] is not counter:
+            return
+        stride = step.inputs[1]
+        if counter.type.dtype.kind not in "iu" or not isinstance(stride, Literal):
+            return
+        at_last_step = [end + stride.value * (length - 1) for end in initial]
+        counted = _spanning(*initial, *at_last_step)
+        if holds(counter.type.dtype.limits, counted):
+            self._known[counter] = counted
+
     def _assume(self, flag: Var) -> None:
-        """Narrows the bounds of the integers that the scalar `flag` compares, for where it is true."""
+        """Narrows the bounds of the integers that the scalar `flag` compares, given that `flag` is true."""
         node = self._producers.get(flag)
         if node is None:
             return
@@ -140,8 +168,10 @@ class Bounds:
         if op not in _ORDERINGS or any(var.type.dtype.kind not in "iu" for var in node.inputs):
             return
         position_of_smaller, gap = _ORDERINGS[op]
-        smaller, larger = node.inputs[position_of_smaller], node.inputs[1 - position_of_smaller]
-        (low, high), (least, most) = self.of(smaller), self.of(larger)
+        smaller = node.inputs[position_of_smaller]
+        larger = node.inputs[1 - position_of_smaller]
+        low, high = self.of(smaller)
+        least, most = self.of(larger)
         if low + gap <= most:
             self._known[smaller] = low, min(high, most - gap)
             self._known[larger] = max(least, low + gap), most

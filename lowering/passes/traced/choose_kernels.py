@@ -1,4 +1,4 @@
-"""Gives each composite op to its kernel, or else to its formula. What the other one alone needed is then dropped."""
+"""Gives each composite op to its kernel, or else to its formula. Drops what only the discarded side needed."""
 
 from __future__ import annotations
 
@@ -17,14 +17,19 @@ def choose_kernels(graph: Graph, plan: Plan) -> Graph:
         kernel = node.instruction.params["kernel"]
         if not kernel.serves(plan.target, node.instruction.policy):
             return None
-        return node.sibling(kernel_call_op, node.inputs[len(node.outputs) :], node.outputs, kernel=kernel)
+        operands = node.inputs[len(node.outputs) :]  # the formula's results come first
+        return node.sibling(kernel_call_op, operands, node.outputs, kernel=kernel)
 
     return _replaced(graph, plan, chosen)
 
 
 def keep_judged_kernels(graph: Graph, plan: Plan) -> Graph:
-    """Leaves only the composite ops that are held to their formulas as ops of their own."""
-    return _replaced(graph, plan, lambda node: None if node.instruction.params["kernel"].tolerance is None else node)
+    """Keeps each composite op whose kernel has a tolerance for `compare` to judge, and gives the rest to formulas."""
+
+    def judged(node: Node) -> Node | None:
+        return None if node.instruction.params["kernel"].tolerance is None else node
+
+    return _replaced(graph, plan, judged)
 
 
 def _replaced(graph: Graph, plan: Plan, replace: Callable[[Node], Node | None]) -> Graph:
@@ -51,21 +56,33 @@ class _Chooser(Rewriter):
 
 def _pruned(graph: Graph) -> Graph:
     """Drops dead code, and the residuals that one scan stacks for another that no longer reads them."""
-    live, kept = set(graph.outputs), []
+    live = set(graph.outputs)
+    kept = []
     for node in reversed(graph.nodes):
         if node.instruction.effectful or not live.isdisjoint(node.outputs):
-            kept.append(_pruned_scan(node, live) if node.instruction.op is scan_op else node)
-            live.update(kept[-1].inputs)
-    return Graph(graph.inputs, kept[::-1], graph.outputs)
+            if node.instruction.op is scan_op:
+                node = _pruned_scan(node, live)
+            kept.append(node)
+            live.update(node.inputs)
+    return graph.with_nodes(kept[::-1])
 
 
 def _pruned_scan(node: Node, live: set[Var]) -> Node:
-    (body,), (fixed, carried, _) = node.instruction.subgraphs, node.instruction.groups
-    gives = [n < carried or var in live for n, var in enumerate(node.outputs)]
-    body = _pruned(Graph(body.inputs, body.nodes, list(compress(body.outputs, gives))))
+    """Drops the scan's dead results, and then the operands that its body does not read. The carry always stays."""
+    (body,) = node.instruction.subgraphs
+    fixed, carried, _ = node.instruction.groups
+    first_sliced = fixed + carried
+
+    keeps_output = [n < carried or var in live for n, var in enumerate(node.outputs)]
+    outputs = list(compress(node.outputs, keeps_output))
+    body_outputs = list(compress(body.outputs, keeps_output))
+    body = _pruned(Graph(body.inputs, body.nodes, body_outputs))
+
     read = body.use_counts()
-    takes = [fixed <= n < fixed + carried or var in read for n, var in enumerate(body.inputs)]
-    body = Graph(list(compress(body.inputs, takes)), body.nodes, body.outputs)
-    groups = sum(takes[:fixed]), carried, sum(takes[fixed + carried :])
-    inputs, outputs = list(compress(node.inputs, takes)), list(compress(node.outputs, gives))
+    keeps_input = [fixed <= n < first_sliced or var in read for n, var in enumerate(body.inputs)]
+    inputs = list(compress(node.inputs, keeps_input))
+    body_inputs = list(compress(body.inputs, keeps_input))
+    body = Graph(body_inputs, body.nodes, body.outputs)
+
+    groups = sum(keeps_input[:fixed]), carried, sum(keeps_input[first_sliced:])
     return node.changed(inputs, outputs, graphs=(body,), groups=groups)

@@ -24,11 +24,13 @@ def inline(graph: Graph, plan: Plan) -> Graph:
             else:
                 # Fresh variables, because one graph may be spliced in many times.
                 outputs = [Var(var.type) for var in node.outputs]
-                nodes.append(Node(instruction.map_subgraphs(lambda x: inline(x, plan)), inputs, outputs, node.source))
+                instruction = instruction.map_subgraphs(lambda subgraph: inline(subgraph, plan))
+                nodes.append(Node(instruction, inputs, outputs, node.source))
             renamed.update(zip(node.outputs, outputs))
         return [renamed.get(var, var) for var in graph.outputs]
 
     if not any(node.instruction.subgraphs or dissolves(node) for node in graph.nodes):
         return graph
     nodes: list[Node] = []
-    return Graph(graph.inputs, nodes, splice(graph, graph.inputs))
+    outputs = splice(graph, graph.inputs)
+    return Graph(graph.inputs, nodes, outputs)

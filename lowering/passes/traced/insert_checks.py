@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 from lowering import dtypes
 from lowering.dtypes import DType, tensor_type
@@ -14,6 +13,7 @@ from lowering.expand import arithmetic, checks, control, indexing
 from lowering.ir.checks import FIRST_LOOP_SLOT, Check, Enclosure, Requirement, fitting_range
 from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.ir.ops import TracedOp
+from lowering.ir.subgraphs import bind_invariant_inputs
 from lowering.passes.dead_code import remove_dead_code
 from lowering.passes.traced import overflow
 from lowering.passes.traced.bounds import Bounds, holds
@@ -31,11 +31,13 @@ _OUT_OF_RANGE_FIXES = {
 
 
 def insert_checks(graph: Graph, plan: Plan) -> Graph:
-    """`graph` has no calls left. Its scalar arguments are checked on the host."""
+    """Expects a graph whose calls are inlined. Scalar arguments get no checks here, because the host checks them."""
     if not plan.checking:
         return graph
-    start = Literal(tensor_type((FIRST_LOOP_SLOT + _loop_depth(graph),), dtypes.uint64.strong), 0)
-    checker = _Checker([], start, Bounds(graph, {}), (), {var for var in graph.inputs if var.type.scalar})
+    slots = FIRST_LOOP_SLOT + _loop_depth(graph)
+    blank_record = Literal(tensor_type((slots,), dtypes.uint64.strong), 0)
+    on_host = {var for var in graph.inputs if var.type.scalar}
+    checker = _Checker(checks=[], record=blank_record, bounds=Bounds(graph, {}), enclosures=(), on_host=on_host)
     checker.visit(graph)
     if not checker.checks:
         return graph
@@ -44,45 +46,67 @@ def insert_checks(graph: Graph, plan: Plan) -> Graph:
 
 
 def _loop_depth(graph: Graph) -> int:
-    nested = [(node.instruction.op, subgraph) for node in graph.nodes for subgraph in node.instruction.subgraphs]
-    return max([(op is not control.switch_op) + _loop_depth(subgraph) for op, subgraph in nested], default=0)
+    deepest = 0
+    for node in graph.nodes:
+        for subgraph in node.instruction.subgraphs:
+            depth = _loop_depth(subgraph)
+            if node.instruction.op is not control.switch_op:
+                depth += 1
+            deepest = max(deepest, depth)
+    return deepest
 
 
 @functools.cache
 def _fitting(op: TracedOp, source: DType, dtype: DType) -> Requirement | None:
     bounds = fitting_range(source, dtype)
+    if bounds is None:
+        return None
     problem = f"The value {{}} does not fit {dtype}, the dtype that it must take"
     fix = "Give it, or the tensor beside it, a wider dtype with xt.astype."
-    return bounds and Requirement(op.name, "ScalarOverflowError", problem, fix, (bounds,))
+    return Requirement(op.name, "ScalarOverflowError", problem, fix, (bounds,))
 
 
-def _operand_rules(node: Node, on_host: Collection[Var]) -> Iterator[tuple[Requirement, Sequence[Var]]]:
-    instruction, inputs = node.instruction, node.inputs
-    op, params, compute = instruction.op, instruction.params, instruction.compute
+def _operand_requirements(node: Node, on_host: Collection[Var]) -> Iterator[tuple[Requirement, Sequence[Var]]]:
+    """Yields each requirement on the node's operands, with the values that its check reads."""
+    instruction = node.instruction
+    op = instruction.op
     if op is checks.checked_op:
-        yield params["rule"], inputs
-    elif op in _OUT_OF_RANGE_FIXES and params["mode"] == "fill" and not (node.source and node.source.backward):
-        for axis, index in zip(params["axes"], inputs[1 + (op is indexing.scatter_op) :]):
-            length = inputs[0].type.shape[axis]
-            problem = f"Index {{}} is out of range for an axis of length {length}"
-            yield (
-                Requirement(op.name, "IndexingError", problem, _OUT_OF_RANGE_FIXES[op], ((-length, length - 1),)),
-                [index],
-            )
+        yield instruction.params["rule"], node.inputs
+    elif op in _OUT_OF_RANGE_FIXES:
+        yield from _index_requirements(node)
+    compute = instruction.compute
     if compute is None:
         return
-    for var, promoted in zip(inputs, instruction.promoted):
-        narrowed = promoted and var.type.weak and var not in on_host and not (type(var) is Literal and var.type.scalar)
-        if narrowed and (rule := _fitting(op, var.type.dtype, compute)):
-            yield rule, [var]
-    if rule := overflow.shift_rule(node):
-        yield rule, inputs[1:]
+    for var, promoted in zip(node.inputs, instruction.promoted):
+        if not (promoted and var.type.weak):
+            continue
+        is_checked_on_host = var in on_host or (isinstance(var, Literal) and var.type.scalar)
+        if not is_checked_on_host and (requirement := _fitting(op, var.type.dtype, compute)):
+            yield requirement, [var]
+    if requirement := overflow.shift_requirement(node):
+        yield requirement, node.inputs[1:]
     if op in (arithmetic.floor_divide_op, arithmetic.remainder_op) and compute.kind in "iu":
         fix = "Replace the divisor where it is zero, as in xt.where(d == 0, 1, d)."
-        yield Requirement(op.name, "DivisionByZeroError", "An integer is divided by {}", fix, _NONZERO), inputs[1:]
+        requirement = Requirement(op.name, "DivisionByZeroError", "An integer is divided by {}", fix, _NONZERO)
+        yield requirement, node.inputs[1:]
 
 
-def _inserted(items: Sequence[Any], position: int, item: Any) -> list[Any]:
+def _index_requirements(node: Node) -> Iterator[tuple[Requirement, Sequence[Var]]]:
+    """Yields the requirement on each index of a gather or a scatter."""
+    op = node.instruction.op
+    params = node.instruction.params
+    is_backward = node.source is not None and node.source.backward
+    if params["mode"] != "fill" or is_backward:
+        return
+    first_index = 2 if op is indexing.scatter_op else 1  # a scatter's updates come before its indices
+    for axis, index in zip(params["axes"], node.inputs[first_index:]):
+        length = node.inputs[0].type.shape[axis]
+        problem = f"Index {{}} is out of range for an axis of length {length}"
+        in_range = (-length, length - 1)
+        yield Requirement(op.name, "IndexingError", problem, _OUT_OF_RANGE_FIXES[op], (in_range,)), [index]
+
+
+def _inserted(items: Sequence[Var], position: int, item: Var) -> list[Var]:
     return [*items[:position], item, *items[position:]]
 
 
@@ -93,7 +117,7 @@ class _Checker:
     checks: list[Check]  # of the whole program
     record: Var  # after the nodes so far
     bounds: Bounds
-    turns: tuple[Enclosure, ...]  # the branches and loops around this graph
+    enclosures: tuple[Enclosure, ...]  # the branches and loops around this graph
     on_host: Collection[Var]  # the inputs that the host checks
     nodes: list[Node] = dataclasses.field(default_factory=list)
     made: set[tuple[Requirement, tuple[Var, ...]]] = dataclasses.field(default_factory=set)  # the checks so far
@@ -110,95 +134,128 @@ class _Checker:
                 self._visit_loop(node)
 
     def _add_checks(self, node: Node) -> None:
-        for rule, operands in _operand_rules(node, self.on_host):
-            if operands[0].type.size and not self._is_settled(node, rule, operands[0]):
-                self._check(node, rule, operands)
+        for requirement, operands in _operand_requirements(node, self.on_host):
+            if operands[0].type.size and not self._is_settled(node, requirement, operands[0]):
+                self._check(node, requirement, operands)
         if node.outputs[0].type.dtype.kind in "fc":  # a float overflows to infinity, which is no error
             return
-        if rules := list(overflow.estimate_rules(node, self.bounds)):
+        if requirements := list(overflow.estimate_requirements(node, self.bounds)):
             self.nodes += overflow.estimate(node)
             (estimate,) = self.nodes[-1].outputs
-            for rule in rules:
-                self._check(node, rule, [estimate] if rule.ranges else [estimate, *node.outputs])
+            for requirement in requirements:
+                operands = [estimate] if requirement.ranges else [estimate, *node.outputs]
+                self._check(node, requirement, operands)
 
-    def _is_settled(self, node: Node, rule: Requirement, var: Var) -> bool:
-        """Bounds say nothing of NaN and infinity, which a function's own rule may refuse."""
+    def _is_settled(self, node: Node, requirement: Requirement, var: Var) -> bool:
+        """Whether the bounds of `var` prove the requirement, so that it needs no check."""
+        # Bounds say nothing of NaN and infinity, which a function's own requirement may refuse.
         if node.instruction.op is checks.checked_op and var.type.dtype.kind == "f":
             return False
-        return any(holds(each, self.bounds.of(var)) for each in rule.ranges)
+        return any(holds(allowed, self.bounds.of(var)) for allowed in requirement.ranges)
 
-    def _check(self, node: Node, rule: Requirement, operands: Sequence[Var]) -> None:
-        if (rule, tuple(operands)) in self.made:  # only the first failure is reported
+    def _check(self, node: Node, requirement: Requirement, operands: Sequence[Var]) -> None:
+        key = requirement, tuple(operands)
+        if key in self.made:  # only the first failure is reported
             return
-        self.made.add((rule, tuple(operands)))
-        self.checks.append(Check(rule, node.source, operands[0].type.dtype.kind, self.turns))
+        self.made.add(key)
+        self.checks.append(Check(requirement, node.source, operands[0].type.dtype.kind, self.enclosures))
         inputs = [self.record, *operands]
         finite_only = node.instruction.op is not checks.checked_op
         self._update_record(
-            node, checks.check_op, inputs, number=len(self.checks), ranges=rule.ranges, finite_only=finite_only
+            node, checks.check_op, inputs, number=len(self.checks), ranges=requirement.ranges, finite_only=finite_only
         )
 
-    def _update_record(self, near: Node, op: TracedOp, inputs: Sequence[Var], **params: Any) -> None:
+    def _update_record(self, near: Node, op: TracedOp, inputs: Sequence[Var], **params: object) -> None:
         self.record = Var(self.record.type)
         self.nodes.append(near.sibling(op, inputs, [self.record], **params))
 
-    def _inside(self, node: Node, graph: Graph, turns: tuple[Enclosure, ...]) -> _Checker:
-        """A checker for a subgraph of `node`. Its first record is to become an input of that subgraph."""
-        operands = node.inputs[len(node.inputs) - len(graph.inputs) :]
-        unchanging = graph.inputs[: None if node.instruction.op is control.switch_op else node.instruction.groups.fixed]
-        on_host = {inner for inner, outer in zip(unchanging, operands) if outer in self.on_host}
-        return _Checker(self.checks, Var(self.record.type), self.bounds.inside(node, graph), turns, on_host)
+    def _inside(self, node: Node, subgraph: Graph, enclosure: Enclosure) -> _Checker:
+        """A checker for a subgraph of `node`. The caller must make its initial record an input of that subgraph."""
+        invariant = bind_invariant_inputs(node, subgraph)
+        return _Checker(
+            checks=self.checks,
+            record=Var(self.record.type),
+            bounds=self.bounds.inside(node, subgraph),
+            enclosures=(*self.enclosures, enclosure),
+            on_host={var for var, operand in invariant.items() if operand in self.on_host},
+        )
 
     def _visit_branches(self, node: Node) -> None:
-        earlier, graphs = len(self.checks), []
-        for n, graph in enumerate(node.instruction.subgraphs):
-            inner = self._inside(node, graph, (*self.turns, Enclosure("switch", node.source, n)))
-            inputs = [*graph.inputs, inner.record]
-            inner.visit(graph)
-            graphs.append(Graph(inputs, inner.nodes, [*graph.outputs, inner.record]))
-        if len(self.checks) > earlier:
-            operands, self.record = [*node.inputs, self.record], Var(self.record.type)
-            node = node.changed(operands, [*node.outputs, self.record], graphs=tuple(map(remove_dead_code, graphs)))
+        """The record becomes the last operand and the last result, if any branch has a check."""
+        checks_before = len(self.checks)
+        branches = []
+        for n, branch in enumerate(node.instruction.subgraphs):
+            inner = self._inside(node, branch, Enclosure("switch", node.source, n))
+            inputs = [*branch.inputs, inner.record]
+            inner.visit(branch)
+            branches.append(Graph(inputs, inner.nodes, [*branch.outputs, inner.record]))
+        if len(self.checks) > checks_before:
+            operands = [*node.inputs, self.record]
+            self.record = Var(self.record.type)
+            results = [*node.outputs, self.record]
+            node = node.changed(operands, results, graphs=tuple(map(remove_dead_code, branches)))
         self.nodes.append(node)
 
     def _visit_loop(self, node: Node) -> None:
-        """The record is the last of the carry. A `while` ends at a failure, since it might never end otherwise."""
-        params, (*conditions, body) = node.instruction.params, node.instruction.subgraphs
-        fixed, carried, *sliced = params["groups"]
-        slot = FIRST_LOOP_SLOT + sum(turn.slot is not None for turn in self.turns)
-        first_iteration = params["length"] - 1 if params.get("reverse") else 0
-        turns = (*self.turns, Enclosure(node.instruction.op.name, node.source, first_iteration, slot))
+        """The record becomes the last value of the carry, if the loop has a check."""
+        *conditions, body = node.instruction.subgraphs  # a `while` has one condition, and a `scan` has none
+        groups = node.instruction.groups
+        enclosure = self._loop_enclosure(node)
+        checks_before = len(self.checks)
 
-        def repeat_condition(checker: _Checker, state: Sequence[Var]) -> None:
-            """A condition cannot change the carry, so its checks run again outside it."""
-            for condition in conditions:
-                alone = self._inside(node, condition, turns)
-                given = alone.record
-                alone.visit(condition)
-                if alone.record is not given:
-                    whole = Graph([*condition.inputs, given], alone.nodes, [alone.record])
-                    checking = remove_dead_code(whole, keep_effects=False)
-                    checker._update_record(node, control.call_op, [*state, checker.record], graphs=(checking,))
-
-        earlier, inner = len(self.checks), self._inside(node, body, turns)
-        inputs = _inserted(body.inputs, fixed + carried, inner.record)
-        repeat_condition(inner, body.inputs)
+        inner = self._inside(node, body, enclosure)
+        body_inputs = _inserted(body.inputs, groups.first_sliced, inner.record)
+        for condition in conditions:
+            inner._call_checks(node, self._checks_of_condition(node, condition, enclosure), body.inputs)
         inner.visit(body)
-        if len(self.checks) == earlier:
+        if len(self.checks) == checks_before:
             self.nodes.append(node)
             return
-        inner._update_record(node, checks.count_iterations_op, [inner.record], slot=slot, restart=False)
-        body = Graph(inputs, inner.nodes, _inserted(body.outputs, carried, inner.record))
-        graphs = tuple(map(remove_dead_code, [*[self._while_passing(node, x) for x in conditions], body]))
-        self._update_record(node, checks.count_iterations_op, [self.record], slot=slot, restart=True)
-        operands = _inserted(node.inputs, fixed + carried, self.record)
+        inner._update_record(node, checks.count_iterations_op, [inner.record], slot=enclosure.slot, restart=False)
+        body_outputs = _inserted(body.outputs, groups.carried, inner.record)
+        subgraphs = [self._while_passing(node, condition) for condition in conditions]
+        subgraphs.append(Graph(body_inputs, inner.nodes, body_outputs))
+
+        self._update_record(node, checks.count_iterations_op, [self.record], slot=enclosure.slot, restart=True)
+        operands = _inserted(node.inputs, groups.first_sliced, self.record)
         self.record = Var(self.record.type)
-        results = _inserted(node.outputs, carried, self.record)
+        results = _inserted(node.outputs, groups.carried, self.record)
+        fixed, carried, *sliced = node.instruction.params["groups"]  # a `while` has only two groups
+        graphs = tuple(map(remove_dead_code, subgraphs))
         self.nodes.append(node.changed(operands, results, graphs=graphs, groups=(fixed, carried + 1, *sliced)))
-        repeat_condition(self, [*node.inputs[:fixed], *node.outputs])
+
+        final_state = [*node.inputs[:fixed], *node.outputs]
+        for condition in conditions:
+            self._call_checks(node, self._checks_of_condition(node, condition, enclosure), final_state)
+
+    def _loop_enclosure(self, loop: Node) -> Enclosure:
+        params = loop.instruction.params
+        outer_loops = [enclosure for enclosure in self.enclosures if enclosure.slot is not None]
+        first_iteration = params["length"] - 1 if params.get("reverse") else 0
+        return Enclosure(loop.instruction.op.name, loop.source, first_iteration, FIRST_LOOP_SLOT + len(outer_loops))
+
+    def _checks_of_condition(self, loop: Node, condition: Graph, enclosure: Enclosure) -> Graph | None:
+        """A graph that takes the loop's state and a record, and runs only the condition's checks. None if it has none.
+
+        A condition cannot change the carry, so its checks run outside it: at the start of the body, and after the loop.
+        """
+        checker = self._inside(loop, condition, enclosure)
+        initial_record = checker.record
+        checker.visit(condition)
+        if checker.record is initial_record:
+            return None
+        whole = Graph([*condition.inputs, initial_record], checker.nodes, [checker.record])
+        return remove_dead_code(whole, keep_effects=False)
+
+    def _call_checks(self, loop: Node, checking: Graph | None, state: Sequence[Var]) -> None:
+        if checking is not None:
+            self._update_record(loop, control.call_op, [*state, self.record], graphs=(checking,))
 
     def _while_passing(self, node: Node, condition: Graph) -> Graph:
-        record, passing, both = Var(self.record.type), Var(_FLAG), Var(_FLAG)
+        """Makes the condition false after a failed check, since the loop might never end otherwise."""
+        record = Var(self.record.type)
+        passing = Var(_FLAG)
+        both = Var(_FLAG)
         test = node.sibling(checks.passing_op, [record], [passing])
         join = node.sibling(arithmetic.bitwise_and_op, [*condition.outputs, passing], [both])
         return Graph([*condition.inputs, record], [*condition.nodes, test, join], [both])

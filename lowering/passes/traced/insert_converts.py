@@ -36,7 +36,8 @@ class _Promoter(Rewriter):
         return self.keep(node, inputs)
 
     def _computed_then_rounded(self, node: Node, inputs: Sequence[Var], dtype: DType) -> Var:
-        result, instruction = node.outputs[0].type, node.instruction
+        result = node.outputs[0].type
+        instruction = node.instruction
         wide = self.insert(node, instruction.op, inputs, result.with_element(dtype.strong), **instruction.params)
         return self.insert(node, conversion.convert_op, [wide], result)
 

@@ -1,7 +1,8 @@
 """Which integer results must not wrap, and how a program finds out whether one has.
 
-An integer wraps only at a width that the user chose. They did not choose that of a total, nor that of a weak result,
-which comes from Python numbers alone. Each of those is computed again in float64, and held against that estimate.
+An integer may wrap only at a width that the user chose. The user did not choose the width of a sum or product over an
+axis, nor the width of a weak result, which comes from Python numbers alone. Such a result is computed again in float64,
+and compared with that estimate.
 """
 
 from __future__ import annotations
@@ -31,8 +32,8 @@ _SHIFTS = (arithmetic.bitwise_left_shift_op, arithmetic.bitwise_right_shift_op)
 _NOT_A_FRACTION = ((-math.inf, -1), (0, 0), (1, math.inf))
 
 
-def shift_rule(node: Node) -> Requirement | None:
-    """For the count of a shift of Python ints."""
+def shift_requirement(node: Node) -> Requirement | None:
+    """The requirement on the count, if the node shifts a Python int."""
     op = node.instruction.op
     if op not in _SHIFTS or not node.outputs[0].type.weak:
         return None
@@ -40,26 +41,30 @@ def shift_rule(node: Node) -> Requirement | None:
     return Requirement(op.name, "ScalarOverflowError", problem, "Shift it the other way.", ((0, math.inf),))
 
 
-def estimate_rules(node: Node, bounds: Bounds) -> Iterator[Requirement]:
-    """A rule with ranges is for the estimate alone. One without compares the estimate with the node's result."""
-    op, result = node.instruction.op, node.outputs[0].type
+def estimate_requirements(node: Node, bounds: Bounds) -> Iterator[Requirement]:
+    """The requirements whose checks need the node's float64 estimate.
+
+    A requirement with ranges tests the estimate alone. A requirement without them compares it with the node's result.
+    """
+    op = node.instruction.op
+    result = node.outputs[0].type
     if op is arithmetic.add_op and result.scalar and result.dtype is dtypes.bool_:
+        problem = "Python bools add up to {:.0f}, which is no bool"
         fix = "Make one of them an int, as in 1 * a + b, or write a | b."
-        yield Requirement(
-            op.name, "ScalarOverflowError", "Python bools add up to {:.0f}, which is no bool", fix, ((0, 1),)
-        )
-    if result.dtype.kind not in "iu" or not result.size or not (op in _TOTALS or (result.weak and op in _GROWING)):
+        yield Requirement(op.name, "ScalarOverflowError", problem, fix, ((0, 1),))
+    if result.dtype.kind not in "iu" or not result.size:
+        return
+    must_not_wrap = op in _TOTALS or (result.weak and op in _GROWING)
+    if not must_not_wrap:
         return
     if op is elementary.pow_op and bounds.of(node.inputs[1])[0] < 0:
         problem = "A Python int to a negative power gives {:.16g}, which is not an integer"
-        yield Requirement(
-            op.name, "ScalarOverflowError", problem, "Write the base as a float, as in 10.0**n.", _NOT_A_FRACTION
-        )
+        fix = "Write the base as a float, as in 10.0**n."
+        yield Requirement(op.name, "ScalarOverflowError", problem, fix, _NOT_A_FRACTION)
     exact = bounds.before_wrapping(node)
     if exact is None or not holds(result.dtype.limits, exact):
-        yield Requirement(
-            op.name, "ScalarOverflowError", f"The result {{:.16g}} does not fit {result.dtype}", _fix(node)
-        )
+        problem = f"The result {{:.16g}} does not fit {result.dtype}"
+        yield Requirement(op.name, "ScalarOverflowError", problem, _fix(node))
 
 
 def _fix(node: Node) -> str:
@@ -75,12 +80,12 @@ def _fix(node: Node) -> str:
 
 
 def estimate(node: Node) -> list[Node]:
-    """Nodes of which the last gives the result of `node` in float64, where nothing wraps."""
-
+    """The nodes that compute the result of `node` in float64, where nothing wraps. The last of them gives it."""
     wide = node.outputs[0].type.with_element(dtypes.float64.strong)
 
     def in_floats(op: TracedOp, inputs: Sequence[Var], **params: object) -> Node:
-        instruction = Instruction(op, params, node.instruction.policy, dtypes.float64, (True,) * len(inputs))
+        promoted = (True,) * len(inputs)
+        instruction = Instruction(op, params, node.instruction.policy, dtypes.float64, promoted)
         return Node(instruction, inputs, [Var(wide)], node.source)
 
     op = node.instruction.op

@@ -20,52 +20,65 @@ def pack_residuals(graph: Graph, plan: Plan) -> Graph:
     if len(scans) < 2:
         return graph
     uses = graph.use_counts()
-    writers = {var: node for node in scans for var in node.outputs[node.instruction.groups.carried :]}
-    groups: defaultdict[tuple[Node, Node, str], list[Var]] = defaultdict(list)
+    writers = {stack: scan for scan in scans for stack in scan.outputs[scan.instruction.groups.carried :]}
+    packs: defaultdict[tuple[Node, Node, str], list[Var]] = defaultdict(list)  # by writer, reader and type
     for reader in scans:
-        for var in reader.inputs[sum(reader.instruction.groups[:2]) :]:
-            small = var.type.ndim > 1 and 0 < var.type.size <= _LARGEST_ROW * var.type.shape[0]
-            if small and var in writers and uses[var] == 1:
-                groups[writers[var], reader, var.type.mlir].append(var)
-    current = {node: node for node in scans}
-    for (writer, reader, _), stacks in groups.items():
+        for stack in reader.inputs[reader.instruction.groups.first_sliced :]:
+            if stack in writers and uses[stack] == 1 and _has_small_rows(stack):
+                packs[writers[stack], reader, stack.type.mlir].append(stack)
+    current = {scan: scan for scan in scans}  # a scan may be rewritten for several packs
+    for (writer, reader, _), stacks in packs.items():
         if len(stacks) > 1:
-            length, rows, *rest = stacks[0].type.shape
-            packed = Var(stacks[0].type.with_shape((length, rows * len(stacks), *rest)))
+            length, height, *rest = stacks[0].type.shape
+            packed = Var(stacks[0].type.with_shape((length, height * len(stacks), *rest)))
             current[writer] = _writing(current[writer], stacks, packed)
             current[reader] = _reading(current[reader], stacks, packed)
-    return Graph(graph.inputs, [current.get(node, node) for node in graph.nodes], graph.outputs)
+    return graph.replacing(current)
+
+
+def _has_small_rows(stack: Var) -> bool:
+    return stack.type.ndim > 1 and 0 < stack.type.size <= _LARGEST_ROW * stack.type.shape[0]
 
 
 def _row_of(stack: Var) -> Var:
     return Var(stack.type.with_shape(stack.type.shape[1:]))
 
 
-def _parted(
+def _without_stacks(
     outer: Sequence[Var], inner: Sequence[Var], stacks: Sequence[Var]
 ) -> tuple[list[Var], list[Var], list[Var]]:
-    """The loop's other variables, their counterparts in the body, and the counterparts of `stacks`."""
+    """Takes `stacks` out of a scan's operands or results, which are `outer`. `inner` is the body's side of those.
+
+    Returns what is left of `outer`, what is left of `inner`, and the body's row of each stack.
+    """
     kept = [n for n, var in enumerate(outer) if var not in stacks]
-    return [outer[n] for n in kept], [inner[n] for n in kept], [inner[outer.index(var)] for var in stacks]
+    rows = [inner[outer.index(stack)] for stack in stacks]
+    return [outer[n] for n in kept], [inner[n] for n in kept], rows
 
 
 def _writing(scan: Node, stacks: Sequence[Var], packed: Var) -> Node:
-    (body,), row = scan.instruction.subgraphs, _row_of(packed)
-    outputs, inner, parts = _parted(scan.outputs, body.outputs, stacks)
-    join = scan.sibling(movement.concat_op, parts, [row], axis=0)
-    body = Graph(body.inputs, [*body.nodes, join], [*inner, row])
+    """The scan, changed to fill `packed` in place of `stacks`."""
+    (body,) = scan.instruction.subgraphs
+    outputs, body_outputs, rows = _without_stacks(scan.outputs, body.outputs, stacks)
+    packed_row = _row_of(packed)
+    join = scan.sibling(movement.concat_op, rows, [packed_row], axis=0)
+    body = Graph(body.inputs, [*body.nodes, join], [*body_outputs, packed_row])
     return scan.changed(scan.inputs, [*outputs, packed], graphs=(body,))
 
 
 def _reading(scan: Node, stacks: Sequence[Var], packed: Var) -> Node:
-    (body,), row = scan.instruction.subgraphs, _row_of(packed)
-    inputs, inner, parts = _parted(scan.inputs, body.inputs, stacks)
-    height, *rest = parts[0].type.shape
-    slices, steps = [], (1,) * row.type.ndim
-    for n, part in enumerate(parts):
-        starts, stops = (n * height, *[0] * len(rest)), ((n + 1) * height, *rest)
-        slices.append(scan.sibling(movement.slice_op, [row], [part], starts=starts, stops=stops, steps=steps))
+    """The scan, changed to read `packed` in place of `stacks`."""
+    (body,) = scan.instruction.subgraphs
+    inputs, body_inputs, rows = _without_stacks(scan.inputs, body.inputs, stacks)
+    packed_row = _row_of(packed)
+    height, *rest = rows[0].type.shape
+    steps = (1,) * packed_row.type.ndim
+    slices = []
+    for n, row in enumerate(rows):
+        starts = (n * height,) + (0,) * len(rest)
+        stops = ((n + 1) * height, *rest)
+        slices.append(scan.sibling(movement.slice_op, [packed_row], [row], starts=starts, stops=stops, steps=steps))
+    body = Graph([*body_inputs, packed_row], [*slices, *body.nodes], body.outputs)
     fixed, carried, sliced = scan.instruction.groups
-    body = Graph([*inner, row], [*slices, *body.nodes], body.outputs)
     groups = (fixed, carried, sliced + 1 - len(stacks))
     return scan.changed([*inputs, packed], scan.outputs, graphs=(body,), groups=groups)

@@ -23,26 +23,29 @@ def recompute_activations(graph: Graph, plan: Plan) -> Graph:
     if not slow:
         return graph
     position = {node: n for n, node in enumerate(graph.nodes)}
-    producers, readers = graph.producers(), graph.readers()
+    producers = graph.producers()
+    readers = graph.readers()
     outputs = set(graph.outputs)
-    twins: dict[Var, Var] = {}
+    recomputed: dict[Var, Var] = {}
     nodes: list[Node] = []
     for node in graph.nodes:
         if node in slow:
             x, cotangent = node.inputs
 
             def is_kept(var: Var, now: int = position[node]) -> bool:
+                """Whether `var` is still in memory at this product, as an argument or for a later reader."""
                 return var not in producers or position[readers[var][-1]] > now
 
             if x in producers and x not in outputs and _first_weight_gradient(x, readers[x], slow) is node:
                 chain = _chain_to(producers[x], producers, is_kept)
                 if chain:
-                    nodes += _repeated_after(sorted(chain, key=position.__getitem__), cotangent)
-                    twins[x] = nodes[-1].outputs[0]
-            if x in twins:
-                node = node.with_inputs([twins[x], cotangent])
+                    chain.sort(key=position.__getitem__)
+                    nodes += _repeated_after(chain, cotangent)
+                    recomputed[x] = nodes[-1].outputs[0]
+            if x in recomputed:
+                node = node.with_inputs([recomputed[x], cotangent])
         nodes.append(node)
-    return Graph(graph.inputs, nodes, graph.outputs)
+    return graph.with_nodes(nodes)
 
 
 def _is_slow_product(node: Node, any_size: bool) -> bool:
@@ -56,17 +59,23 @@ def _is_slow_product(node: Node, any_size: bool) -> bool:
 
 
 def _first_weight_gradient(x: Var, readers: Sequence[Node], slow: set[Node]) -> Node | None:
-    """If only slow products read `x`, finds the first that contracts other axes of it than the forward pass did."""
-    if all(node in slow and node.inputs[1] is not x for node in readers):
-        forward = readers[0].instruction.params["contract"][0]
-        return next((node for node in readers if node.instruction.params["contract"][0] != forward), None)
+    """The first reader that contracts other axes of `x` than the forward pass did.
+
+    It is None unless every reader is a slow product that has `x` as its left operand alone.
+    """
+    if not all(node in slow and node.inputs[1] is not x for node in readers):
+        return None
+    forward_axes = readers[0].instruction.params["contract"][0]
+    for node in readers:
+        if node.instruction.params["contract"][0] != forward_axes:
+            return node
     return None
 
 
 def _chain_to(last: Node, producers: dict[Var, Node], is_kept: Callable[[Var], bool]) -> list[Node]:
-    """The elementwise nodes that lead from kept values to `last`. Empty if it needs other ops, or too many."""
+    """The elementwise nodes that lead from kept values to `last`. Empty if that takes other ops, or too many."""
     chain = [last]
-    for node in chain:
+    for node in chain:  # which grows as it is walked
         op = node.instruction.op
         if len(chain) > _LONGEST_CHAIN or not (op.elementwise or op is movement.broadcast_to_op):
             return []
@@ -75,7 +84,7 @@ def _chain_to(last: Node, producers: dict[Var, Node], is_kept: Callable[[Var], b
 
 
 def _repeated_after(chain: Sequence[Node], awaited: Var) -> list[Node]:
-    """A copy of `chain` that XLA can neither merge with it nor run before `awaited` is ready."""
+    """A copy of `chain` that XLA can neither merge with the original nor run before `awaited` is ready."""
     copies: dict[Var, Var] = {}
     nodes = []
     for node in chain:

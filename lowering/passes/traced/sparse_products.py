@@ -26,11 +26,14 @@ def sparse_products(graph: Graph, plan: Plan) -> Graph:
         return graph
     finder = _Finder(graph)
     calls = {node: call for node in scatters if (call := finder.call_for(node, plan))}
-    return remove_dead_code(Graph(graph.inputs, [calls.get(node, node) for node in graph.nodes], graph.outputs))
+    return remove_dead_code(graph.replacing(calls))
 
 
 def _indexes_rows(node: Node) -> bool:
-    params, matrix, index = node.instruction.params, node.inputs[0].type, node.inputs[-1].type
+    """Whether a gather or a scatter takes whole rows by one vector of indices, at sizes that the kernel can count."""
+    params = node.instruction.params
+    matrix = node.inputs[0].type
+    index = node.inputs[-1].type
     if params["axes"] != (0,) or params["batch"] or index.ndim != 1:
         return False
     return matrix.size > 0 and max(matrix.shape[0], index.size) <= _LONGEST
@@ -61,12 +64,12 @@ class _Finder:
         return None
 
     def _factors(self, updates: Var) -> list[tuple[Var, Var]]:
-        """Each way to read `updates` as some rows times one weight for each."""
+        """Each way to read `updates` as rows times a weight for each row."""
         count = updates.type.shape[0]
         product = self._made_by(updates, arithmetic.multiply_op)
         if product is None:
             return [(updates, Literal(updates.type.with_shape((count,)), 1.0))]
-        column = (count, *[1] * (updates.type.ndim - 1))
+        column = (count,) + (1,) * (updates.type.ndim - 1)
         found = []
         for rows, other in (product.inputs, product.inputs[::-1]):
             broadcast = self._made_by(other, movement.broadcast_to_op)

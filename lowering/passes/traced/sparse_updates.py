@@ -7,16 +7,18 @@ Each row's updates are still summed first and scaled second, so no bit changes.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from lowering import dtypes
 from lowering.expand import arithmetic, indexing, movement
-from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.ir.graph import Graph, Literal, Node, Var, is_positive_zero
 from lowering.passes.dead_code import remove_dead_code
 from lowering.passes.rewriter import Rewriter
 from lowering.plan import Plan
 from lowering.target import LoweringTarget
 
-_COST_OF_A_ROW = 32  # in elements, however narrow it is
+_COST_OF_A_ROW = 32  # in elements, however narrow the row is
+# The operands of each op that may be the gradient, in the order in which they are tried.
 _GRADIENT_SIDES = {arithmetic.add_op: (1, 0), arithmetic.multiply_op: (1, 0), arithmetic.subtract_op: (1,)}
 
 
@@ -27,18 +29,27 @@ def sparse_updates(graph: Graph, plan: Plan) -> Graph:
 
 
 def _fewest_rows_per_update(target: LoweringTarget) -> int:
-    """From this ratio on, it pays to sum the updates apart from the table. A GPU without atomics always does."""
-    return 2 if target.backend == "cpu" else 1 if target.repeatable else 16
+    """From this ratio on, it pays to sum the updates apart from the table. A GPU without atomics always does so."""
+    if target.backend == "cpu":
+        return 2
+    return 1 if target.repeatable else 16
 
 
 def _is_sparse_sum(node: Node, fewest_rows: int) -> bool:
     if node.instruction.params["combine"] != "add":
         return False
-    if node.instruction.policy.reproducible:  # its sums are those of `scatter_op`
+    if node.instruction.policy.reproducible:  # only `scatter_op` has exact sums
         return False
     table, updates, index = (var.type for var in node.inputs[:3])
     cost = max(updates.size, _COST_OF_A_ROW * index.size) * fewest_rows
     return table.dtype in (dtypes.float32, dtypes.float64) and updates.size > 0 and cost <= table.size
+
+
+class _Gradient(NamedTuple):
+    """A scatter into zeros, perhaps times a scalar."""
+
+    scatter: Node
+    scale: Var | None = None
 
 
 class _Folder(Rewriter):
@@ -47,40 +58,50 @@ class _Folder(Rewriter):
         self.uses = graph.use_counts()
         zeros: set[Var] = set()
         for node in graph.nodes_of(movement.full_op, movement.broadcast_to_op):
-            if node.inputs[0] in zeros or _is_zero(node.inputs[0]):
+            if node.inputs[0] in zeros or is_positive_zero(node.inputs[0]):
                 zeros.add(node.outputs[0])
-        broadcasts = graph.nodes_of(movement.broadcast_to_op)
-        self.scalars = {node.outputs[0]: node.inputs[0] for node in broadcasts if not node.inputs[0].type.shape}
-        self.gradients: dict[Var, tuple[Node, Var | None]] = {  # each is a scatter into zeros, and any scale of it
-            node.outputs[0]: (node, None) for node in scatters if node.inputs[0] in zeros
-        }
+        self.scalars: dict[Var, Var] = {}  # the scalar behind each broadcast of one
+        for node in graph.nodes_of(movement.broadcast_to_op):
+            if not node.inputs[0].type.shape:
+                self.scalars[node.outputs[0]] = node.inputs[0]
+        self.gradients = {node.outputs[0]: _Gradient(node) for node in scatters if node.inputs[0] in zeros}
 
     def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
-        op, policy = node.instruction.op, node.instruction.policy
+        op = node.instruction.op
         for side in _GRADIENT_SIDES.get(op, ()):
-            scatter, scale = self.gradients.get(inputs[side], (None, None))
-            if scatter is None or self.uses[inputs[side]] > 1 or policy is not scatter.instruction.policy:
+            gradient = self.gradients.get(inputs[side])
+            if gradient is None or self.uses[inputs[side]] > 1:
                 continue
-            other, scalar = inputs[1 - side], node.outputs[0].type.with_shape(())
+            if node.instruction.policy is not gradient.scatter.instruction.policy:
+                continue
+            other = inputs[1 - side]
             if op is not arithmetic.multiply_op:
-                scale = scale or Literal(scalar, 1.0)
-                if op is arithmetic.subtract_op:
-                    scale = self._negated(node, scale)
-                operands = [other, scatter.inputs[1], scale, *scatter.inputs[2:]]
-                params = scatter.instruction.params
-                self.nodes.append(node.sibling(indexing.scatter_totals_op, operands, node.outputs, **params))
+                self._add_to_rows(node, other, gradient)
                 return node.outputs
-            factor = Literal(scalar, other.value) if isinstance(other, Literal) else self.scalars.get(other)
-            if scale is None and factor is not None:
-                self.gradients[node.outputs[0]] = scatter, factor
+            factor = self._scalar_behind(node, other)
+            if gradient.scale is None and factor is not None:
+                self.gradients[node.outputs[0]] = _Gradient(gradient.scatter, factor)
         self.nodes.append(node)
         return node.outputs
+
+    def _scalar_behind(self, product: Node, factor: Var) -> Var | None:
+        if isinstance(factor, Literal):
+            return Literal(product.outputs[0].type.with_shape(()), factor.value)
+        return self.scalars.get(factor)
+
+    def _add_to_rows(self, node: Node, table: Var, gradient: _Gradient) -> None:
+        """Replaces `node`, which is the sum or the difference of `table` and `gradient`."""
+        scatter, scale = gradient
+        if scale is None:
+            scale = Literal(node.outputs[0].type.with_shape(()), 1.0)
+        if node.instruction.op is arithmetic.subtract_op:
+            scale = self._negated(node, scale)
+        _, updates, *indices = scatter.inputs
+        operands = [table, updates, scale, *indices]
+        params = scatter.instruction.params
+        self.nodes.append(node.sibling(indexing.scatter_totals_op, operands, node.outputs, **params))
 
     def _negated(self, near: Node, x: Var) -> Var:
         if isinstance(x, Literal):
             return Literal(x.type, -x.value)
         return self.insert(near, arithmetic.negative_op, [x], x.type)
-
-
-def _is_zero(var: Var) -> bool:
-    return isinstance(var, Literal) and repr(var.value) in ("0", "0.0")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from lowering.expand import control, sharding
 from lowering.ir.graph import Graph, Instruction, Node, Var
+from lowering.ir.subgraphs import bind_inputs, carries_of
 from lowering.passes.rewriter import Rewriter
 from lowering.plan import Plan
 from lowering.target import Split
@@ -18,7 +19,7 @@ def requested_split(instruction: Instruction) -> Split | None:
 
 
 def constrain_creations(graph: Graph, plan: Plan) -> Graph:
-    """Follows each op that makes a tensor with `device=sharding` by a `shard`."""
+    """Adds a `shard` after each op that makes a tensor with `device=sharding`."""
     return _Constrainer().run(graph)
 
 
@@ -29,12 +30,14 @@ class _Constrainer(Rewriter):
             return outputs
         device = node.instruction.params["device"]
         for var in outputs:
-            device.shard_shape(var.type.shape)  # raises unless it divides
+            device.shard_shape(var.type.shape)  # raises unless the split divides the shape
         return [self.insert(node, sharding.shard_op, [var], var.type, device=device, mapped=0) for var in outputs]
 
 
 class _Ancestor(NamedTuple):
-    distance: int
+    """The argument or `shard` that a value is an elementwise update of."""
+
+    distance: int  # in nodes
     split: Split | None
 
 
@@ -46,39 +49,43 @@ def plan_splits(graph: Graph, plan: Plan) -> Graph:
     """
     assert plan.partitioning is not None
     arguments = dict(zip(plan.inputs, plan.partitioning.arguments, strict=True))
-    ancestors = _output_ancestors(graph, [_Ancestor(0, arguments.get(var)) for var in graph.inputs])
-    plan.result_splits = [ancestor and ancestor.split for ancestor in ancestors]
+    inputs = {var: _Ancestor(0, arguments.get(var)) for var in graph.inputs}
+    ancestors = _output_ancestors(graph, inputs)
+    plan.result_splits = [None if ancestor is None else ancestor.split for ancestor in ancestors]
     if plan.checks:  # every process reads the record
         plan.result_splits[-1] = ()
     return graph
 
 
-def _output_ancestors(graph: Graph, inputs: Sequence[_Ancestor | None]) -> list[_Ancestor | None]:
-    ancestors = dict(zip(graph.inputs, inputs))
+def _output_ancestors(graph: Graph, inputs: Mapping[Var, _Ancestor | None]) -> list[_Ancestor | None]:
+    ancestors = dict(inputs)
     for node in graph.nodes:
-        ancestors.update(zip(node.outputs, _node_ancestors(node, [ancestors.get(var) for var in node.inputs])))
+        ancestors.update(zip(node.outputs, _node_ancestors(node, ancestors)))
     return [ancestors.get(var) for var in graph.outputs]
 
 
-def _node_ancestors(node: Node, inputs: list[_Ancestor | None]) -> Sequence[_Ancestor | None]:
+def _node_ancestors(node: Node, known: Mapping[Var, _Ancestor | None]) -> Sequence[_Ancestor | None]:
+    """The ancestors of the node's leading results. Any further results have none."""
     instruction = node.instruction
     if instruction.op is sharding.shard_op:
-        return [_Ancestor(0, None if instruction.params["mapped"] else requested_split(instruction))]
-    if instruction.op in (control.scan_op, control.while_op):
-        constants, carried = instruction.groups[:2]
-        return inputs[constants : constants + carried]
+        split = None if instruction.params["mapped"] else requested_split(instruction)
+        return [_Ancestor(0, split)]
+    if instruction.is_loop:
+        return [known.get(carry.initial) for carry in carries_of(node)]
     if instruction.op is control.switch_op:
-        return [_nearest(column) for column in zip(*[_output_ancestors(g, inputs[1:]) for g in instruction.subgraphs])]
+        operands = [known.get(var) for var in node.inputs]
+        by_branch = [_output_ancestors(branch, bind_inputs(branch, operands)) for branch in instruction.subgraphs]
+        return [_nearest(candidates) for candidates in zip(*by_branch)]
     if instruction.op.updates:
-        return [_nearest(inputs[:1])]
+        return [_nearest([known.get(node.inputs[0])])]
     if instruction.op.elementwise:
         shape = node.outputs[0].type.shape
-        return [_nearest(ancestor for var, ancestor in zip(node.inputs, inputs) if var.type.shape == shape)]
+        return [_nearest(known.get(var) for var in node.inputs if var.type.shape == shape)]
     return []
 
 
 def _nearest(candidates: Iterable[_Ancestor | None]) -> _Ancestor | None:
-    """A tie between different splits is left to XLA."""
+    """The nearest candidate, as seen from one node further on. A tie between different splits is left to XLA."""
     found = [ancestor for ancestor in candidates if ancestor is not None]
     if not found:
         return None

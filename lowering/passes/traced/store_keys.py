@@ -15,7 +15,7 @@ _LONGEST_CHAIN = 3
 
 
 def store_keys(graph: Graph, plan: Plan) -> Graph:
-    if sum(node.instruction.op is threefry_op for node in graph.nodes) <= _LONGEST_CHAIN:
+    if len(graph.nodes_of(threefry_op)) <= _LONGEST_CHAIN:
         return graph
     hashed_again = _hashed_again(graph)
     chain_lengths: dict[Var, int] = {}
@@ -29,7 +29,7 @@ def store_keys(graph: Graph, plan: Plan) -> Graph:
                 length = 0
         chain_lengths.update({var: length for var in node.outputs if _may_hold_key(var)})
         nodes.append(node)
-    return Graph(graph.inputs, nodes, graph.outputs)
+    return graph.with_nodes(nodes)
 
 
 def _hashed_again(graph: Graph) -> set[Var]:

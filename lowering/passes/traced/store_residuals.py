@@ -27,8 +27,10 @@ def store_residuals(graph: Graph, plan: Plan) -> Graph:
         return node.instruction.op is normalization.standardize_op and node.outputs[1] in readers
 
     def is_worth_storing(node: Node) -> bool:
-        if node.instruction.op is neural.softmax_op:  # a product's operand is stored in any case
-            return {reader.instruction.op for reader in readers[node.outputs[0]]} > {contraction.dot_op}
+        if node.instruction.op is neural.softmax_op:
+            # A product's operand is stored in any case, so the other readers may as well read it.
+            reading_ops = {reader.instruction.op for reader in readers[node.outputs[0]]}
+            return contraction.dot_op in reading_ops and len(reading_ops) > 1
         return is_differentiated_normalization(node) and node.inputs[0] in sums
 
     stored = set(filter(is_worth_storing, candidates))
@@ -41,7 +43,7 @@ def store_residuals(graph: Graph, plan: Plan) -> Graph:
         elif is_differentiated_normalization(node) and _is_large(node, plan):
             node = node.changed(node.inputs, node.outputs, stores=True)
         nodes.append(node)
-    return Graph(graph.inputs, nodes, graph.outputs)
+    return graph.with_nodes(nodes)
 
 
 def _is_large(node: Node, plan: Plan) -> bool:

@@ -1,4 +1,4 @@
-"""Stores a table of sines or cosines that is broadcast, as rotary embeddings' are.
+"""Stores a table of sines or cosines that is broadcast, as in a rotary embedding.
 
 XLA takes those two functions for cheap, and would compute them again for each element of the broadcast.
 """
@@ -20,10 +20,11 @@ def store_tables(graph: Graph, plan: Plan) -> Graph:
     nodes = []
     for node in graph.nodes:
         if node.instruction.op is movement.broadcast_to_op and node.inputs[0] in waves:
-            table, size = node.inputs[0], node.outputs[0].type.size
+            table = node.inputs[0]
+            size = node.outputs[0].type.size
             if size > _SMALL and 1 < table.type.size < size:
                 stored = Var(table.type)
                 nodes.append(node.sibling(stored_op, [table], [stored]))
                 node = node.with_inputs([stored])
         nodes.append(node)
-    return Graph(graph.inputs, nodes, graph.outputs)
+    return graph.with_nodes(nodes)

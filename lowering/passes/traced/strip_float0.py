@@ -14,9 +14,9 @@ from lowering.plan import Plan
 
 
 def strip_float0(graph: Graph, plan: Plan) -> Graph:
-    edges = [var.type.dtype for var in (*graph.inputs, *graph.outputs)]
-    inner = [var.type.dtype for node in graph.nodes for var in (*node.inputs, *node.outputs)]
-    if id(float0) not in map(id, edges + inner):  # comparing dtypes is slow
+    variables = [var for node in graph.nodes for var in (*node.inputs, *node.outputs)]
+    variables += (*graph.inputs, *graph.outputs)
+    if len(_with_data(variables)) == len(variables):
         return graph
     graph = _Stripper().run(graph)
     return Graph(_with_data(graph.inputs), graph.nodes, _with_data(graph.outputs))
@@ -28,7 +28,8 @@ def _with_data(variables: Sequence[Var]) -> list[Var]:
 
 class _Stripper(Rewriter):
     def rewrite(self, node: Node, inputs: Sequence[Var]) -> Sequence[Var]:
-        operands, results = _with_data(inputs), _with_data(node.outputs)
+        operands = _with_data(inputs)
+        results = _with_data(node.outputs)
         if len(operands) == len(inputs) and len(results) == len(node.outputs):
             return self.keep(node, inputs)
         instruction = node.instruction
@@ -37,10 +38,12 @@ class _Stripper(Rewriter):
         if instruction.op is conversion.convert_op:
             return [Literal(results[0].type, scalars.cast(0, results[0].type.dtype))]
         if instruction.op in (arithmetic.add_op, arithmetic.subtract_op):
-            return [self._sum_with_zero(node, operands[0], negate=operands[0] is inputs[1])]
-        if "groups" in instruction.params:  # how a loop divides its operands into constants, carry and slices
-            bounds = pairwise(accumulate(instruction.params["groups"], initial=0))
-            instruction = instruction.with_params(groups=tuple(len(_with_data(inputs[a:b])) for a, b in bounds))
+            negate = instruction.op is arithmetic.subtract_op and operands[0] is inputs[1]
+            return [self._sum_with_zero(node, operands[0], negate)]
+        if instruction.is_loop:
+            edges = accumulate(instruction.params["groups"], initial=0)
+            groups = [_with_data(inputs[start:stop]) for start, stop in pairwise(edges)]
+            instruction = instruction.with_params(groups=tuple(map(len, groups)))
         self.nodes.append(Node(instruction, operands, results, node.source))
         return node.outputs
 
@@ -48,6 +51,6 @@ class _Stripper(Rewriter):
         result = node.outputs[0].type
         if x.type.element is not result.element:
             x = self.insert(node, conversion.convert_op, [x], x.type.with_element(result.element))
-        if negate and node.instruction.op is arithmetic.subtract_op:
+        if negate:
             x = self.insert(node, arithmetic.negative_op, [x], x.type)
         return self.insert(node, movement.broadcast_to_op, [x], result)
