@@ -17,6 +17,7 @@ from lowering.ir.verify import verify
 from lowering.passes.dead_code import remove_dead_code
 from lowering.passes.expand import expand
 from lowering.passes.rewriter import in_every_graph
+from lowering.passes.stablehlo.donated_writes import order_scatters, order_updates
 from lowering.passes.stablehlo.enforce_ieee import enforce_ieee
 from lowering.passes.stablehlo.exact_collectives import exact_collectives
 from lowering.passes.stablehlo.fence_reductions import fence_reductions
@@ -25,8 +26,6 @@ from lowering.passes.stablehlo.isolate_concatenations import isolate_concatenati
 from lowering.passes.stablehlo.narrow_operands import narrow_operands
 from lowering.passes.stablehlo.native_products import native_products, plan_threads
 from lowering.passes.stablehlo.order_effects import order_effects
-from lowering.passes.stablehlo.order_scatters import order_scatters
-from lowering.passes.stablehlo.order_updates import order_updates
 from lowering.passes.stablehlo.plan_arguments import plan_arguments
 from lowering.passes.stablehlo.reproduce import exact_sums, portable_functions
 from lowering.passes.stablehlo.separate_updates import separate_updates

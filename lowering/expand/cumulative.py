@@ -50,7 +50,7 @@ def cumulative_sum_op(b: Builder, x: Term, axis: int) -> Term:
     if x.dtype.kind == "c":
         return x.by_parts(lambda part: cumulative_sum_op.expand(b, part, axis))
     wide = _in_three_axes(x, axis).to(x.dtype.accumulator)
-    sums = call_kernel("cumulative_sum", [wide]) if has_kernels(b) else _scan(wide, hlo.add, -0.0)
+    sums = call_kernel("cumulative_sum", [wide]) if has_kernels(b.target) else _scan(wide, hlo.add, -0.0)
     return sums.to(x.dtype).reshape(x.shape)
 
 

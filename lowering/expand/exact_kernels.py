@@ -46,7 +46,7 @@ class Strided(NamedTuple):
 
 
 def kernels_take(b: Builder, *types: DType) -> bool:
-    return has_kernels(b) and all(dtype.kind == "f" and dtype.bits <= 32 for dtype in types)
+    return has_kernels(b.target) and all(dtype.kind == "f" and dtype.bits <= 32 for dtype in types)
 
 
 def _integers(b: Builder, numbers: Sequence[object]) -> Term:

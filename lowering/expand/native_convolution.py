@@ -13,10 +13,14 @@ from lowering.dtypes import DType, Shape
 from lowering.expand.geometry import Geometry
 from lowering.expand.native_calls import call_kernel, has_kernels, sum_of_shares
 from lowering.stablehlo.builder import Builder, Term
+from lowering.stablehlo.ops import CallTraits
 
 # A small kernel's gradient is too little work to split between threads, so its positions are split into shares.
 _POSITIONS_OF_A_SHARE = 2048
 _ELEMENTS_OF_ALL_SHARES = 2**18
+
+_DEPTHWISE = CallTraits(reproducible=False)
+_DENSE = CallTraits(narrow_operands=(dtypes.bfloat16, dtypes.float16), rounds_to_bfloat16=True)
 
 
 def takes_depthwise(b: Builder, dtype: DType, g: Geometry, kernel: Shape) -> bool:
@@ -28,12 +32,13 @@ def takes_dense(b: Builder, dtype: DType, g: Geometry) -> bool:
 
 
 def _takes_images(b: Builder, dtype: DType, g: Geometry) -> bool:
-    return dtype is dtypes.float32 and len(g.window) <= 2 and has_kernels(b)
+    return dtype is dtypes.float32 and len(g.window) <= 2 and has_kernels(b.target)
 
 
 def convolve(padded: Term, w: Term, g: Geometry, shape: Shape) -> Term:
     name = "depthwise" if g.groups > 1 else f"{padded.builder.target.matmul_kernel}_conv"
-    return _call(name, padded, w.reshape(_planar_kernel(w.shape)), g, _planar_image(shape)).reshape(shape)
+    w = w.reshape(_planar_kernel(w.shape))
+    return _call(name, padded, w, g, _planar_image(shape)).reshape(shape)
 
 
 def kernel_gradient(padded: Term, y: Term, g: Geometry, shape: Shape) -> Term:
@@ -50,9 +55,11 @@ def kernel_gradient(padded: Term, y: Term, g: Geometry, shape: Shape) -> Term:
 def _call(name: str, padded: Term, other: Term, g: Geometry, shape: Shape) -> Term:
     b = padded.builder
     missing = (1,) * (2 - len(g.window))
-    steps = b.concat([b.constant(n, dtypes.int32, (1,)) for n in missing + g.stride + missing + g.dilation], 0)
+    stride_and_dilation = missing + g.stride + missing + g.dilation
+    steps = b.concat([b.constant(n, dtypes.int32, (1,)) for n in stride_and_dilation], 0)
     operands = [padded.reshape(_planar_image(padded.shape)), other, steps]
-    return call_kernel(name, operands, padded.var.type.with_shape(shape))
+    traits = _DEPTHWISE if g.groups > 1 else _DENSE
+    return call_kernel(name, operands, padded.var.type.with_shape(shape), traits)
 
 
 def _planar_image(shape: Shape) -> Shape:

@@ -12,6 +12,7 @@ from lowering.expand.native_calls import call_kernel, has_products
 from lowering.fast_math import Policy
 from lowering.ir.kernels import Kernel
 from lowering.stablehlo.builder import Builder, Term
+from lowering.stablehlo.ops import CallTraits
 from lowering.target import LoweringTarget
 
 
@@ -29,10 +30,12 @@ class QuantizedProduct(Kernel):
 
     def expand(self, b: Builder, *operands: Term) -> Sequence[Term]:
         x, codes, scales = operands
-        result, length = b.result, x.shape[-1]
+        result = b.result
+        length = x.shape[-1]
         rows = x.size // length
-        name = f"{b.target.matmul_kernel}_quantized_{'t' if self.sums_along_groups else 'n'}"
+        form = "t" if self.sums_along_groups else "n"
+        name = f"{b.target.matmul_kernel}_quantized_{form}"
         given = dtypes.bfloat16 if result.dtype is dtypes.bfloat16 else dtypes.float32
         sums = tensor_type((rows, result.shape[-1]), given.strong)
-        product = call_kernel(name, [x.reshape((rows, length)), codes, scales], sums)
+        product = call_kernel(name, [x.reshape((rows, length)), codes, scales], sums, CallTraits(reproducible=False))
         return [convert(product.reshape(result.shape), result.dtype)]

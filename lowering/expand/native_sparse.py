@@ -11,12 +11,13 @@ from lowering.expand.native_calls import call_kernel, has_private_kernels
 from lowering.fast_math import Policy
 from lowering.ir.kernels import Kernel
 from lowering.stablehlo.builder import Builder, Term
+from lowering.stablehlo.ops import CallTraits
 from lowering.target import LoweringTarget
 
 
 @dataclasses.dataclass(frozen=True)
 class SparseProduct(Kernel):
-    """`table.at[rows].add(weights * x[columns])`, of the operands in that order. The modes are those of the two ops."""
+    """Computes `table.at[rows].add(weights * x[columns])`, and takes its operands in that order."""
 
     scatter_mode: str
     gather_mode: str
@@ -26,14 +27,17 @@ class SparseProduct(Kernel):
 
     def expand(self, b: Builder, *operands: Term) -> Sequence[Term]:
         table, rows, weights, x, columns = operands
-        count, width = rows.size, table.size // table.shape[0]
+        count = rows.size
+        width = table.size // table.shape[0]
         rows, _ = positions_in(table, [rows], (0,), clip=self.scatter_mode == "clip")
         columns, _ = positions_in(x, [columns], (0,), clip=self.gather_mode == "clip")
         missing = b.constant(0 if self.gather_mode == "zero" else math.nan, x.dtype, (width,))
-        matrices = [z.reshape((z.shape[0], width)) for z in (table, x)]
-        result = matrices[0].var.type
+        initial = table.reshape((table.shape[0], width))
+        dense = x.reshape((x.shape[0], width))
+        result = initial.var.type
         if table.literal is not None:  # one row stands for all
-            matrices[0] = b.constant(table.literal, table.dtype, (1, width))
-        entries = [z.reshape((count,)) for z in (weights, rows, columns)]
-        found = call_kernel("sparse_product", [*matrices, entries[0], missing, *entries[1:]], result)
+            initial = b.constant(table.literal, table.dtype, (1, width))
+        weights, rows, columns = (z.reshape((count,)) for z in (weights, rows, columns))
+        given = [initial, dense, weights, missing, rows, columns]
+        found = call_kernel("sparse_product", given, result, CallTraits(reproducible=False))
         return [found.reshape(table.shape)]

@@ -86,7 +86,7 @@ def _extremum(x: Term, axes: Shape, largest: bool) -> Term:
 
 
 def _ordering_zeros(b: Builder, x: Term, axes: Shape, largest: bool) -> Term:
-    if axes and x.dtype.kind == "f" and x.size >= _LARGE and has_kernels(b):
+    if axes and x.dtype.kind == "f" and x.size >= _LARGE and has_kernels(b.target):
         outer, length, inner = math.prod(x.shape[: axes[0]]), x.size_along(axes), math.prod(x.shape[axes[-1] + 1 :])
         adjacent = axes[-1] - axes[0] == len(axes) - 1
         if adjacent and (inner if inner > 1 else length) >= _LONG_ROW:
@@ -119,7 +119,7 @@ def _first_position(b: Builder, x: Term, axis: int, largest: bool) -> Term:
     length = x.shape[axis]
     index = dtypes.counting_to(length)
     long_rows = axis == x.ndim - 1 and _LONG_ROW <= length < 2**31 and x.size >= _LARGE
-    if long_rows and x.dtype.kind == "f" and has_kernels(b):
+    if long_rows and x.dtype.kind == "f" and has_kernels(b.target):
         found = call_kernel("argmax" if largest else "argmin", [x], b.result.with_element(index.strong))
         return found.to(b.result.dtype)
     # Two plain reductions vectorize, where one over (value, index) pairs does not.

@@ -27,7 +27,7 @@ def _keys(x: Term, descending: bool) -> Term:
 
 def _sort_by_key(keys: Term, values: Term, axis: int) -> Term:
     b = keys.builder
-    if has_kernels(b):
+    if has_kernels(b.target):
         order = [*range(axis), *range(axis + 1, keys.ndim), axis]
         result = call_kernel("sort_by_key", [keys.transpose(order), values.transpose(order)])
         return result.transpose([order.index(n) for n in range(keys.ndim)])

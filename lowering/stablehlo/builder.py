@@ -8,13 +8,14 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from lowering import dtypes
 from lowering.dtypes import DType, Element, Shape, TensorType, tensor_type
 from lowering.fast_math import STRICT, STRICT_POLICY, Policy, policy_for
 from lowering.ir import scalars
 from lowering.ir.graph import Graph, Instruction, Literal, Node, Var
+from lowering.ir.scalars import Scalar
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.ops import HloGraph, HloNode, HloOp
 from lowering.target import LoweringTarget
@@ -31,10 +32,18 @@ def _amended(policy: Policy, backend: str, *permissions: tuple[str, bool]) -> Po
     return policy if policy.reproducible else policy_for(allowed, allowed)
 
 
+class Expander(Protocol):
+    """What a builder needs from the `expand` pass. `Builder.splice` and `Builder.shared` describe the methods."""
+
+    def splice(self, builder: Builder, graph: Graph, arguments: list[Term]) -> list[Term]: ...
+
+    def shared(self, builder: Builder, key: Hashable, function: Callable[[Term], Term], x: Term) -> Term: ...
+
+
 class Builder:
     """Appends StableHLO nodes that inherit the policy and source line of the node being expanded."""
 
-    def __init__(self, target: LoweringTarget, expander: Any = None) -> None:
+    def __init__(self, target: LoweringTarget, expander: Expander | None = None) -> None:
         self.target = target
         self.backend = target.backend
         self.nodes: list[HloNode] = []
@@ -75,7 +84,8 @@ class Builder:
     @contextlib.contextmanager
     def _under(self, policy: Policy) -> Iterator[None]:
         saved = self.policy, self.allowed
-        self.policy, self.allowed = policy, policy.cpu
+        self.policy = policy
+        self.allowed = policy.cpu  # both callers pass a policy that is the same on every backend
         try:
             yield
         finally:
@@ -87,7 +97,8 @@ class Builder:
         """Appends `op`. Its regions, if any, go in `graphs=`."""
         outputs = [Var(result) for result in results]
         source = self.node.source if self.node else None
-        self.nodes.append(Node(Instruction(op, params, self.policy), [x.var for x in operands], outputs, source))
+        instruction = Instruction(op, params, self.policy)
+        self.nodes.append(Node(instruction, [x.var for x in operands], outputs, source))
         return [Term(self, var) for var in outputs]
 
     def emit(self, op: HloOp, operands: Sequence[Term], shape: Shape, dtype: DType, **params: Any) -> Term:
@@ -103,8 +114,9 @@ class Builder:
         self.nodes.append(Node(instruction, [x.var for x in operands], (output,), source))
         return Term(self, output)
 
-    def constant(self, value: Any, dtype: DType, shape: Shape = (), element: Element | None = None) -> Term:
-        return Term(self, Literal(tensor_type(shape, element or dtype.strong), scalars.cast(value, dtype)))
+    def constant(self, value: Scalar, dtype: DType, shape: Shape = (), element: Element | None = None) -> Term:
+        type_ = tensor_type(shape, element or dtype.strong)
+        return Term(self, Literal(type_, scalars.cast(value, dtype)))
 
     def iota(self, shape: Shape, dtype: DType, axis: int) -> Term:
         return self.emit(hlo.iota, [], shape, dtype, axis=axis)
@@ -121,7 +133,9 @@ class Builder:
     def concat(self, parts: Sequence[Term], axis: int) -> Term:
         shape = parts[0].shape
         length = sum(part.shape[axis] for part in parts)
-        parts = [part for part in parts if part.shape[axis]] or parts[:1]
+        if length == 0:
+            return parts[0]
+        parts = [part for part in parts if part.shape[axis]]
         if len(parts) == 1:
             return parts[0]
         joined = shape[:axis] + (length,) + shape[axis + 1 :]
@@ -129,18 +143,21 @@ class Builder:
 
     def region(self, types: Sequence[TensorType], body: Callable[..., Sequence[Term]]) -> HloGraph:
         """Builds a closed subgraph by calling `body` on its arguments."""
-        outer, self.nodes = self.nodes, []
-        inputs = [Var(t) for t in types]
+        outer_nodes = self.nodes
+        self.nodes = []
+        inputs = [Var(type_) for type_ in types]
         outputs = body(*(Term(self, var) for var in inputs))
-        nodes, self.nodes = self.nodes, outer
-        return Graph(inputs, nodes, [term.var for term in outputs])
+        region = Graph(inputs, self.nodes, [term.var for term in outputs])
+        self.nodes = outer_nodes
+        return region
 
     def combiner(self, op: HloOp, dtype: DType) -> HloGraph:
         """The region of a reduction or scatter that applies the binary `op`."""
-        return self.region([tensor_type((), dtype.strong)] * 2, lambda a, b: [self.map(op, a, b)])
+        scalar = tensor_type((), dtype.strong)
+        return self.region([scalar, scalar], lambda a, b: [self.map(op, a, b)])
 
     def sort(self, terms: Sequence[Term], axis: int, stable: bool = True) -> list[Term]:
-        """Each of `terms` in the order of the first, which holds integers."""
+        """Sorts all of `terms` by the first term, which holds integers."""
         if terms[0].shape[axis] < 2:  # XLA's CUDA compiler aborts on such a sort
             return list(terms)
         compared = [tensor_type((), x.dtype.strong) for x in terms for _ in range(2)]
@@ -155,11 +172,13 @@ class Builder:
 
     def shared(self, key: Hashable, function: Callable[[Term], Term], x: Term) -> Term:
         """`function(x)`, written once for all calls that have this key and type."""
+        assert self._expander is not None, "only the expand pass makes functions"
         return self._expander.shared(self, key, function, x)
 
     def case(self, index: Term, operands: Sequence[Term], *branches: Callable[..., Sequence[Term]]) -> list[Term]:
         """Runs one of `branches`. Each takes all the operands, and may read no other term."""
-        regions = tuple([self.region([x.var.type for x in operands], branch) for branch in branches])
+        types = [x.var.type for x in operands]
+        regions = tuple([self.region(types, branch) for branch in branches])
         return self.emit_many(hlo.case, [index, *operands], regions[0].output_types, graphs=regions)
 
     def loop(
@@ -171,15 +190,15 @@ class Builder:
         return self.emit_many(hlo.while_, state, types, graphs=regions)
 
 
-def _binary(op: HloOp, reflected: bool = False) -> Callable[[Term, Any], Term]:
-    def method(self: Term, other: Any) -> Term:
-        other = self.like(other)
-        return self.builder.map(op, other, self) if reflected else self.builder.map(op, self, other)
-
-    return method
+def _binary(op: HloOp) -> Callable[[Term, Term | Scalar], Term]:
+    return lambda self, other: self.builder.map(op, self, self.like(other))
 
 
-def _comparison(direction: str) -> Callable[[Term, Any], Term]:
+def _reflected(op: HloOp) -> Callable[[Term, Term | Scalar], Term]:
+    return lambda self, other: self.builder.map(op, self.like(other), self)
+
+
+def _comparison(direction: str) -> Callable[[Term, Term | Scalar], Term]:
     return lambda self, other: self.compare(direction, other)
 
 
@@ -217,20 +236,32 @@ class Term:
     def size_along(self, axes: Sequence[int]) -> int:
         return math.prod([self.shape[axis] for axis in axes])
 
-    def like(self, value: Any) -> Term:
+    def like(self, value: Term | Scalar) -> Term:
+        """Makes a scalar into a constant of this term's type. A term is returned as it is."""
         return value if isinstance(value, Term) else self.builder.constant(value, self.dtype, self.shape)
 
-    __add__, __radd__ = _binary(hlo.add), _binary(hlo.add, True)
-    __sub__, __rsub__ = _binary(hlo.subtract), _binary(hlo.subtract, True)
-    __mul__, __rmul__ = _binary(hlo.multiply), _binary(hlo.multiply, True)
-    __truediv__, __rtruediv__ = _binary(hlo.divide), _binary(hlo.divide, True)
-    __and__, __or__, __xor__ = _binary(hlo.and_), _binary(hlo.or_), _binary(hlo.xor)
+    __add__ = _binary(hlo.add)
+    __sub__ = _binary(hlo.subtract)
+    __mul__ = _binary(hlo.multiply)
+    __truediv__ = _binary(hlo.divide)
+    __radd__ = _reflected(hlo.add)
+    __rsub__ = _reflected(hlo.subtract)
+    __rmul__ = _reflected(hlo.multiply)
+    __rtruediv__ = _reflected(hlo.divide)
+    __and__ = _binary(hlo.and_)
+    __or__ = _binary(hlo.or_)
+    __xor__ = _binary(hlo.xor)
     __lshift__ = _binary(hlo.shift_left)
-    maximum, minimum = _binary(hlo.maximum), _binary(hlo.minimum)
-    __lt__, __le__, eq = _comparison("LT"), _comparison("LE"), _comparison("EQ")
-    __gt__, __ge__, ne = _comparison("GT"), _comparison("GE"), _comparison("NE")
+    maximum = _binary(hlo.maximum)
+    minimum = _binary(hlo.minimum)
+    __lt__ = _comparison("LT")
+    __le__ = _comparison("LE")
+    __gt__ = _comparison("GT")
+    __ge__ = _comparison("GE")
+    eq = _comparison("EQ")
+    ne = _comparison("NE")
 
-    def __rshift__(self, other: Any) -> Term:
+    def __rshift__(self, other: Term | Scalar) -> Term:
         op = hlo.shift_right_arithmetic if self.dtype.kind == "i" else hlo.shift_right_logical
         return self.builder.map(op, self, self.like(other))
 
@@ -246,7 +277,7 @@ class Term:
     def __bool__(self) -> bool:
         raise TypeError("a term has no value while it is being built")
 
-    def compare(self, direction: str, other: Any) -> Term:
+    def compare(self, direction: str, other: Term | Scalar) -> Term:
         return self.builder.emit(hlo.compare, [self, self.like(other)], self.shape, dtypes.bool_, direction=direction)
 
     @property
@@ -282,7 +313,7 @@ class Term:
         return self.builder.select(sign.sign_bit(), -abs(self), abs(self))
 
     def to(self, dtype: DType) -> Term:
-        """StableHLO's `convert`. `conversion.convert` is the cast that users get."""
+        """StableHLO's own `convert`. The cast that users get is `conversion.convert`."""
         if dtype is self.dtype:
             return self
         if self.literal is not None:
@@ -297,8 +328,11 @@ class Term:
         return self.bitcast(dtypes.sized(kind, self.dtype.bits))
 
     def isolated(self) -> Term:
-        """This real float, as the argument of an inexact function: the compiler can neither fold the function
-        for a constant nor fuse an earlier product into it. It costs nothing where neither could happen."""
+        """Marks this real float as the argument of an inexact function.
+
+        The compiler can then neither fold the function for a constant nor fuse an earlier product into it. The mark
+        costs nothing where neither could happen.
+        """
         return self.builder.map(hlo.isolate, self)
 
     def reshape(self, shape: Shape) -> Term:
@@ -306,11 +340,12 @@ class Term:
 
     def broadcast(self, shape: Shape, axes: Sequence[int] | None = None) -> Term:
         """`axes` says where each axis of this value goes; by default they are the trailing ones."""
-        axes = tuple(range(len(shape) - self.ndim, len(shape)) if axes is None else axes)
+        if axes is None:
+            axes = range(len(shape) - self.ndim, len(shape))
         if self.literal is not None:
             return self.builder.constant(self.literal, self.dtype, shape, self.var.type.element)
         result = self.var.type.with_shape(shape)
-        return self.builder.emit_many(hlo.broadcast_in_dim, [self], [result], axes=axes)[0]
+        return self.builder.emit_many(hlo.broadcast_in_dim, [self], [result], axes=tuple(axes))[0]
 
     def transpose(self, axes: Sequence[int]) -> Term:
         if list(axes) == sorted(axes):
@@ -327,18 +362,25 @@ class Term:
 
     def slice_axis(self, axis: int, start: int, stop: int | None = None, step: int = 1) -> Term:
         """Keeps the other axes whole."""
-        stop = self.shape[axis] if stop is None else stop
-        starts, stops, steps = [0] * self.ndim, list(self.shape), [1] * self.ndim
-        starts[axis], stops[axis], steps[axis] = start, stop, step
+        starts = [0] * self.ndim
+        starts[axis] = start
+        stops = list(self.shape)
+        if stop is not None:
+            stops[axis] = stop
+        steps = [1] * self.ndim
+        steps[axis] = step
         return self.slice(tuple(starts), tuple(stops), tuple(steps))
 
-    def extend(self, axis: int, fill: Any, before: int = 0, after: int = 0) -> Term:
+    def extend(self, axis: int, fill: Scalar, before: int = 0, after: int = 0) -> Term:
         """Concatenates the scalar `fill` onto either end of one axis."""
-        shapes = [(*self.shape[:axis], count, *self.shape[axis + 1 :]) for count in (before, after)]
-        first, last = [self.builder.constant(fill, self.dtype, shape) for shape in shapes]
-        return self.builder.concat([first, self, last], axis)
 
-    def reduce(self, op: HloOp, initial: Any, axes: Sequence[int]) -> Term:
+        def filler(length: int) -> Term:
+            shape = (*self.shape[:axis], length, *self.shape[axis + 1 :])
+            return self.builder.constant(fill, self.dtype, shape)
+
+        return self.builder.concat([filler(before), self, filler(after)], axis)
+
+    def reduce(self, op: HloOp, initial: Scalar, axes: Sequence[int]) -> Term:
         """Folds `axes` with the binary `op`."""
         if not axes:
             return self

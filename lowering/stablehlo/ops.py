@@ -6,7 +6,9 @@ import dataclasses
 import enum
 import sys
 from collections.abc import Callable
+from typing import NamedTuple
 
+from lowering.dtypes import DType
 from lowering.ir import type_rules as shapes
 from lowering.ir.graph import Graph, Node
 from lowering.ir.ops import Operation
@@ -20,7 +22,7 @@ class Flow(enum.Enum):
 
     STARTS = enum.auto()  # its result is such a value
     PASSES = enum.auto()  # the value comes through; this is the safe choice when in doubt
-    JOINS = enum.auto()  # the compiler would merge this op into the one that made the value
+    JOINS = enum.auto()  # the compiler would merge this op into the op that made the value
     ENDS = enum.auto()  # the value is rounded first
 
 
@@ -29,20 +31,33 @@ STARTS, PASSES, JOINS, ENDS = Flow
 
 @dataclasses.dataclass(eq=False, repr=False)
 class HloOp(Operation):
-    """The two flows have no default, because a wrong one would silently drop a fence."""
+    """An op of StableHLO, with its traits. The flows have no default, since a wrong one would silently drop a fence."""
 
     product: Flow  # of a product, which the CPU's compiler would contract into an FMA
     library: Flow  # of a result of cuBLAS or cuDNN, which would take over what follows it
-    spell: Spelling | None = None  # without one, the op is printed in MLIR's generic form
-    attributes: Callable[..., str] | None = None  # of that form
+    spell: Spelling | None = None  # prints the op; if this is None, it is printed in MLIR's generic form
+    attributes: Callable[..., str] | None = None  # prints the attributes of the generic form
     inlined: bool = False  # XLA writes this function out, so its first step could be folded or contracted
     moves: int = 0  # its result is made of the elements of this many leading operands
     shortens: bool = False  # its result is a window of its operand
-    stored: bool = False  # XLA stores its result, where it computes others again at each use
+    stored: bool = False  # XLA stores its result, and does not compute it again at each use
 
 
 HloNode = Node[HloOp]
 HloGraph = Graph[HloOp]
+
+
+class CallTraits(NamedTuple):
+    """What the passes may assume about a `custom_call`. They are its parameter `traits`, which is not printed."""
+
+    reproducible: bool = False  # its results have the same bits on every machine, so reproducible mode may call it
+    narrow_operands: tuple[DType, ...] = ()  # it also reads these dtypes in place of float32
+    rounds_to_bfloat16: bool = False  # it can give bfloat16 in place of float32
+
+
+def traits_of(call: HloNode) -> CallTraits:
+    """Nothing is assumed about a call that declares no traits."""
+    return call.instruction.params.get("traits", CallTraits())
 
 
 def _arithmetic(name: str, product: Flow, library: Flow) -> HloOp:
@@ -68,20 +83,34 @@ negate = _arithmetic("negate", PASSES, ENDS)
 maximum = _arithmetic("maximum", PASSES, JOINS)
 minimum = _arithmetic("minimum", PASSES, ENDS)
 sqrt = _arithmetic("sqrt", ENDS, ENDS)
-sign, floor, ceil, round_nearest_even = (
-    _arithmetic(name, ENDS, ENDS) for name in ("sign", "floor", "ceil", "round_nearest_even")
-)
-and_, or_, xor, not_ = (_arithmetic(name, ENDS, ENDS) for name in ("and", "or", "xor", "not"))
-shift_left, shift_right_arithmetic, shift_right_logical = (
-    _arithmetic(name, ENDS, ENDS) for name in ("shift_left", "shift_right_arithmetic", "shift_right_logical")
-)
+sign = _arithmetic("sign", ENDS, ENDS)
+floor = _arithmetic("floor", ENDS, ENDS)
+ceil = _arithmetic("ceil", ENDS, ENDS)
+round_nearest_even = _arithmetic("round_nearest_even", ENDS, ENDS)
+and_ = _arithmetic("and", ENDS, ENDS)
+or_ = _arithmetic("or", ENDS, ENDS)
+xor = _arithmetic("xor", ENDS, ENDS)
+not_ = _arithmetic("not", ENDS, ENDS)
+shift_left = _arithmetic("shift_left", ENDS, ENDS)
+shift_right_arithmetic = _arithmetic("shift_right_arithmetic", ENDS, ENDS)
+shift_right_logical = _arithmetic("shift_right_logical", ENDS, ENDS)
 
-exponential, exponential_minus_one = _function("exponential"), _function("exponential_minus_one")
-log, log_plus_one, power, rsqrt = map(_function, ("log", "log_plus_one", "power", "rsqrt"))
-sine, cosine, tan, tanh, atan2 = map(_function, ("sine", "cosine", "tan", "tanh", "atan2"))
+exponential = _function("exponential")
+exponential_minus_one = _function("exponential_minus_one")
+log = _function("log")
+log_plus_one = _function("log_plus_one")
+power = _function("power")
+rsqrt = _function("rsqrt")
+sine = _function("sine")
+cosine = _function("cosine")
+tan = _function("tan")
+tanh = _function("tanh")
+atan2 = _function("atan2")
 erf = HloOp("erf", rules.same_type, ENDS, ENDS, spelling.erf)
 
-abs, real, imag = (HloOp(name, rules.takes_component, PASSES, ENDS, spelling.plain) for name in ("abs", "real", "imag"))
+abs = HloOp("abs", rules.takes_component, PASSES, ENDS, spelling.plain)
+real = HloOp("real", rules.takes_component, PASSES, ENDS, spelling.plain)
+imag = HloOp("imag", rules.takes_component, PASSES, ENDS, spelling.plain)
 complex = HloOp("complex", rules.makes_complex, PASSES, ENDS, spelling.plain)
 convert = HloOp("convert", rules.converts, PASSES, PASSES, spelling.plain)
 # LLVM sees through a float's round trip as an integer, so a float that is made from bits may be a product.

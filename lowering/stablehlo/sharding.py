@@ -21,9 +21,12 @@ def mesh_declarations(mesh: MeshShape) -> list[str]:
 
 def spell_split(split: Split, rank: int, open_axes: Collection[int] = ()) -> str:
     """The dimensions in `open_axes` are left for XLA to split."""
-    dimensions = [", ".join(f'"{axis}"' for axis in axes) for axes in split] + [""] * (rank - len(split))
-    dimensions = ["?" if n in open_axes else axes for n, axes in enumerate(dimensions)]
-    return f"<@{MESH}, [{', '.join('{' + axes + '}' for axes in dimensions)}]>"
+    padded = split + ((),) * (rank - len(split))
+    dimensions = []
+    for n, mesh_axes in enumerate(padded):
+        names = "?" if n in open_axes else ", ".join(f'"{axis}"' for axis in mesh_axes)
+        dimensions.append("{" + names + "}")
+    return f"<@{MESH}, [{', '.join(dimensions)}]>"
 
 
 def split_attribute(split: Split, type_: TensorType) -> str:
@@ -36,7 +39,8 @@ def on_first_device(results: int) -> str:
 
 
 def constraint(node: Node[Any], operands: Sequence[str]) -> str:
-    params, type_ = node.instruction.params, node.outputs[0].type
+    params = node.instruction.params
+    type_ = node.outputs[0].type
     split = spell_split(params["split"], type_.ndim, params["open_axes"])
     return f"sdy.sharding_constraint {operands[0]} {split} : {type_.mlir}"
 

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from lowering.dtypes import DType, Shape
-from lowering.ir.graph import Node
+from lowering.ir.graph import Node, Var
+from lowering.ir.type_rules import AxesOfEach
 
 # Takes the node and its operands' names, and gives the text after `%result = `.
 Spelling = Callable[[Node[Any], Sequence[str]], str]
-Pairs = Sequence[tuple[int, int]]
+_PaddingWidths = Sequence[tuple[int, int]]  # before and after each axis
 _spell_type = operator.attrgetter("type.mlir")
 
 
@@ -55,13 +56,14 @@ def followed_by(attributes: Callable[..., str]) -> Spelling:
     remembered = functools.lru_cache(maxsize=1024)(attributes)
 
     def spell(node: Node[Any], operands: Sequence[str]) -> str:
-        name, params = node.instruction.op.name, node.instruction.params
+        name = node.instruction.op.name
+        params = node.instruction.params
         return f"stablehlo.{name} {', '.join(operands)}{remembered(**params)} : {signature(node)}"
 
     return spell
 
 
-plain = followed_by(str)
+plain = followed_by(lambda: "")
 with_dims = followed_by(lambda axes: f", dims = {list(axes)}")
 concatenate = followed_by(lambda axis: f", dim = {axis}")
 dynamic_slice = followed_by(lambda sizes: f", sizes = {list(sizes)}")
@@ -73,7 +75,7 @@ def pad(low: Shape, high: Shape, interior: Shape) -> str:
 
 
 @followed_by
-def dot_general(contract: Sequence[Shape], batch: Sequence[Shape], full_precision: bool) -> str:
+def dot_general(contract: AxesOfEach, batch: AxesOfEach, full_precision: bool) -> str:
     batching = f", batching_dims = {list(batch[0])} x {list(batch[1])}" if batch[0] else ""
     precision = ", precision = [HIGHEST, HIGHEST]" if full_precision else ""
     return f"{batching}, contracting_dims = {list(contract[0])} x {list(contract[1])}{precision}"
@@ -81,7 +83,8 @@ def dot_general(contract: Sequence[Shape], batch: Sequence[Shape], full_precisio
 
 @followed_by
 def static_slice(starts: Shape, stops: Shape, steps: Shape) -> str:
-    return f" [{', '.join(f'{a}:{b}:{step}' for a, b, step in zip(starts, stops, steps))}]"
+    ranges = [f"{start}:{stop}:{step}" for start, stop, step in zip(starts, stops, steps)]
+    return f" [{', '.join(ranges)}]"
 
 
 def compare(node: Node[Any], operands: Sequence[str]) -> str:
@@ -113,27 +116,31 @@ def _array(numbers: Iterable[int]) -> str:
     return f"array<i64: {', '.join(map(str, numbers))}>"
 
 
-def _padding(pairs: Pairs) -> str:
-    return f"padding = dense<{[list(pair) for pair in pairs]}> : tensor<{len(pairs)}x2xi64>"
+def _padding(widths: _PaddingWidths) -> str:
+    rows = [list(pair) for pair in widths]
+    return f"padding = dense<{rows}> : tensor<{len(rows)}x2xi64>"
 
 
 Attribute = bool | int | str | np.integer | np.floating
 Attributes = tuple[tuple[str, Attribute], ...]
-# Any other byte of a string is escaped, so that no later search of a program's text can match a user's.
+# Any other byte of a string is escaped, so that a later search of the program's text cannot match a user's string.
 _PLAIN_BYTES = frozenset((string.ascii_letters + string.digits + "_").encode())
+
+
+def _escaped(byte: int) -> str:
+    return chr(byte) if byte in _PLAIN_BYTES else f"\\{byte:02X}"
 
 
 def _scalar(value: object) -> str:
     if isinstance(value, str):
-        return (
-            '"'
-            + "".join(chr(byte) if byte in _PLAIN_BYTES else f"\\{byte:02X}" for byte in value.encode(errors="replace"))
-            + '"'
-        )
+        return '"' + "".join(map(_escaped, value.encode(errors="replace"))) + '"'
     if isinstance(value, np.integer):
-        return f"{value} : {'ui' if value.dtype.kind == 'u' else 'i'}{8 * value.itemsize}"
+        prefix = "ui" if value.dtype.kind == "u" else "i"
+        return f"{value} : {prefix}{8 * value.itemsize}"
     if isinstance(value, np.floating):  # by its bits, since MLIR has no word for an infinity
-        return f"0x{int(value.view(f'u{value.itemsize}')):0{2 * value.itemsize}X} : f{8 * value.itemsize}"
+        bits = int(value.view(f"u{value.itemsize}"))
+        hex_digits = 2 * value.itemsize
+        return f"0x{bits:0{hex_digits}X} : f{8 * value.itemsize}"
     return str(value).lower()
 
 
@@ -149,7 +156,7 @@ def variadic_reduce(node: Node[Any], axes: Shape, **_: object) -> str:
     return f"dimensions = {_array(axes)}"
 
 
-def reduce_window(node: Node[Any], window: Shape, padding: Pairs, **_: object) -> str:
+def reduce_window(node: Node[Any], window: Shape, padding: _PaddingWidths, **_: object) -> str:
     return f"window_dimensions = {_array(window)}, {_padding(padding)}"
 
 
@@ -187,36 +194,46 @@ def scatter(node: Node[Any], axes: Shape, batch: int, unique: bool, **_: object)
 def convolution(
     node: Node[Any],
     labels: Sequence[str],
-    padding: Pairs,
+    padding: _PaddingWidths,
     feature_groups: int,
     batch_groups: int,
     full_precision: bool,
     **steps: Shape,
 ) -> str:
-    """`labels` names the axes of both operands and of the result. A star stands for the spatial ones."""
-    x, w, result = (",".join(each).replace("*", ",".join(map(str, range(len(padding))))) for each in labels)
+    """`labels` names the axes of both operands and of the result. A star stands for the spatial axes."""
+    spatial = ",".join(map(str, range(len(padding))))
+    x, w, result = (",".join(each).replace("*", spatial) for each in labels)
     precision = f"#stablehlo<precision {'HIGHEST' if full_precision else 'DEFAULT'}>"
-    return (
-        f"dimension_numbers = #stablehlo.conv<[{x}]x[{w}]->[{result}]>, {_padding(padding)}, "
-        + "".join(f"{name} = {_array(values)}, " for name, values in steps.items())
-        + f"feature_group_count = {feature_groups} : i64, batch_group_count = {batch_groups} : i64, "
-        f"precision_config = [{precision}, {precision}]"
-    )
+    parts = [
+        f"dimension_numbers = #stablehlo.conv<[{x}]x[{w}]->[{result}]>",
+        _padding(padding),
+        *[f"{name} = {_array(values)}" for name, values in steps.items()],
+        f"feature_group_count = {feature_groups} : i64",
+        f"batch_group_count = {batch_groups} : i64",
+        f"precision_config = [{precision}, {precision}]",
+    ]
+    return ", ".join(parts)
 
 
 @functools.lru_cache(maxsize=256)
 def _layout(order: Shape) -> str:
-    axes = order[0] if len(order) == 1 else list(order) or ""
+    """MLIR prints brackets only around two or more axes."""
+    axes = ", ".join(map(str, order))
+    if len(order) > 1:
+        axes = f"[{axes}]"
     return f"dense<{axes}> : tensor<{len(order)}xindex>"
 
 
 def layouts(node: Node[Any], operand_layouts: Sequence[Shape] = (), result_layouts: Sequence[Shape] = ()) -> str:
-    """Row-major unless they are given."""
+    """The layouts of a custom call's operands and results. They are row-major unless they are given."""
 
-    def spelled(given: Sequence[Shape], variables: Sequence[Any]) -> str:
-        return ", ".join(map(_layout, given or [row_major(var.type.ndim) for var in variables]))
+    def spelled(orders: Sequence[Shape], variables: Sequence[Var]) -> str:
+        if not orders:
+            orders = [row_major(var.type.ndim) for var in variables]
+        return ", ".join(map(_layout, orders))
 
-    operands, results = spelled(operand_layouts, node.inputs), spelled(result_layouts, node.outputs)
+    operands = spelled(operand_layouts, node.inputs)
+    results = spelled(result_layouts, node.outputs)
     return f"operand_layouts = [{operands}], result_layouts = [{results}]"
 
 
@@ -225,19 +242,26 @@ def custom_call(
     target: str,
     config: str | Attributes = (),
     overwrites: int | None = None,
+    traits: object = None,
     **orders: Sequence[Shape],
 ) -> str:
-    """A `config` that is text is for XLA's older interface. The first result reuses the operand at `overwrites`."""
+    """A `config` that is text is for XLA's older interface. The first result reuses the operand at `overwrites`.
+
+    `traits` is only for the passes.
+    """
     if isinstance(config, str):
-        version, settings = 2, '"' + config.replace('"', "\\22") + '"'
+        version = 2
+        settings = '"' + config.replace('"', "\\22") + '"'
     else:
-        version, settings = 4, "{" + ", ".join(f"{name} = {_scalar(value)}" for name, value in config) + "}"
+        version = 4
+        settings = "{" + ", ".join(f"{name} = {_scalar(value)}" for name, value in config) + "}"
     parts = [f'call_target_name = "{target}", api_version = {version} : i32, backend_config = {settings}']
     if node.inputs:
         parts.append(layouts(node, **orders))
     if overwrites is not None:
+        first_result = "0" if len(node.outputs) > 1 else ""  # a single result is not in a tuple
         parts.append(
             f"output_operand_aliases = [#stablehlo.output_operand_alias<output_tuple_indices = "
-            f"[{'0' * (len(node.outputs) > 1)}], operand_index = {overwrites}, operand_tuple_indices = []>]"
+            f"[{first_result}], operand_index = {overwrites}, operand_tuple_indices = []>]"
         )
     return ", ".join(parts)

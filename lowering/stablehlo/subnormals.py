@@ -1,9 +1,9 @@
 """Starts a CPU program with the call that turns on gradual underflow.
 
 XLA's runtime orders operations by the buffers they share, and barriers are dropped before scheduling, so only
-a copy could tie an argument to the call. None is needed. XLA's CPU schedulers start with the earliest
-instruction that has neither operands nor users, and the launching thread runs that one before any other.
-Whatever runs beside it runs on the pool, whose threads never flush.
+a copy could tie an argument to the call. No copy is needed, though. XLA's CPU schedulers start with the earliest
+instruction that has neither operands nor users, and the launching thread runs that instruction before any other.
+Whatever runs beside it runs on the pool, whose threads never flush subnormals.
 """
 
 from collections.abc import Sequence

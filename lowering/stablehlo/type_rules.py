@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lowering import dtypes
-from lowering.ir.graph import Node
-from lowering.ir.type_rules import TypeRule, alike, gives_flag, giving, reduces
+from lowering.dtypes import DType, Shape
+from lowering.ir.graph import Node, Var
+from lowering.ir.type_rules import NO_SHAPE, TypeRule, alike, gives_flag, giving, reduces
 
 
-def _share_a_dtype(*variables: Any) -> bool:
+def _share_a_dtype(*variables: Var) -> bool:
     return len({id(var.type.dtype) for var in variables}) == 1
 
 
@@ -18,14 +20,17 @@ def of_one_dtype(shapes: TypeRule, count: int | None = None) -> TypeRule:
     """`shapes` holds, the first `count` operands have the result's dtype, and any others are integers."""
 
     def rule(node: Node[Any]) -> bool:
-        indices = node.inputs[len(node.inputs[:count]) :]
-        same = _share_a_dtype(node.outputs[0], *node.inputs[:count])
-        return same and all(var.type.dtype.kind in "iu" for var in indices) and shapes(node)
+        data = node.inputs[:count]
+        indices = node.inputs[len(data) :]
+        if not _share_a_dtype(node.outputs[0], *data):
+            return False
+        return all(var.type.dtype.kind in "iu" for var in indices) and shapes(node)
 
     return rule
 
 
 def fed_one_dtype(shapes: TypeRule) -> TypeRule:
+    """`shapes` holds, and the operands share a dtype, which the result need not have."""
     return lambda node: _share_a_dtype(*node.inputs) and shapes(node)
 
 
@@ -34,31 +39,44 @@ def same_type(node: Node[Any]) -> bool:
     return all(var.type.mlir == mlir for var in node.inputs)
 
 
-def mapped_to(dtype_of: Any) -> TypeRule:
-    """The operands have one type, and the result has their shape and `dtype_of(theirs, its own)`."""
+def elementwise(dtypes_fit: Callable[[DType, DType], bool]) -> TypeRule:
+    """The operands have one type, the result has their shape, and `dtypes_fit(operand, result)` holds."""
 
     def rule(node: Node[Any]) -> bool:
-        x, result = node.inputs[0].type, node.outputs[0].type
-        fits = x.shape == result.shape and result.dtype is dtype_of(x.dtype, result.dtype)
+        x = node.inputs[0].type
+        result = node.outputs[0].type
+        fits = x.shape == result.shape and dtypes_fit(x.dtype, result.dtype)
         return fits and all(var.type.mlir == x.mlir for var in node.inputs)
 
     return rule
 
 
-compares = mapped_to(lambda *_: dtypes.bool_)
-converts = mapped_to(lambda _, result: result)
-bitcasts = mapped_to(lambda x, result: x.bits == result.bits and result)
-takes_component = mapped_to(lambda x, _: x.component)
-makes_complex = mapped_to(lambda x, _: dtypes.complex_of(x))
-reads_window = giving(lambda x, *starts, sizes: [min(pair) for *pair, _ in zip(x, sizes, starts, strict=True)])
-writes_window = giving(lambda x, update, *starts: [max(pair) for *pair, _ in zip(x, update, starts, strict=True)])
+compares = elementwise(lambda x, result: result is dtypes.bool_)
+converts = elementwise(lambda x, result: True)
+bitcasts = elementwise(lambda x, result: result.bits == x.bits)
+takes_component = elementwise(lambda x, result: result is x.component)
+makes_complex = elementwise(lambda x, result: result is dtypes.complex_of(x))
 
 
 @giving
-def pads(x: Any, _: Any, low: Any, high: Any, interior: Any) -> list[int]:
+def reads_window(x: Shape, *starts: Shape, sizes: Shape) -> list[int]:
+    """There is a start for each axis, and the window fits inside `x`."""
+    return [min(length, size) for length, size, _ in zip(x, sizes, starts, strict=True)]
+
+
+@giving
+def writes_window(x: Shape, update: Shape, *starts: Shape) -> list[int]:
+    """There is a start for each axis, and the update fits inside `x`."""
+    return [max(length, size) for length, size, _ in zip(x, update, starts, strict=True)]
+
+
+@giving
+def pads(x: Shape, _: Shape, low: Shape, high: Shape, interior: Shape) -> Sequence[int]:
     """No width is negative. The passes rely on that, and some of XLA's emitters do too."""
-    shape = [a + n + max(n - 1, 0) * gap + b for n, a, b, gap in zip(x, low, high, interior)]
-    return shape if min((0, *low, *high)) == 0 else [-1]
+    if any(width < 0 for width in (*low, *high)):
+        return NO_SHAPE
+    spread = [length + max(length - 1, 0) * gap for length, gap in zip(x, interior)]
+    return [before + length + after for before, length, after in zip(low, spread, high)]
 
 
 def has_no_operands(node: Node[Any]) -> bool:
@@ -70,25 +88,34 @@ def reshapes(node: Node[Any]) -> bool:
 
 
 def selects(node: Node[Any]) -> bool:
-    condition, result = node.inputs[0].type, node.outputs[0]
+    condition = node.inputs[0].type
+    result = node.outputs[0]
     return (
         condition.dtype is dtypes.bool_
         and condition.shape == result.type.shape
-        and alike(node.inputs[1:], [result] * 2)
+        and alike(node.inputs[1:], [result, result])
     )
 
 
+def _window(x: Shape, axes: Shape, batch: int) -> list[int]:
+    """The lengths of the axes that a gather or a scatter neither indexes nor batches."""
+    return [length for axis, length in enumerate(x) if axis >= batch and axis not in axes]
+
+
 @giving
-def gathers(x: Any, indices: Any, axes: Any, batch: int, kept: Any, index_axis: int) -> list[int]:
-    shape, lengths = list(indices[:index_axis]), [n for axis, n in enumerate(x) if axis >= batch and axis not in axes]
-    for position, length in zip(kept, lengths, strict=True):
+def gathers(x: Shape, indices: Shape, axes: Shape, batch: int, kept: Shape, index_axis: int) -> Sequence[int]:
+    shape = list(indices[:index_axis])
+    for position, length in zip(kept, _window(x, axes, batch), strict=True):
         shape.insert(position, length)
-    return shape if x[:batch] == indices[:batch] and math.prod(indices[index_axis:]) == len(axes) else [-1]
+    if x[:batch] != indices[:batch] or math.prod(indices[index_axis:]) != len(axes):
+        return NO_SHAPE
+    return shape
 
 
 def scatters(node: Node[Any]) -> bool:
-    (x, positions, updates), params = (var.type for var in node.inputs), node.instruction.params
-    window = [n for axis, n in enumerate(x.shape) if axis >= params["batch"] and axis not in params["axes"]]
+    x, positions, updates = (var.type for var in node.inputs)
+    params = node.instruction.params
+    window = _window(x.shape, params["axes"], params["batch"])
     fits = updates.shape == (*positions.shape[:-1], *window) and updates.dtype is x.dtype
     return fits and alike(node.inputs[:1], node.outputs)
 
@@ -102,7 +129,8 @@ def keeps_rank(node: Node[Any]) -> bool:
 
 
 def reduces_each(node: Node[Any]) -> bool:
-    return reduces(node) and alike(node.inputs[len(node.outputs) :], node.instruction.subgraphs[0].outputs)
+    initial_values = node.inputs[len(node.outputs) :]
+    return reduces(node) and alike(initial_values, node.instruction.subgraphs[0].outputs)
 
 
 def calls_body(node: Node[Any]) -> bool:

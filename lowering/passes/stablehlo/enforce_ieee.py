@@ -1,11 +1,11 @@
 """Stops XLA and LLVM from changing results, where compile options alone do not.
 
-The tool is a multiplication by a 1.0 that arrives at run time. It is exact, stays inside a fusion, and hides
-its operand. It is used only where a compiler could really act:
+A fence is a multiplication by a 1.0 that arrives at run time. It is exact, stays inside a fusion, and hides its
+operand from the compiler. It is used only where a compiler could really act:
 
 - A product that reaches a sum on the CPU would be contracted into an FMA.
 - A sum with a constant zero would be dropped, which keeps -0.
-- An inexact function of a constant would be folded by other code than runs on an argument.
+- An inexact function of a constant would be folded, by different code from the code that runs on an argument.
 - `atan2` of two zeros would be folded to NaN. No permission allows that, so its operands are always hidden.
 - CUDA's float32 division and square root are approximate, so they run in float64, which LLVM would narrow back.
   Most constants divide there as a product with their inverse, which needs no fence and is cheap enough to fuse.
@@ -20,18 +20,18 @@ import math
 from collections.abc import Sequence
 
 from lowering import dtypes
-from lowering.ir.graph import Literal, Node, Var
+from lowering.ir.graph import Literal, Var
+from lowering.ir.subgraphs import bind_inputs
 from lowering.passes.rewriter import Rewriter
 from lowering.passes.stablehlo.epilogues import Epilogues
+from lowering.passes.stablehlo.fence_reductions import LIBRARY_REDUCES
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.ops import Flow, HloGraph, HloNode, HloOp
 
-_LIBRARY_REDUCES = 4096  # elements, at least
-
 
 def enforce_ieee(graph: HloGraph, plan: Plan) -> HloGraph:
-    """It enters subgraphs by itself, since what it knows of an operand holds inside them."""
+    """This pass enters subgraphs by itself, since what it knows of an operand holds inside them."""
     return _Enforcer(plan.target.backend, plan.target.partitioned).run(graph)
 
 
@@ -40,13 +40,15 @@ class _Enforcer(Rewriter[HloOp]):
         super().__init__()
         self.backend = backend
         self.constants: set[Var] = set()  # what the compiler might find to be constant
-        self.products: dict[Var, bool] = {}  # whether the product's own node permits contraction
+        # What the compiler might find to be a product, and whether the product's own node permits contraction.
+        self.products: dict[Var, bool] = {}
         self.epilogues = Epilogues(partitioned)
         self.widened: set[Var] = set()  # from bfloat16
-        self.fences: dict[Var, Var] = {}
+        self.fences: dict[Var, Var] = {}  # in the current graph alone, since a region cannot read outer values
 
     def run(self, graph: HloGraph) -> HloGraph:
-        outer, self.fences = self.fences, {}
+        outer = self.fences
+        self.fences = {}
         graph = super().run(graph)
         self.fences = outer
         return graph
@@ -57,24 +59,24 @@ class _Enforcer(Rewriter[HloOp]):
         if op in (hlo.while_, hlo.case):
             return self._control_flow(node, inputs)
         allowed = instruction.policy.on(self.backend)
-        real = bool(inputs) and inputs[0].type.dtype.kind == "f"
+        is_real = bool(inputs) and inputs[0].type.dtype.kind == "f"
         if self.backend == "cuda":
             inputs = self._guard_epilogue(node, inputs)
-        if real and op.inlined:
+        if is_real and op.inlined:
             if op is hlo.atan2:
                 inputs = [self._fence(node, x) for x in inputs]
             elif not allowed.approx:
-                inputs = [self._fence(node, x) if self._constant(x) or x in self.products else x for x in inputs]
+                inputs = [self._function_argument(node, x) for x in inputs]
             if op is hlo.isolate:
                 return inputs
         elif op.product is Flow.JOINS and inputs[0].type.dtype.kind in "fc":
             inputs = [self._summand(node, x, allowed.contract, allowed.no_signed_zeros) for x in inputs]
-        elif op in (hlo.divide, hlo.sqrt) and real and self._approximates(inputs[0]) and not allowed.reciprocal:
+        elif op in (hlo.divide, hlo.sqrt) and is_real and self._approximates(inputs[0]) and not allowed.reciprocal:
             return [self._through_float64(node, inputs)]
         elif op is hlo.reduce and self.backend == "cpu" and not allowed.flush_subnormals:
-            if inputs[0].type.size >= _LIBRARY_REDUCES and self._holds_bfloat16(inputs[0]):
+            if inputs[0].type.size >= LIBRARY_REDUCES and self._holds_bfloat16(inputs[0]):
                 return [self._in_float32(node, *inputs)]
-        elif real and (op is hlo.convert or op.moves == 1) and self._holds_bfloat16(inputs[0]):
+        elif is_real and (op is hlo.convert or op.moves == 1) and self._holds_bfloat16(inputs[0]):
             self.widened.update(node.outputs)
         self.keep(node, inputs)
         if self._may_fold(op, inputs):
@@ -100,8 +102,11 @@ class _Enforcer(Rewriter[HloOp]):
             assert isinstance(start, Literal)
             start = Literal(x.type.with_shape(()), start.value)
         wide = result.with_element(x.type.element)
-        found = self.insert(node, hlo.reduce, [self._fence(node, x), start], wide, **node.instruction.params)
-        return self.insert(node, hlo.convert, [found], result) if result.dtype is dtypes.bfloat16 else found
+        operands = [self._fence(node, x), start]
+        reduced = self.insert(node, hlo.reduce, operands, wide, **node.instruction.params)
+        if result.dtype is dtypes.bfloat16:
+            return self.insert(node, hlo.convert, [reduced], result)
+        return reduced
 
     def _approximates(self, operand: Var) -> bool:
         return self.backend == "cuda" and operand.type.dtype is not dtypes.float64
@@ -121,14 +126,16 @@ class _Enforcer(Rewriter[HloOp]):
         if len(inputs) != 2:
             return False
         first, second = inputs
-        if first.type.dtype.kind in "biu":  # it knows too many identities to list, such as `(i + j) - (j + i) == 0`
+        if first.type.dtype.kind in "biu":  # LLVM knows too many identities to list, such as `(i + j) - (j + i) == 0`
             return True
         if op is not hlo.compare:
             return False
-        ordinary = isinstance(second, Literal) and second.type.dtype.kind == "f" and math.isfinite(second.value)
-        return first is second or (any(known) and not ordinary)
+        # A comparison with NaN or an infinity can have one answer for every operand.
+        is_finite = isinstance(second, Literal) and second.type.dtype.kind == "f" and math.isfinite(second.value)
+        return first is second or (any(known) and not is_finite)
 
     def _note_products(self, node: HloNode, inputs: Sequence[Var], may_contract: bool) -> None:
+        """Records the node's results in `products`, if the CPU's compiler might find them to be products."""
         op = node.instruction.op
         if op.product is Flow.PASSES:
             if self.products.keys().isdisjoint(inputs):
@@ -144,7 +151,12 @@ class _Enforcer(Rewriter[HloOp]):
             if var.type.dtype.kind in "fc":
                 self.products[var] = may_contract
 
+    def _function_argument(self, node: HloNode, x: Var) -> Var:
+        """`x`, fenced if an inexact function of it could be folded, or contracted with it."""
+        return self._fence(node, x) if self._constant(x) or x in self.products else x
+
     def _summand(self, node: HloNode, x: Var, may_contract: bool, may_drop_zero: bool) -> Var:
+        """`x`, fenced if a sum could be contracted with it, or dropped because it is zero."""
         contracts = x in self.products and not (may_contract and self.products[x])
         vanishes = not may_drop_zero and (x.value == 0 if isinstance(x, Literal) else x in self.constants)
         return self._fence(node, x) if contracts or vanishes else x
@@ -159,39 +171,48 @@ class _Enforcer(Rewriter[HloOp]):
             part = x.type.with_element(x.type.dtype.component.strong)
             parts = [self._times_one(node, self.insert(node, op, [x], part)) for op in (hlo.real, hlo.imag)]
             return self.insert(node, hlo.complex, parts, x.type)
-        return self.insert(node, hlo.multiply, [x, self.insert(node, hlo.runtime_one, [], x.type)], x.type)
+        one = self.insert(node, hlo.runtime_one, [], x.type)
+        return self.insert(node, hlo.multiply, [x, one], x.type)
 
     def _through_float64(self, node: HloNode, inputs: Sequence[Var]) -> Var:
-        """Rounding twice is harmless here: each format has over twice the digits of the next."""
+        """Divides, or takes a square root, in float64.
+
+        Rounding twice is harmless here: each format has over twice the digits of the next.
+        """
+        op = node.instruction.op
         result = node.outputs[0].type
-        wide, single = (result.with_element(dtype.strong) for dtype in (dtypes.float64, dtypes.float32))
-        op, constant, last = node.instruction.op, self._constant(inputs[0]), inputs[-1]
-        if not constant and isinstance(last, Literal) and _inverse_divides_exactly(last.value):
+        wide = result.with_element(dtypes.float64.strong)
+        first_is_constant = self._constant(inputs[0])
+        last = inputs[-1]
+        if not first_is_constant and isinstance(last, Literal) and _inverse_divides_exactly(last.value):
             op = hlo.multiply
             operands = [self.insert(node, hlo.convert, inputs[:1], wide), Literal(wide, 1 / last.value)]
         else:
             operands = [self.insert(node, hlo.convert, [x], wide) for x in inputs]
-            hidden = -1 if constant else 0  # 1.0 times the run-time 1.0 would hide nothing
+            hidden = -1 if first_is_constant else 0  # 1.0 times the run-time 1.0 would hide nothing
             operands[hidden] = self._times_one(node, operands[hidden])
         exact = self.insert(node, op, operands, wide)
-        narrow = self.insert(node, hlo.convert, [exact], single)
-        return narrow if result.dtype is dtypes.float32 else self.insert(node, hlo.convert, [narrow], result)
+        single = self.insert(node, hlo.convert, [exact], result.with_element(dtypes.float32.strong))
+        if result.dtype is dtypes.float32:
+            return single
+        return self.insert(node, hlo.convert, [single], result)
 
     def _control_flow(self, node: HloNode, inputs: Sequence[Var]) -> Sequence[Var]:
         """XLA may unroll a loop or resolve a branch, so any value that enters or leaves one may be a product."""
         instruction = node.instruction
-        operands = inputs[1:] if instruction.op is hlo.case else inputs
         crossing = list(node.outputs)
         for region in instruction.subgraphs:
-            self.constants.update(var for var, operand in zip(region.inputs, operands) if self._constant(operand))
+            for var, operand in bind_inputs(region, inputs).items():
+                if self._constant(operand):
+                    self.constants.add(var)
             crossing += region.inputs
         if self.backend == "cpu":
             may_contract = instruction.policy.cpu.contract
             self.products.update((var, may_contract) for var in crossing if var.type.dtype.kind in "fc")
         else:
-            self.epilogues.note_control_flow(node, operands)
+            self.epilogues.note_control_flow(node, inputs)
         self.constants.update(node.outputs)
-        return self.keep(Node(instruction.map_subgraphs(self.run), inputs, node.outputs, node.source), inputs)
+        return self.keep(node.map_subgraphs(self.run), inputs)
 
 
 def _inverse_divides_exactly(divisor: float) -> bool:
@@ -203,7 +224,10 @@ def _inverse_divides_exactly(divisor: float) -> bool:
     if divisor == 0 or not math.isfinite(divisor):
         return False
     numerator, denominator = (1 / divisor).as_integer_ratio()
-    return divisor % 2 != 0 or abs(numerator * int(divisor) - denominator) * 2**54 <= denominator
+    if divisor % 2 != 0:
+        return True
+    inverse_error = abs(numerator * int(divisor) - denominator)  # relative, in units of 1 / denominator
+    return inverse_error * 2**54 <= denominator
 
 
 def _has_sum(dot: HloNode) -> bool:

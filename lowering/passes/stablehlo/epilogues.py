@@ -1,7 +1,7 @@
 """Finds the steps after a matrix product or a convolution that cuBLAS and cuDNN must not take over.
 
 XLA hands a library the scaling, sum or maximum that follows its call. The library skips a rounding, and its maximum
-may lose NaN, so each of those needs a permission.
+may lose NaN, so each such step needs a permission.
 
 Even with the permissions, cuBLAS computes only `activation(scale * (x @ w) + bias)`, and adds the bias along the axis
 that is last in memory. XLA changes a program's meaning in two ways to fit that:
@@ -18,6 +18,7 @@ from typing import NamedTuple
 from lowering.dtypes import Shape
 from lowering.fast_math import FastMath
 from lowering.ir.graph import Literal, Var
+from lowering.ir.subgraphs import bind_inputs
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.ops import Flow, HloNode, HloOp
 
@@ -43,12 +44,17 @@ def _lengths_differ(shape: Shape) -> bool:
 
 
 def _joins(op: HloOp, allowed: FastMath) -> bool:
-    """XLA's simplifier can make a product of a quotient, and a sum of a difference."""
+    """Whether a library could take over this op.
+
+    XLA's simplifier can turn a quotient into a product, and a difference into a sum.
+    """
     return op.library is Flow.JOINS or (allowed.simplify and op in (hlo.divide, hlo.subtract))
 
 
 def _permits(op: HloOp, allowed: FastMath) -> bool:
-    return allowed.no_nans if op is hlo.maximum else allowed.contract and allowed.excess_precision
+    if op is hlo.maximum:
+        return allowed.no_nans
+    return allowed.contract and allowed.excess_precision
 
 
 class Epilogues:
@@ -75,29 +81,34 @@ class Epilogues:
         return []
 
     def note(self, node: HloNode, inputs: Sequence[Var], has_constant: bool) -> None:
-        """`inputs` are the node's operands, once those that had to be hidden are."""
+        """Records what the node gives. `inputs` are its operands, with a fence on each that `to_hide` returned."""
         op = node.instruction.op
         varying = [x for x in inputs if not isinstance(x, Literal)]
-        if op is hlo.broadcast_in_dim or (varying and not op.stored and self._stretched.issuperset(varying)):
+        reads_only_broadcasts = bool(varying) and self._stretched.issuperset(varying)
+        if op is hlo.broadcast_in_dim or (reads_only_broadcasts and not op.stored):
             self._stretched.update(node.outputs)
         if len(node.outputs) != 1 or node.outputs[0].type.dtype.kind != "f":
             return
+        (output,) = node.outputs
         if op.library is Flow.STARTS:
-            self._results[node.outputs[0]] = self._of_product(node) if op is hlo.dot_general else _OF_CUDNN
-        elif result := self._followed(node, [x for x in inputs if x in self._results], has_constant):
-            self._results[node.outputs[0]] = result
+            self._results[output] = self._of_product(node) if op is hlo.dot_general else _OF_CUDNN
+            return
+        results = [x for x in inputs if x in self._results]
+        if followed := self._followed(node, results, has_constant):
+            self._results[output] = followed
 
     def note_control_flow(self, node: HloNode, operands: Sequence[Var]) -> None:
-        """XLA may unroll a loop or resolve a branch, which puts the ops inside it next to those outside."""
+        """XLA may unroll a loop or resolve a branch, which puts the ops inside it next to the ops outside."""
         regions = node.instruction.subgraphs
         for region in regions:
-            for outer, inner in zip(operands, region.inputs):
+            for inner, outer in bind_inputs(region, operands).items():
                 if outer in self._stretched:
                     self._stretched.add(inner)
                 if outer in self._results:
                     self._results[inner] = _UNKNOWN
         self._stretched.update(node.outputs)
-        calls_library = any(inner.instruction.op.library is Flow.STARTS for g in regions for inner in g.walk())
+        inner_ops = (inner.instruction.op for region in regions for inner in region.walk())
+        calls_library = any(op.library is Flow.STARTS for op in inner_ops)
         if calls_library or any(x in self._results for x in operands):
             self._results.update((x, _UNKNOWN) for x in node.outputs if x.type.dtype.kind == "f")
 
@@ -108,7 +119,10 @@ class Epilogues:
         return _Result(by_cublas=True, takes_factor=True, takes_bias=takes_bias)
 
     def _followed(self, node: HloNode, results: Sequence[Var], has_constant: bool) -> _Result | None:
-        """Returns what is known of the node's output, if a library whose `results` it reads might give that too."""
+        """What is known of the node's output, or None if no library could take the node over.
+
+        `results` are the node's operands that a library might give.
+        """
         if not results:
             return None
         op = node.instruction.op
@@ -125,7 +139,8 @@ class Epilogues:
 
         # A product with a factor that is not constant may be the last step of a GELU.
         is_linear = op.library is Flow.PASSES or (op in _SCALINGS and has_constant)
-        keeps_columns = op not in (hlo.slice, hlo.transpose) and output.shape[-1:] == results[0].type.shape[-1:]
+        same_width = output.shape[-1:] == results[0].type.shape[-1:]
+        keeps_columns = same_width and op not in (hlo.slice, hlo.transpose)
         return _Result(
             by_cublas=True,
             takes_factor=is_linear and all(each.takes_factor for each in known),

@@ -2,10 +2,10 @@
 
 - It fetches gathered rows, and dimensions shorter than the devices that split them, by adding zeros to them in an
   all-reduce, which loses the sign of -0. So the floats' bits are fetched as integers, and such dimensions stay whole.
-- An all-reduce of floats by maximum or minimum loses NaN, and the order of -0 and 0. So those reduce integers
-  that are ordered like the floats.
-- It scatters each device's updates apart and combines the results, with both faults. So every device gets all the
-  updates, except in the sum into zeros that is the gradient of a gather.
+- An all-reduce of floats by maximum or minimum loses NaN, and the order of -0 and 0. So such a reduction runs on
+  integers that are ordered like the floats.
+- It scatters each device's updates separately and combines the results, which has both of those faults. So every
+  device gets all the updates, except in the sum into zeros that is the gradient of a gather.
 - In jaxlib 0.10 a convolution split along a spatial axis can give wrong sums, and an FFT between split values
   fails. A convolution in groups that is split along its channels can fail or crash. So those axes stay whole.
 """
@@ -14,38 +14,40 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import TensorType
-from lowering.ir.graph import Literal, Node, Var
-from lowering.passes.rewriter import Rewriter
+from lowering.ir.graph import Var, is_positive_zero
+from lowering.passes.rewriter import BuildingRewriter
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
-from lowering.stablehlo.builder import Builder, Term
+from lowering.stablehlo.builder import Term
 from lowering.stablehlo.ops import HloGraph, HloNode, HloOp
 from lowering.target import LoweringTarget
 
 
 def exact_collectives(graph: HloGraph, plan: Plan) -> HloGraph:
     assert plan.partitioning is not None
-    return _Exact(plan.target, math.prod(size for _, size in plan.partitioning.mesh)).run(graph)
+    devices = math.prod(size for _, size in plan.partitioning.mesh)
+    return _CollectiveGuard(plan.target, devices).run(graph)
 
 
 def _bits_types(type_: TensorType) -> list[TensorType]:
-    """The integer tensors that hold a tensor's bits: two for a complex one."""
+    """The types of the integer tensors that hold a tensor's bits. A complex tensor takes two."""
     if type_.dtype.kind not in "fc":
         return [type_]
     integer = dtypes.sized("i", type_.dtype.component.bits)
-    return [type_.with_element(integer.strong)] * (2 if type_.dtype.kind == "c" else 1)
+    bits = type_.with_element(integer.strong)
+    return [bits, bits] if type_.dtype.kind == "c" else [bits]
 
 
 class _ReturningBits(NamedTuple):
     """A host callback whose results, of `types`, are given as integers."""
 
-    function: Callable[..., Any]
+    function: Callable[..., Sequence[np.ndarray]]
     types: Sequence[TensorType]
 
     def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -57,30 +59,32 @@ class _ReturningBits(NamedTuple):
         return tuple(results)
 
     def blank(self) -> tuple[np.ndarray, ...]:
-        return tuple(np.zeros(bits.shape, bits.dtype.dtype) for type_ in self.types for bits in _bits_types(type_))
+        types = [bits for type_ in self.types for bits in _bits_types(type_)]
+        return tuple(np.zeros(bits.shape, bits.dtype.dtype) for bits in types)
 
 
-class _Exact(Rewriter[HloOp]):
+class _CollectiveGuard(BuildingRewriter):
     def __init__(self, target: LoweringTarget, devices: int) -> None:
-        super().__init__()
-        self.b = Builder(target)
+        super().__init__(target)
         self.devices = devices
 
     def rewrite(self, node: HloNode, inputs: Sequence[Var]) -> Sequence[Var]:
         instruction = node.instruction
-        op, allowed = instruction.op, instruction.policy.on(self.b.backend)
+        op = instruction.op
+        allowed = instruction.policy.on(self.b.backend)
         if op is hlo.callback:
             return self._callback(node, inputs)
         if op is hlo.scatter and not _sums_into_zeros(node, inputs[0]):
             return self.keep(node, self._with_all_updates(node, inputs))
         if op is hlo.fft:
-            return [self._unsplit(node, inputs, [range(inputs[0].type.ndim)] * 2)]
+            every_axis = range(inputs[0].type.ndim)
+            return [self._unsplit(node, inputs, [every_axis, every_axis])]
         if op is hlo.convolution:
             return [self._unsplit(node, inputs, _axes_to_keep_whole(node))]
-        kind = inputs[0].type.dtype.kind if inputs else ""
+        kind = inputs[0].type.dtype.kind if inputs else None
         if op is hlo.reduce and kind == "f" and instruction.params["combiner"] in (hlo.maximum, hlo.minimum):
             if not (allowed.no_nans and allowed.no_signed_zeros):
-                x, initial = self._terms(node, inputs)
+                x, initial = self.terms(node, inputs)
                 return [_extremum(x, initial, **instruction.params).var]
         elif kind in ("f", "c") and not allowed.no_signed_zeros:
             if op.moves > 1:
@@ -92,29 +96,28 @@ class _Exact(Rewriter[HloOp]):
         return self.keep(node, inputs)
 
     def _too_short(self, part: Var, whole: Var) -> list[int]:
-        """The axes where `part`, if it were split as `whole` may be, would leave half of the devices nothing."""
+        """The axes along which `part` would leave half of the devices empty, if it were split as `whole` may be."""
         lengths = enumerate(zip(part.type.shape, whole.type.shape))
         return [axis for axis, (short, long) in lengths if 2 * short <= math.gcd(long, self.devices)]
 
-    def _terms(self, near: HloNode, variables: Sequence[Var]) -> list[Term]:
-        """What is built from these is inserted here, with the policy and source line of `near`."""
-        self.b.enter(near)
-        self.b.nodes = self.nodes
-        return [Term(self.b, var) for var in variables]
-
     def _fetch(self, node: HloNode, inputs: Sequence[Var], short: Sequence[int]) -> Var:
-        instruction, result = node.instruction, node.outputs[0].type
-        (x,) = self._terms(node, inputs[:1])
-        bits = [part.to_bits() for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
-        parts = [
-            self.insert(node, instruction.op, [part.var, *inputs[1:]], _bits_types(result)[0], **instruction.params)
-            for part in bits
+        """Runs a gather or a slice on its operand's bits, and keeps the result's `short` axes whole."""
+        instruction = node.instruction
+        result = node.outputs[0].type
+        bits_type = _bits_types(result)[0]
+        (x,) = self.terms(node, inputs[:1])
+        parts = [x.real, x.imag] if x.dtype.kind == "c" else [x]
+        bits = [part.to_bits().var for part in parts]
+        fetched = [
+            self.insert(node, instruction.op, [var, *inputs[1:]], bits_type, **instruction.params) for var in bits
         ]
-        return self._from_bits(node, [self._whole(node, part, short) for part in parts], result)
+        return self._from_bits(node, [self._whole(node, var, short) for var in fetched], result)
 
     def _from_bits(self, node: HloNode, parts: Sequence[Var], result: TensorType) -> Var:
-        values = [bits.bitcast(result.dtype.component) for bits in self._terms(node, parts)]
-        return (self.b.complex(*values) if result.dtype.kind == "c" else values[0]).var
+        values = [bits.bitcast(result.dtype.component) for bits in self.terms(node, parts)]
+        if result.dtype.kind == "c":
+            return self.b.complex(*values).var
+        return values[0].var
 
     def _whole(self, node: HloNode, x: Var, axes: Sequence[int]) -> Var:
         """`x`, not split along `axes`."""
@@ -124,8 +127,9 @@ class _Exact(Rewriter[HloOp]):
         return self.insert(node, hlo.sharding_constraint, [x], x.type, split=(), open_axes=others)
 
     def _unsplit(self, node: HloNode, inputs: Sequence[Var], axes: Sequence[Sequence[int]]) -> Var:
-        """Keeps `axes` whole: those of each operand, then those of the result."""
-        (result,) = self.keep(node, [self._whole(node, x, kept) for x, kept in zip(inputs, axes)])
+        """Keeps some axes whole. `axes` lists them for each operand, and last for the result."""
+        operands = [self._whole(node, x, kept) for x, kept in zip(inputs, axes)]
+        (result,) = self.keep(node, operands)
         return self._whole(node, result, axes[-1])
 
     def _with_all_updates(self, node: HloNode, inputs: Sequence[Var]) -> list[Var]:
@@ -133,21 +137,24 @@ class _Exact(Rewriter[HloOp]):
         scattered = range(node.instruction.params["batch"], positions.type.ndim - 1)
         return [x, self._whole(node, positions, scattered), self._whole(node, updates, scattered)]
 
-    def _copies(self, node: HloNode, x: Var) -> Var:
-        """`x` on every device, which has no say in how `x` itself is split."""
+    def _replicated(self, node: HloNode, x: Var) -> Var:
+        """A copy of `x` on every device. The copy has no say in how `x` itself is split."""
         apart = self.insert(node, hlo.propagation_barrier, [x], x.type)
         return self.insert(node, hlo.sharding_constraint, [apart], x.type, split=(), open_axes=())
 
     def _callback(self, node: HloNode, inputs: Sequence[Var]) -> list[Var]:
-        """It runs on one device, so its operands are gathered, and its results are sent to the others."""
+        """A callback runs on one device, so its operands are gathered, and its results are sent to the others."""
         types = [var.type for var in node.outputs]
-        operands = [self._copies(node, x) for x in inputs]
-        parts = [[Var(bits) for bits in _bits_types(type_)] for type_ in types]
-        instruction = node.instruction.with_params(function=_ReturningBits(node.instruction.params["function"], types))
-        self.nodes.append(Node(instruction, operands, [var for group in parts for var in group], node.source))
-        return [
-            self._from_bits(node, [self._copies(node, x) for x in group], type_) for group, type_ in zip(parts, types)
-        ]
+        operands = [self._replicated(node, x) for x in inputs]
+        parts_of_each = [[Var(bits) for bits in _bits_types(type_)] for type_ in types]
+        outputs = [var for parts in parts_of_each for var in parts]
+        function = _ReturningBits(node.instruction.params["function"], types)
+        self.nodes.append(node.changed(operands, outputs, function=function))
+        results = []
+        for parts, type_ in zip(parts_of_each, types):
+            copies = [self._replicated(node, var) for var in parts]
+            results.append(self._from_bits(node, copies, type_))
+        return results
 
 
 def _extremum(x: Term, initial: Term, combiner: HloOp, axes: Sequence[int]) -> Term:
@@ -156,19 +163,23 @@ def _extremum(x: Term, initial: Term, combiner: HloOp, axes: Sequence[int]) -> T
     low, high = bits.dtype.limits
     winner = high if combiner is hlo.maximum else low  # both stand for a NaN
     keys = x.builder.select(x.is_nan(), winner, _ordered(bits))
-    first = np.array(initial.literal, x.dtype.dtype).view(bits.dtype.dtype).item()
-    return _ordered(keys.reduce(combiner, first ^ high if first < 0 else first, axes)).bitcast(x.dtype)
+    initial_key = np.array(initial.literal, x.dtype.dtype).view(bits.dtype.dtype).item()
+    if initial_key < 0:  # as `_ordered` does on the device
+        initial_key ^= high
+    return _ordered(keys.reduce(combiner, initial_key, axes)).bitcast(x.dtype)
 
 
 def _ordered(bits: Term) -> Term:
     """Reverses the order of the negative numbers. It is its own inverse."""
-    return bits ^ ((bits >> (bits.dtype.bits - 1)) & bits.dtype.limits[1])
+    _, all_but_sign = bits.dtype.limits
+    ones_if_negative = bits >> (bits.dtype.bits - 1)
+    return bits ^ (ones_if_negative & all_but_sign)
 
 
 def _axes_to_keep_whole(convolution: HloNode) -> list[list[int]]:
     """The spatial axes of each operand and of the result. If there are groups, also the axes that they divide."""
     params = convolution.instruction.params
-    kept = "*"
+    kept = "*"  # the labels: * is spatial, b is the batch, f is the features, and i and o are the weight's channels
     if params["feature_groups"] > 1:
         kept += "fio"
     if params["batch_groups"] > 1:
@@ -179,4 +190,4 @@ def _axes_to_keep_whole(convolution: HloNode) -> list[list[int]]:
 
 def _sums_into_zeros(scatter: HloNode, x: Var) -> bool:
     combiner = [node.instruction.op for node in scatter.instruction.subgraphs[0].nodes]
-    return combiner == [hlo.add] and isinstance(x, Literal) and repr(x.value) in ("0", "0.0", "0j")
+    return combiner == [hlo.add] and is_positive_zero(x)

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from lowering import dtypes
-from lowering.ir.graph import Graph, Node, Var
+from lowering.ir.graph import Node, Var
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.ops import HloGraph, HloNode
@@ -59,11 +59,13 @@ def fence_reductions(graph: HloGraph, plan: Plan) -> HloGraph:
             else:
                 needs_barrier = producer in reductions and _leads_to_library(node, readers)
             if needs_barrier:
-                is_spread = node in fused and producer.instruction.op is hlo.broadcast_in_dim and _is_trusted(producer)
-                nodes += _own_broadcast(producer) if is_spread else [_barrier(node, operand)]
+                if node in fused and producer.instruction.op is hlo.broadcast_in_dim and _is_trusted(producer):
+                    nodes += _own_broadcast(producer)
+                else:
+                    nodes.append(_barrier(node, operand))
                 inputs[position] = nodes[-1].outputs[0]
         nodes.append(node.with_inputs(inputs))
-    return Graph(graph.inputs, nodes, graph.outputs)
+    return graph.with_nodes(nodes)
 
 
 def _barrier(reader: HloNode, operand: Var) -> HloNode:
@@ -71,13 +73,18 @@ def _barrier(reader: HloNode, operand: Var) -> HloNode:
 
 
 def _own_broadcast(shared: HloNode) -> list[HloNode]:
-    """A barrier stores its operand, so it stands before the broadcast, of which the fusion then gets a copy."""
+    """A barrier on the broadcast's operand, and a copy of the broadcast for the fusion.
+
+    A barrier stores its operand, so a barrier after the broadcast would store the large tensor.
+    """
     barrier = _barrier(shared, shared.inputs[0])
-    return [barrier, Node(shared.instruction, barrier.outputs, [Var(shared.outputs[0].type)], shared.source)]
+    copy = Node(shared.instruction, barrier.outputs, [Var(shared.outputs[0].type)], shared.source)
+    return [barrier, copy]
 
 
 def _goes_to_library(reduction: HloNode) -> bool:
-    operand, combiner = reduction.inputs[0].type, reduction.instruction.params["combiner"]
+    operand = reduction.inputs[0].type
+    combiner = reduction.instruction.params["combiner"]
     supported = operand.dtype in _LIBRARY_DTYPES and combiner in (hlo.add, hlo.maximum, hlo.minimum)
     return supported and operand.size >= LIBRARY_REDUCES
 
@@ -97,10 +104,14 @@ def _fused_into(graph: HloGraph, reductions: Collection[HloNode], readers: _Read
 
 
 def _is_trusted(node: HloNode) -> bool:
-    """XLA surrounds an op on 16-bit floats with casts, so those are not trusted even to move."""
+    """Whether the library may take this node into a fusion.
+
+    XLA surrounds an op on 16-bit floats with casts, so not even a movement of them is trusted.
+    """
     op = node.instruction.op
     if op is hlo.convert:
-        operand, result = node.inputs[0].type.dtype, node.outputs[0].type.dtype
+        operand = node.inputs[0].type.dtype
+        result = node.outputs[0].type.dtype
         widens = operand in _LIBRARY_DTYPES and result in _WIDE_FLOATS and operand.bits < result.bits
         return widens and _is_large(node)
     if op in _MOVEMENTS or (op in _TRUSTED_ARITHMETIC and _is_large(node)):

@@ -1,11 +1,11 @@
 """Hides integers from three of XLA's analyses, which draw wrong conclusions about them.
 
-- It counts a loop's turns by a formula that holds only for `i < n` with steps of 1. It then skips a loop that should
-  run once, or runs one that should not run. So any other counter starts from a value that arrives at run time.
+- It counts a loop's iterations by a formula that holds only for `i < n` with steps of 1. It then skips a loop that
+  should run once, or runs one that should not run. So any other counter starts from a value known only at run time.
 - On CUDA it tries to evaluate each index inside a loop while compiling, and fails if an inner loop computes that index.
   So such an index arrives at run time too.
-- Its simplifier takes a square or an absolute value to be at least 0, though a signed one can wrap. So those pass
-  through unsigned integers, which costs nothing.
+- Its simplifier takes a square or an absolute value to be at least 0, though a signed one can wrap. So these are
+  computed in unsigned integers, which costs nothing.
 """
 
 from __future__ import annotations
@@ -13,12 +13,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowering import dtypes
-from lowering.ir.graph import Literal, Node, Var
-from lowering.passes.rewriter import Rewriter
+from lowering.ir.graph import Literal, Var
+from lowering.passes.rewriter import BuildingRewriter
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
-from lowering.stablehlo.builder import Builder, Term
-from lowering.stablehlo.ops import HloGraph, HloNode, HloOp
+from lowering.stablehlo.ops import HloGraph, HloNode
 
 _INDEX_OPERANDS = {
     hlo.dynamic_slice: slice(1, None),
@@ -29,15 +28,15 @@ _INDEX_OPERANDS = {
 
 
 def hide_integers(graph: HloGraph, plan: Plan) -> HloGraph:
-    """It enters subgraphs by itself, since it must know which of them are inside a loop."""
+    """This pass enters subgraphs by itself, since it must know which of them are inside a loop."""
     if not plan.permissions.simplify and not graph.nodes_of(hlo.while_, hlo.case):
         return graph
     return _Hider(plan, in_loop=False).run(graph)
 
 
-class _Hider(Rewriter[HloOp]):
+class _Hider(BuildingRewriter):
     def __init__(self, plan: Plan, in_loop: bool) -> None:
-        super().__init__()
+        super().__init__(plan.target)
         self.plan = plan
         self.in_loop = in_loop
         self.from_inner_loop: set[Var] = set()
@@ -49,39 +48,36 @@ class _Hider(Rewriter[HloOp]):
                 self.from_inner_loop.update(node.outputs)
             if op in _INDEX_OPERANDS:
                 indices = range(len(inputs))[_INDEX_OPERANDS[op]]
-                inputs = self._hidden(node, inputs, [n for n in indices if node.inputs[n] in self.from_inner_loop])
+                computed_by_loop = [n for n in indices if node.inputs[n] in self.from_inner_loop]
+                inputs = self._hidden(node, inputs, computed_by_loop)
         if op is hlo.while_:
             inputs = self._hidden(node, inputs, _miscounted_counters(node))
         if op in (hlo.while_, hlo.case):
             inner = _Hider(self.plan, in_loop=self.in_loop or op is hlo.while_)
-            return self.keep(Node(node.instruction.map_subgraphs(inner.run), inputs, node.outputs, node.source), inputs)
+            return self.keep(node.map_subgraphs(inner.run), inputs)
         if self.plan.permissions.simplify and _may_wrap_below_zero(node):
             return [self._through_unsigned(node, inputs)]
         return self.keep(node, inputs)
 
-    def _builder(self, near: HloNode) -> Builder:
-        b = Builder(self.plan.target)
-        b.enter(near)
-        b.nodes = self.nodes
-        return b
-
     def _hidden(self, node: HloNode, inputs: Sequence[Var], positions: Sequence[int]) -> Sequence[Var]:
+        """`inputs`, with a zero that arrives at run time added to the operands at `positions`."""
         if not positions:
             return inputs
-        b, changed = self._builder(node), list(inputs)
+        operands = self.terms(node, inputs)
         for position in positions:
-            x = Term(b, inputs[position])
-            zero = (b.emit(hlo.runtime_one, [], (), dtypes.float32) < 0).to(x.dtype)
-            changed[position] = (x + zero.broadcast(x.shape)).var
-        return changed
+            x = operands[position]
+            one = self.b.emit(hlo.runtime_one, [], (), dtypes.float32)
+            zero = (one < 0).to(x.dtype)
+            operands[position] = x + zero.broadcast(x.shape)
+        return [x.var for x in operands]
 
     def _through_unsigned(self, node: HloNode, inputs: Sequence[Var]) -> Var:
-        b = self._builder(node)
-        x = Term(b, inputs[0])
         if node.instruction.op is hlo.abs:
-            unsigned = b.select(x < 0, (-x).to_bits("u"), x.to_bits("u"))
+            (x,) = self.terms(node, inputs)
+            unsigned = self.b.select(x < 0, (-x).to_bits("u"), x.to_bits("u"))
         else:
-            unsigned = x.to_bits("u") * Term(b, inputs[1]).to_bits("u")
+            x, y = self.terms(node, inputs)
+            unsigned = x.to_bits("u") * y.to_bits("u")
         return unsigned.bitcast(x.dtype).var
 
 
@@ -93,7 +89,7 @@ def _may_wrap_below_zero(node: HloNode) -> bool:
 
 
 def _miscounted_counters(loop: HloNode) -> list[int]:
-    """The positions of the integers that the condition reads and the body adds to, but for a plain `i < n; i += 1`."""
+    """The positions of the integers that the condition reads and the body adds to, except in `i < n; i += 1`."""
     condition, body = loop.instruction.subgraphs
     read = condition.use_counts()
     test = condition.producers().get(condition.outputs[0])
@@ -105,7 +101,8 @@ def _miscounted_counters(loop: HloNode) -> list[int]:
             continue
         if step is None or step.instruction.op not in (hlo.add, hlo.subtract):
             continue
-        if not (test is not None and _is_below_limit(test, tested) and _adds_one(step, before)):
+        is_plain = test is not None and _is_below_limit(test, tested) and _adds_one(step, before)
+        if not is_plain:
             counters.append(position)
     return counters
 

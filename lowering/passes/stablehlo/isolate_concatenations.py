@@ -1,8 +1,8 @@
 """Keeps each concatenation out of the Triton kernel that XLA makes of a normalization.
 
 XLA gives Triton a reduction whose result is broadcast back over its operand, as in a softmax, and then grows that
-kernel by its neighbours. It tiles a concatenation among those wrongly: the kernel may not compile, or may read the
-wrong elements. A barrier ends the kernel where the two would meet.
+kernel by its neighbours. If one of them is a concatenation, XLA tiles it wrongly: the kernel may not compile, or may
+read the wrong elements. A barrier ends the kernel where it would meet a concatenation.
 """
 
 from __future__ import annotations
@@ -20,7 +20,9 @@ def isolate_concatenations(graph: HloGraph, plan: Plan) -> HloGraph:
     if not any(node.instruction.op is hlo.concatenate for node in graph.nodes):
         return graph
     normalized = _normalized(graph)
-    return _Isolator(normalized, _leading_to(normalized, graph)).run(graph) if normalized else graph
+    if not normalized:
+        return graph
+    return _Isolator(normalized, _leading_to(normalized, graph)).run(graph)
 
 
 def _fuses(node: HloNode) -> bool:
@@ -30,14 +32,18 @@ def _fuses(node: HloNode) -> bool:
 
 
 def _origins(graph: HloGraph) -> dict[Var, Var]:
-    """Traces values back through the ops that read only one tensor of their size, and otherwise broadcasts."""
+    """Maps each value that is computed from a single tensor of its own size to that tensor, its origin.
+
+    Broadcasts and literals do not count as tensors here.
+    """
     origins: dict[Var, Var] = {}
     broadcasts: set[Var] = set()
     for node in filter(_fuses, graph.nodes):
         if node.instruction.op in (hlo.broadcast_in_dim, hlo.runtime_one):
             broadcasts.update(node.outputs)
             continue
-        tensors = {origins.get(x, x) for x in node.inputs if not (isinstance(x, Literal) or x in broadcasts)}
+        operands = [x for x in node.inputs if not isinstance(x, Literal) and x not in broadcasts]
+        tensors = {origins.get(x, x) for x in operands}
         if len(tensors) == 1:
             (origin,) = tensors
             origins.update((x, origin) for x in node.outputs if x.type.size == origin.type.size)
@@ -45,7 +51,7 @@ def _origins(graph: HloGraph) -> dict[Var, Var]:
 
 
 def _normalized(graph: HloGraph) -> set[Var]:
-    """Returns where a tensor meets a reduction of itself, and the values that one kernel could go on to compute."""
+    """The values in which a tensor meets a reduction of itself, and all that the same kernel could compute after."""
     origins = _origins(graph)
     reduced: dict[Var, set[Var]] = {}  # the origins of the tensors whose reductions a value depends on
     normalized: set[Var] = set()
@@ -82,7 +88,10 @@ class _Isolator(Rewriter[HloOp]):
     def rewrite(self, node: HloNode, inputs: Sequence[Var]) -> Sequence[Var]:
         if node.instruction.op is not hlo.concatenate:
             return self.keep(node, inputs)
-        operands = [self._stored(node, x) if old in self._normalized else x for old, x in zip(node.inputs, inputs)]
+        operands = list(inputs)
+        for position, original in enumerate(node.inputs):
+            if original in self._normalized:
+                operands[position] = self._stored(node, operands[position])
         (result,) = self.keep(node, operands)
         return [self._stored(node, result) if result in self._leading else result]
 

@@ -6,12 +6,11 @@ XLA would first copy each operand to float32, which can take many times as long 
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from lowering import dtypes
 from lowering.dtypes import DType
-from lowering.ir.graph import Graph, Literal, Node, Var
+from lowering.ir.graph import Literal, Node, Var, is_positive_zero
 from lowering.ir.promotion import holds_every_value
 from lowering.passes.dead_code import remove_dead_code
 from lowering.passes.rewriter import Rewriter
@@ -19,66 +18,72 @@ from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.ops import HloGraph, HloNode, HloOp
 
-_FLOATS = (dtypes.bfloat16, dtypes.float16)
-_NARROW = (*_FLOATS, dtypes.int8)
+_NARROW = (dtypes.bfloat16, dtypes.float16, dtypes.int8)
 _MOVES = (hlo.reshape, hlo.transpose, hlo.reverse, hlo.slice, hlo.pad)
-_PRODUCT, _CONVOLUTION = re.compile(r"xtensor_matmul_\w+_[nt][nt]"), re.compile(r"xtensor_matmul_\w+_conv\w*")
 
 
 def narrow_operands(graph: HloGraph, plan: Plan) -> HloGraph:
-    widens = any(node.inputs[0].type.dtype in _NARROW for node in graph.nodes_of(hlo.convert))
-    if not widens or not any(map(_readable_dtypes, graph.nodes_of(hlo.custom_call))):
+    if not any(node.inputs[0].type.dtype in _NARROW for node in graph.nodes_of(hlo.convert)):
         return graph
-    return _with_rounded_results(remove_dead_code(_Narrower().run(graph)))
-
-
-def _readable_dtypes(call: HloNode) -> tuple[DType, ...]:
-    target = call.instruction.params["target"]
-    return _NARROW if _PRODUCT.fullmatch(target) else _FLOATS if _CONVOLUTION.fullmatch(target) else ()
+    if not any(hlo.traits_of(call).narrow_operands for call in graph.nodes_of(hlo.custom_call)):
+        return graph
+    narrowed = remove_dead_code(_Narrower().run(graph))
+    return _with_rounded_results(narrowed)
 
 
 def _with_rounded_results(graph: HloGraph) -> HloGraph:
     """A call whose result is only reshaped and rounded gives bfloat16, and the rounding becomes a reshape."""
-    producers, uses = graph.producers(), graph.use_counts()
+    producers = graph.producers()
+    uses = graph.use_counts()
     replaced: dict[HloNode, HloNode] = {}
     for rounding in graph.nodes_of(hlo.convert):
-        if rounding.outputs[0].type.dtype is not dtypes.bfloat16:
+        result = rounding.outputs[0].type
+        if result.dtype is not dtypes.bfloat16:
             continue
         sums = rounding.inputs[0]
         while uses[sums] == 1 and sums in producers and producers[sums].instruction.op is hlo.reshape:
             sums = producers[sums].inputs[0]
         call = producers.get(sums)
-        if uses[sums] == 1 and call is not None and call.instruction.op is hlo.custom_call and _readable_dtypes(call):
-            rounded = Var(sums.type.with_element(rounding.outputs[0].type.element))
+        if uses[sums] != 1 or call is None or call.instruction.op is not hlo.custom_call:
+            continue
+        if hlo.traits_of(call).rounds_to_bfloat16:
+            rounded = Var(sums.type.with_element(result.element))
             replaced[call] = call.changed(call.inputs, [rounded])
             replaced[rounding] = rounding.sibling(hlo.reshape, [rounded], rounding.outputs)
-    return remove_dead_code(Graph(graph.inputs, [replaced.get(node, node) for node in graph.nodes], graph.outputs))
+    return remove_dead_code(graph.replacing(replaced))
 
 
 class _Narrower(Rewriter[HloOp]):
+    """Gives a narrow twin to each value that was only widened and moved, and passes the twins to the calls."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.stored: dict[Var, Var] = {}  # for each value that was only widened and moved, its narrow twin
+        self.twins: dict[Var, Var] = {}
 
     def rewrite(self, node: HloNode, inputs: Sequence[Var]) -> Sequence[Var]:
         op = node.instruction.op
         if op is hlo.convert:
-            source = self.stored.get(inputs[0], inputs[0])
-            if source.type.dtype in _NARROW and holds_every_value(node.outputs[0].type.dtype, source.type.dtype):
-                self.stored[node.outputs[0]] = source
-        elif op in _MOVES and inputs[0] in self.stored and all(map(_is_zero, inputs[1:])):
-            self._move_twin(node, self.stored[inputs[0]], inputs[1:])
-        elif op is hlo.custom_call and (readable := _readable_dtypes(node)):
-            twins = [self.stored.get(var, var) for var in inputs]
-            inputs = [twin if twin.type.dtype in readable else var for var, twin in zip(inputs, twins)]
+            source = self.twins.get(inputs[0], inputs[0])
+            (result,) = node.outputs
+            if source.type.dtype in _NARROW and holds_every_value(result.type.dtype, source.type.dtype):
+                self.twins[result] = source
+        elif op in _MOVES and inputs[0] in self.twins:
+            x, *paddings = inputs
+            if all(map(is_positive_zero, paddings)):
+                self._move_twin(node, self.twins[x], paddings)
+        elif op is hlo.custom_call:
+            readable = hlo.traits_of(node).narrow_operands
+            inputs = [self._narrowed(var, readable) for var in inputs]
         return self.keep(node, inputs)
+
+    def _narrowed(self, var: Var, readable: Sequence[DType]) -> Var:
+        twin = self.twins.get(var, var)
+        return twin if twin.type.dtype in readable else var
 
     def _move_twin(self, node: HloNode, twin: Var, paddings: Sequence[Var]) -> None:
         element = twin.type.element
-        zeros = [Literal(var.type.with_element(element), 0.0 if element.dtype.kind == "f" else 0) for var in paddings]
-        moved = self.stored[node.outputs[0]] = Var(node.outputs[0].type.with_element(element))
+        zero = 0.0 if element.dtype.kind == "f" else 0
+        zeros = [Literal(var.type.with_element(element), zero) for var in paddings]
+        moved = Var(node.outputs[0].type.with_element(element))
+        self.twins[node.outputs[0]] = moved
         self.nodes.append(Node(node.instruction, [twin, *zeros], [moved], node.source))
-
-
-def _is_zero(var: Var) -> bool:
-    return isinstance(var, Literal) and repr(var.value) in ("0", "0.0")

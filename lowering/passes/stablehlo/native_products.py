@@ -11,15 +11,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowering import dtypes
-from lowering.dtypes import Shape, TensorType
+from lowering.dtypes import Shape, TensorType, tensor_type
+from lowering.expand.native_calls import call_kernel
 from lowering.ir.graph import Var
-from lowering.passes.rewriter import Rewriter
+from lowering.ir.type_rules import AxesOfEach
+from lowering.passes.rewriter import BuildingRewriter
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
-from lowering.stablehlo.builder import Builder, Term
-from lowering.stablehlo.ops import HloGraph, HloNode, HloOp
+from lowering.stablehlo.builder import Term
+from lowering.stablehlo.ops import HloGraph, HloNode
 
-_AxesOfEach = tuple[Shape, Shape]
+_TRAITS = hlo.CallTraits(narrow_operands=(dtypes.bfloat16, dtypes.float16, dtypes.int8), rounds_to_bfloat16=True)
 
 _FEWEST_PRODUCTS = 2**16
 _SHORTEST_SIDE = 8
@@ -35,7 +37,7 @@ class _Factor(NamedTuple):
     """An operand as a stack of matrices."""
 
     lines: int  # the rows or columns that it gives the result
-    length: int
+    length: int  # of the summed axis
     sums_last: bool  # whether the summed axis is its last
 
     @property
@@ -44,40 +46,47 @@ class _Factor(NamedTuple):
 
 
 def native_products(graph: HloGraph, plan: Plan) -> HloGraph:
-    return _Replacer(plan).run(graph) if any(map(_factors_of, graph.nodes_of(hlo.dot_general))) else graph
+    if not any(map(_factors_of, graph.nodes_of(hlo.dot_general))):
+        return graph
+    return _ProductReplacer(plan.target).run(graph)
 
 
-class _Replacer(Rewriter[HloOp]):
-    def __init__(self, plan: Plan) -> None:
-        super().__init__()
-        self.b = Builder(plan.target)
-
+class _ProductReplacer(BuildingRewriter):
     def rewrite(self, node: HloNode, inputs: Sequence[Var]) -> Sequence[Var]:
         factors = _factors_of(node) if node.instruction.op is hlo.dot_general else None
         if factors is None:
             return self.keep(node, inputs)
-        b, (left, right) = self.b, factors
-        b.enter(node)
-        b.nodes = self.nodes
-        stack = inputs[0].type.shape[: len(node.instruction.params["batch"][0])]
-        x, y = (Term(b, var).reshape(stack + factor.shape) for var, factor in zip(inputs, factors))
+        left, right = factors
+        x, y = self.terms(node, inputs)
+        batch_axes = node.instruction.params["batch"][0]
+        stack = x.shape[: len(batch_axes)]
+        x = x.reshape(stack + left.shape)
+        y = y.reshape(stack + right.shape)
         if right.lines <= _FEW and right.lines < left.lines:  # the kernel takes few rows, and not few columns
             product = _swapped(_product(y, right, x, left))
         else:
             product = _product(x, left, y, right)
-        return [product.reshape(b.result.shape).var]
+        return [product.reshape(node.outputs[0].type.shape).var]
 
 
 def _product(x: Term, left: _Factor, y: Term, right: _Factor) -> Term:
-    b = x.builder
-    if left.lines <= _FEW and not left.sums_last:
-        x, left = _swapped(x), left._replace(sums_last=True)
-    form = ("n" if left.sums_last else "t") + ("t" if right.sums_last else "n")
-    shape = (*x.shape[:-2], left.lines, right.lines)
-    return b.emit(hlo.custom_call, [x, y], shape, dtypes.float32, target=f"xtensor_{b.target.matmul_kernel}_{form}")
+    left_transposed = not left.sums_last
+    right_transposed = right.sums_last
+    if left_transposed and left.lines <= _FEW:
+        x = _swapped(x)
+        left_transposed = False
+    name = f"{x.builder.target.matmul_kernel}_{_letter(left_transposed)}{_letter(right_transposed)}"
+    result = tensor_type((*x.shape[:-2], left.lines, right.lines), dtypes.float32.strong)
+    return call_kernel(name, [x, y], result, _TRAITS)
+
+
+def _letter(transposed: bool) -> str:
+    """A kernel's name ends in a letter for each operand, as in BLAS."""
+    return "t" if transposed else "n"
 
 
 def _swapped(x: Term) -> Term:
+    """`x` with its last two axes exchanged."""
     *stack, rows, columns = x.shape
     if 1 in (rows, columns):
         return x.reshape((*stack, columns, rows))
@@ -85,18 +94,28 @@ def _swapped(x: Term) -> Term:
 
 
 def plan_threads(graph: HloGraph, plan: Plan) -> HloGraph:
-    """Splitting an op moves the program to whichever thread finishes last. Where the ops are short and the products are
-    most of the work, that costs more than it saves."""
+    """Decides whether XLA may split single ops between threads.
+
+    Splitting an op moves the program to whichever thread finishes last. Where the ops are short and the products are
+    most of the work, that costs more than it saves.
+    """
     nodes = list(graph.walk())
     native = {node for node in nodes if node.instruction.op is hlo.dot_general and _factors_of(node)}
-    products, sizes = 0, [0]
-    for node in nodes if native else ():
-        if node in native:
-            products += node.outputs[0].type.size * node.inputs[0].type.shape[node.instruction.params["contract"][0][0]]
-        elif node.instruction.op not in _WITHOUT_WORK:
-            sizes.append(node.largest_size())
-    plan.splits_ops = max(sizes) > MOST_ELEMENTS or products <= sum(sizes) * plan.target.cores * _PRODUCTS_PER_ELEMENT
+    if not native:
+        plan.splits_ops = True
+        return graph
+    others = [node for node in nodes if node not in native and node.instruction.op not in _WITHOUT_WORK]
+    sizes = [node.largest_size() for node in others]
+    has_long_op = max(sizes, default=0) > MOST_ELEMENTS
+    products = sum(map(_multiplications, native))
+    is_mostly_products = products > sum(sizes) * plan.target.cores * _PRODUCTS_PER_ELEMENT
+    plan.splits_ops = has_long_op or not is_mostly_products
     return graph
+
+
+def _multiplications(dot: HloNode) -> int:
+    (summed,), _ = dot.instruction.params["contract"]
+    return dot.outputs[0].type.size * dot.inputs[0].type.shape[summed]
 
 
 def _factors_of(node: HloNode) -> tuple[_Factor, _Factor] | None:
@@ -104,14 +123,16 @@ def _factors_of(node: HloNode) -> tuple[_Factor, _Factor] | None:
     if node.inputs[0].type.dtype is not dtypes.float32:
         return None
     params = node.instruction.params
-    return _factors(node.inputs[0].type, node.inputs[1].type, params["contract"], params["batch"])
+    x, y = node.inputs
+    return _factors(x.type, y.type, params["contract"], params["batch"])
 
 
 @functools.lru_cache(maxsize=1024)
-def _factors(x: TensorType, y: TensorType, contract: _AxesOfEach, batch: _AxesOfEach) -> tuple[_Factor, _Factor] | None:
+def _factors(x: TensorType, y: TensorType, contract: AxesOfEach, batch: AxesOfEach) -> tuple[_Factor, _Factor] | None:
     depth = len(batch[0])
     leading = tuple(range(depth))
-    if len(contract[0]) != 1 or tuple(batch) != (leading, leading) or max(x.ndim, y.ndim) > depth + 2:
+    are_stacks_of_matrices = tuple(batch) == (leading, leading) and max(x.ndim, y.ndim) <= depth + 2
+    if len(contract[0]) != 1 or not are_stacks_of_matrices:
         return None
     (left_summed,), (right_summed,) = contract
     left = _factor(x.shape[depth:], left_summed - depth)

@@ -1,13 +1,14 @@
 """Makes host callbacks with side effects run in program order.
 
-XLA orders operations only by the values that they share. So each such callback takes a byte from the one before it
-and gives a byte to the next, and loops and branches carry that byte.
+XLA orders operations only by the values that they share. So each such callback takes a byte, the baton, from the
+previous callback and gives it to the next. Loops and branches carry the baton too.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from lowering import dtypes
 from lowering.ir.graph import Graph, Literal, Var
@@ -21,31 +22,45 @@ _BATON = dtypes.tensor_type((), dtypes.uint8.strong)
 def order_effects(graph: HloGraph, plan: Plan) -> HloGraph:
     if not graph.effectful:
         return graph
-    return Graph(graph.inputs, _chained(graph, Literal(_BATON, 0))[0], graph.outputs)
+    nodes, _ = _chained(graph, Literal(_BATON, 0))
+    return graph.with_nodes(nodes)
 
 
 def _chained(graph: HloGraph, baton: Var) -> tuple[list[HloNode], Var]:
+    """Passes `baton` through each node with a side effect. Returns the nodes, and the baton after the last of them."""
     nodes = []
     for node in graph.nodes:
         instruction = node.instruction
         if instruction.effectful:
-            inputs, baton = [*node.inputs, baton], Var(_BATON)
+            inputs = [*node.inputs, baton]
+            baton = Var(_BATON)
             outputs = [*node.outputs, baton]
             if instruction.op is hlo.callback:
                 node = node.changed(inputs, outputs, function=_passing_baton(instruction.params["function"]))
             else:
-                tests = 1 if instruction.op is hlo.while_ else 0  # a loop's condition gives nothing but its answer
-                regions = [_region(region, n >= tests) for n, region in enumerate(instruction.subgraphs)]
-                node = node.changed(inputs, outputs, graphs=tuple(regions))
+                node = node.changed(inputs, outputs, graphs=_regions_with_baton(node))
         nodes.append(node)
     return nodes, baton
 
 
-def _region(graph: HloGraph, gives_baton: bool) -> HloGraph:
+def _regions_with_baton(node: HloNode) -> tuple[HloGraph, ...]:
+    regions = node.instruction.subgraphs
+    if node.instruction.op is hlo.while_:  # its condition gives nothing but its answer
+        condition, body = regions
+        return _with_baton(condition, gives_baton=False), _with_baton(body, gives_baton=True)
+    return tuple(_with_baton(region, gives_baton=True) for region in regions)
+
+
+def _with_baton(region: HloGraph, gives_baton: bool) -> HloGraph:
     first = Var(_BATON)
-    nodes, last = _chained(graph, first)
-    return Graph([*graph.inputs, first], nodes, [*graph.outputs, last] if gives_baton else graph.outputs)
+    nodes, last = _chained(region, first)
+    outputs = [*region.outputs, last] if gives_baton else region.outputs
+    return Graph([*region.inputs, first], nodes, outputs)
 
 
-def _passing_baton(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arrays: (*function(*arrays[:-1]), arrays[-1].copy())
+def _passing_baton(function: Callable[..., Sequence[np.ndarray]]) -> Callable[..., Sequence[np.ndarray]]:
+    def with_baton(*arrays: np.ndarray) -> Sequence[np.ndarray]:
+        *operands, baton = arrays
+        return (*function(*operands), baton.copy())
+
+    return with_baton

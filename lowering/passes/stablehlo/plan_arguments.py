@@ -17,7 +17,9 @@ def plan_arguments(graph: HloGraph, plan: Plan) -> HloGraph:
     graph = Graph([plan.inputs[n] for n in plan.arguments], graph.nodes, graph.outputs)
     donated = [position for position, n in enumerate(plan.arguments) if n in plan.donated]
     if plan.partitioning is None:
-        plan.aliases = _aliases(graph, donated, [None] * len(graph.inputs), [None] * len(graph.outputs))
+        unsplit_arguments = [None] * len(graph.inputs)
+        unsplit_results = [None] * len(graph.outputs)
+        plan.aliases = _aliases(graph, donated, unsplit_arguments, unsplit_results)
         return graph
     splits = tuple(plan.partitioning.arguments[n] for n in plan.arguments)
     plan.aliases = _aliases(graph, donated, splits, plan.result_splits)
@@ -30,14 +32,20 @@ def plan_arguments(graph: HloGraph, plan: Plan) -> HloGraph:
 def _aliases(
     graph: HloGraph, donated: list[int], arguments: Sequence[Split | None], results: Sequence[Split | None]
 ) -> dict[int, int]:
-    """Pairs each donated argument with the next result of its type, as in `state = step(state)`. On a mesh the result
-    must be split as the argument is, or have no split yet."""
+    """Pairs each donated argument with the next result of its type, as in `state = step(state)`.
+
+    On a mesh the result must be split as the argument is, or have no split yet.
+    """
     free: defaultdict[tuple[str, Split | None], deque[int]] = defaultdict(deque)
     for n, var in enumerate(graph.outputs):
         free[var.type.mlir, results[n]].append(n)
     aliases = {}
     for n in donated:
         mlir = graph.inputs[n].type.mlir
-        if found := free[mlir, arguments[n] or ()] or free[mlir, None]:
-            aliases[n] = found.popleft()
+        split = arguments[n] or ()  # an argument that is not on the mesh arrives replicated
+        candidates = free[mlir, split]
+        if not candidates:
+            candidates = free[mlir, None]
+        if candidates:
+            aliases[n] = candidates.popleft()
     return aliases

@@ -15,6 +15,7 @@ from lowering.expand.elementary import portable
 from lowering.expand.exact_kernels import kernel_sum, kernels_take
 from lowering.expand.exact_products import exact_dot
 from lowering.ir.graph import Var
+from lowering.ir.type_rules import AxesOfEach
 from lowering.passes.rewriter import Rewriter, in_every_graph
 from lowering.passes.stablehlo.simplify import simplify
 from lowering.plan import Plan
@@ -22,26 +23,32 @@ from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
 from lowering.stablehlo.ops import HloGraph, HloNode, HloOp
 
-_Rules = Mapping[HloOp, Callable[..., Term | None]]
+# Each function takes a node's operands and parameters, and builds its result. It gives None to keep the node.
+_Replacements = Mapping[HloOp, Callable[..., Term | None]]
 
 
 class _Replacer(Rewriter[HloOp]):
-    def __init__(self, rules: _Rules, plan: Plan) -> None:
+    def __init__(self, replacements: _Replacements, plan: Plan) -> None:
         super().__init__()
-        self.rules, self.b = rules, Builder(plan.target)
+        self.replacements = replacements
+        self.b = Builder(plan.target)
 
     def rewrite(self, node: HloNode, inputs: Sequence[Var]) -> Sequence[Var]:
-        b, instruction = self.b, node.instruction
-        if instruction.op in self.rules and instruction.policy.reproducible and inputs[0].type.dtype.kind in "fc":
-            b.enter(node)
-            b.nodes = []
-            found = self.rules[instruction.op](*[Term(b, var) for var in inputs], **instruction.params)
-            if found is not None:  # it may use functions in turn
-                built = HloGraph((), b.nodes, [found.var])
-                built = self.run(built) if self.rules is _FUNCTIONS else built
-                self.nodes += built.nodes
-                return built.outputs
-        return self.keep(node, inputs)
+        instruction = node.instruction
+        replace = self.replacements.get(instruction.op)
+        if replace is None or not instruction.policy.reproducible or inputs[0].type.dtype.kind not in "fc":
+            return self.keep(node, inputs)
+        b = self.b
+        b.enter(node)
+        b.nodes = []
+        result = replace(*[Term(b, var) for var in inputs], **instruction.params)
+        if result is None:
+            return self.keep(node, inputs)
+        built = HloGraph((), b.nodes, [result.var])
+        if self.replacements is _FUNCTIONS:  # one function may be built from others
+            built = self.run(built)
+        self.nodes += built.nodes
+        return built.outputs
 
 
 def _exp(x: Term) -> Term:
@@ -56,7 +63,11 @@ def _sum(x: Term, _: Term, combiner: HloOp, axes: Shape) -> Term | None:
     return exact_sum(lambda digits: digits.sum(axes), [x], x.size_along(axes))
 
 
-_FUNCTIONS: _Rules = {
+def _dot(x: Term, y: Term, contract: AxesOfEach, batch: AxesOfEach, **_: object) -> Term:
+    return exact_dot(x, y, contract, batch, x.builder.result.dtype)
+
+
+_FUNCTIONS: _Replacements = {
     hlo.exponential: _exp,
     hlo.log: portable.log,
     hlo.power: portable.power,
@@ -66,10 +77,7 @@ _FUNCTIONS: _Rules = {
     hlo.atan2: portable.atan2,
     hlo.erf: portable.erf,
 }
-_SUMS: _Rules = {
-    hlo.reduce: _sum,
-    hlo.dot_general: lambda x, y, contract, batch, **_: exact_dot(x, y, contract, batch, x.builder.result.dtype),
-}
+_SUMS: _Replacements = {hlo.reduce: _sum, hlo.dot_general: _dot}
 # These have no replacement.
 _LIBRARY_ROUTINES = (hlo.convolution, hlo.fft, hlo.triangular_solve)
 _LIBRARY_FUNCTIONS = (hlo.exponential_minus_one, hlo.log_plus_one, hlo.rsqrt, hlo.tanh)
@@ -86,18 +94,21 @@ def exact_sums(graph: HloGraph, plan: Plan) -> HloGraph:
 
 def may_vary(node: HloNode) -> bool:
     """Whether a backend has a say in this node's bits, even after these passes."""
-    instruction, op = node.instruction, node.instruction.op
+    instruction = node.instruction
+    op = instruction.op
     if not instruction.policy.reproducible or not any(var.type.dtype.kind in "fc" for var in node.inputs):
         return False
     dtype = node.inputs[0].type.dtype
     if op is hlo.custom_call:
-        return not instruction.params["target"].startswith("xtensor_")
+        return not hlo.traits_of(node).reproducible
     if op is hlo.reduce:
         return instruction.params["combiner"] is hlo.multiply
     if op in (hlo.scatter, hlo.reduce_window, hlo.variadic_reduce):
-        return any(inner.instruction.op in (hlo.add, hlo.multiply) for inner in instruction.subgraphs[0].nodes)
+        combiner = instruction.subgraphs[0]
+        return bool(combiner.nodes_of(hlo.add, hlo.multiply))
     if op in (hlo.multiply, hlo.divide, hlo.abs, hlo.sqrt, hlo.sign):
         return dtype.kind == "c"
     if op in _FUNCTIONS:
-        return dtype is not dtypes.float64 and not (op is hlo.exponential and dtype.kind == "f")
+        has_replacement = dtype is dtypes.float64 or (op is hlo.exponential and dtype.kind == "f")
+        return not has_replacement
     return op in _LIBRARY_ROUTINES or op in _LIBRARY_FUNCTIONS

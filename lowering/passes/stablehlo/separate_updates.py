@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from lowering.expand.control import delayed
-from lowering.ir.graph import Graph, Literal, Var
+from lowering.ir.graph import Literal, Var
 from lowering.plan import Plan
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
 from lowering.stablehlo.ops import HloGraph, HloNode
 
-# For each op that writes in place, the operand that holds the new values. XLA makes a window of a scatter to one place.
+# For each op that writes in place, the operand that holds the new values. XLA turns a scatter to one place into a write
+# of a window.
 _UPDATE_OPERAND = {hlo.dynamic_update_slice: 1, hlo.scatter: 2}
 _CHEAP_TO_COPY = 64  # elements
 
@@ -34,11 +35,14 @@ def separate_updates(graph: HloGraph, plan: Plan) -> HloGraph:
             if may_be_reshaped and _reads_elsewhere(node, storage, producers, order):
                 node = _separated(b, node)
         b.nodes.append(node)
-    return Graph(graph.inputs, b.nodes, graph.outputs)
+    return graph.with_nodes(b.nodes)
 
 
 def _separated(b: Builder, write: HloNode) -> HloNode:
-    """A small tensor is copied instead, since XLA cannot compile a loop with a barrier as one kernel."""
+    """The write, with a barrier on its new values.
+
+    A small tensor is copied instead, since XLA cannot compile a loop with a barrier as one kernel.
+    """
     b.enter(write)
     operands = [Term(b, var) for var in write.inputs]
     if operands[0].size <= _CHEAP_TO_COPY:
@@ -54,7 +58,8 @@ def _writes_a_window(node: HloNode) -> bool:
     op = node.instruction.op
     if op is hlo.scatter:
         positions = node.inputs[1].type
-        return positions.size == positions.shape[-1] and node.inputs[2].type.size > 1
+        has_one_position = positions.size == positions.shape[-1]
+        return has_one_position and node.inputs[2].type.size > 1
     return op is hlo.dynamic_update_slice and node.inputs[1].type.size > 1
 
 
@@ -68,13 +73,13 @@ def _storage_of(var: Var, producers: Mapping[Var, HloNode]) -> Var:
 def _reads_elsewhere(write: HloNode, storage: Var, producers: Mapping[Var, HloNode], order: Mapping[Var, int]) -> bool:
     """Whether a loop that computes the new values could read `storage` anywhere but at the element that it writes."""
     update = write.inputs[_UPDATE_OPERAND[write.instruction.op]]
-    pending = [(update, True)]  # with whether the value's elements line up with those of the update
+    pending = [(update, True)]  # each value, and whether its elements line up with the update's
     seen = set(pending)
     while pending:
         var, lines_up = pending.pop()
         if var is storage:
             return True
-        if order.get(var, -1) <= order.get(storage, -1):
+        if order.get(var, -1) <= order.get(storage, -1):  # it is too early to depend on `storage`
             continue
         node = producers[var]
         op = node.instruction.op
@@ -89,7 +94,9 @@ def _reads_elsewhere(write: HloNode, storage: Var, producers: Mapping[Var, HloNo
 
 
 def _reads_window_of(read: HloNode, write: HloNode) -> bool:
-    op, params = read.instruction.op, read.instruction.params
+    """Whether `read` slices out exactly the window that `write` replaces."""
+    op = read.instruction.op
+    params = read.instruction.params
     if op not in (hlo.slice, hlo.dynamic_slice) or write.instruction.op is hlo.scatter:
         return False
     target, update, *starts = write.inputs

@@ -1,18 +1,19 @@
 """Simplifications on StableHLO nodes, in place of XLA's simplifier, which also changes values.
 
-Each one keeps every bit of the result, unless the node's own policy permits more.
+Each simplification keeps every bit of the result, unless the node's own policy permits more.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from lowering.dtypes import Shape, TensorType
 from lowering.fast_math import FastMath
 from lowering.ir import scalars
-from lowering.ir.graph import Instruction, Literal, Node, Var
+from lowering.ir.graph import Instruction, Literal, Node, Var, is_positive_zero
 from lowering.passes.dead_code import remove_dead_code
 from lowering.passes.rewriter import Rewriter
 from lowering.plan import Plan
@@ -24,27 +25,50 @@ def simplify(graph: HloGraph, plan: Plan) -> HloGraph:
     return remove_dead_code(_Simplifier(plan.target.backend).run(graph))
 
 
-def _value(var: Var) -> Any:
-    return var.value if isinstance(var, Literal) else None
-
-
 def _long_axes(shape: Shape) -> list[int]:
+    """The axes whose length is not 1."""
     return [axis for axis, n in enumerate(shape) if n != 1]
 
 
 def _unit_axis_map(source: Shape, result: Shape) -> dict[int, int] | None:
     """Where each long axis goes, if a reshape only adds and removes axes of length one."""
-    before, after = _long_axes(source), _long_axes(result)
-    return dict(zip(before, after)) if [source[a] for a in before] == [result[a] for a in after] else None
+    before = _long_axes(source)
+    after = _long_axes(result)
+    if [source[axis] for axis in before] != [result[axis] for axis in after]:
+        return None
+    return dict(zip(before, after))
+
+
+def _pads_ends_with_zeros(pad: HloNode) -> bool:
+    fill = pad.inputs[1]
+    is_float_zero = fill.type.dtype.kind == "f" and is_positive_zero(fill)
+    return is_float_zero and not any(pad.instruction.params["interior"])
+
+
+def _adjoining_axis(first: HloNode, second: HloNode) -> int | None:
+    """The axis along which the operand of the pad `second` directly follows that of `first`, if there is one."""
+    first_widths = zip(first.instruction.params["low"], first.instruction.params["high"])
+    second_widths = zip(second.instruction.params["low"], second.instruction.params["high"])
+    differing = [axis for axis, (a, b) in enumerate(zip(first_widths, second_widths)) if a != b]
+    if len(differing) != 1:
+        return None
+    (axis,) = differing
+    first_end = first.instruction.params["low"][axis] + first.inputs[0].type.shape[axis]
+    return axis if first_end == second.instruction.params["low"][axis] else None
 
 
 class _Simplifier(Rewriter[HloOp]):
+    """Applies the rule in `_RULES` for each node's op, and merges equal nodes.
+
+    A rule takes the node and its operands. It returns a simpler value for the result, or None to keep the node.
+    """
+
     def __init__(self, backend: str) -> None:
         super().__init__()
         self.backend = backend
         self.producers: dict[Var, HloNode] = {}
-        self.pieces: dict[Var, tuple[int, list[Var]]] = {}  # of each concatenation that `join_pads` made
-        self.seen: dict[tuple[Any, ...], Sequence[Var]] = {}
+        self.pieces: dict[Var, tuple[int, list[Var]]] = {}  # the axis and parts of each result of `join_pads`
+        self.seen: dict[tuple[Hashable, ...], Sequence[Var]] = {}
 
     def rewrite(self, node: HloNode, inputs: Sequence[Var]) -> Sequence[Var]:
         instruction = node.instruction
@@ -64,13 +88,15 @@ class _Simplifier(Rewriter[HloOp]):
         key = tuple(parts)
         outputs = self.seen.get(key)
         if outputs is None:
-            outputs = self.seen[key] = self.keep(node, inputs)
+            outputs = self.keep(node, inputs)
+            self.seen[key] = outputs
             self.producers[outputs[0]] = self.nodes[-1]
         return outputs
 
     def build(self, near: HloNode, op: HloOp, inputs: Sequence[Var], result: TensorType, **params: object) -> Var:
         """Adds a node, itself simplified."""
-        node = Node(Instruction(op, params, near.instruction.policy), inputs, [Var(result)], near.source)
+        instruction = Instruction(op, params, near.instruction.policy)
+        node = Node(instruction, inputs, [Var(result)], near.source)
         return self.rewrite(node, inputs)[0]
 
     def made_by(self, var: Var, op: HloOp) -> HloNode | None:
@@ -93,14 +119,17 @@ class _Simplifier(Rewriter[HloOp]):
         if inner := self.made_by(x, hlo.reshape):
             return self.build(node, hlo.reshape, [inner.inputs[0]], result)
         if inner := self.made_by(x, hlo.broadcast_in_dim):
-            source, axes = inner.inputs[0], inner.instruction.params["axes"]
+            source = inner.inputs[0]
+            axes = inner.instruction.params["axes"]
             moved = _unit_axis_map(x.type.shape, result.shape)
             if moved is not None:
-                return self.spread(node, source, {a: moved[axes[a]] for a in _long_axes(source.type.shape)})
+                placed = {axis: moved[axes[axis]] for axis in _long_axes(source.type.shape)}
+                return self.spread(node, source, placed)
         return None
 
     def broadcast_in_dim(self, node: HloNode, x: Var) -> Var | None:
-        result, axes = node.outputs[0].type, node.instruction.params["axes"]
+        result = node.outputs[0].type
+        axes = node.instruction.params["axes"]
         if x.type.size == result.size:
             return self.build(node, hlo.reshape, [x], result)
         if inner := self.made_by(x, hlo.broadcast_in_dim):
@@ -111,7 +140,8 @@ class _Simplifier(Rewriter[HloOp]):
         return None
 
     def transpose(self, node: HloNode, x: Var) -> Var | None:
-        result, axes = node.outputs[0].type, node.instruction.params["axes"]
+        result = node.outputs[0].type
+        axes = node.instruction.params["axes"]
         long = [axis for axis in axes if x.type.shape[axis] != 1]
         if long == sorted(long):
             return self.build(node, hlo.reshape, [x], result)
@@ -124,11 +154,13 @@ class _Simplifier(Rewriter[HloOp]):
                 return self.build(node, hlo.broadcast_in_dim, [inner.inputs[0]], result, axes=placed)
         if inner := self.made_by(x, hlo.dot_general):
             params = inner.instruction.params
-            shared = len(params["batch"][0])
-            split = inner.inputs[0].type.ndim - len(params["contract"][0])
-            if axes == (*range(shared), *range(split, result.ndim), *range(shared, split)):
+            # A product's axes are the batch axes, then the left operand's free axes, then the right operand's.
+            left_start = len(params["batch"][0])
+            right_start = inner.inputs[0].type.ndim - len(params["contract"][0])
+            if axes == (*range(left_start), *range(right_start, result.ndim), *range(left_start, right_start)):
+                left, right = inner.inputs
                 swapped = params | {"contract": params["contract"][::-1], "batch": params["batch"][::-1]}
-                return self.build(inner, hlo.dot_general, list(inner.inputs[::-1]), result, **swapped)
+                return self.build(inner, hlo.dot_general, [right, left], result, **swapped)
         return None
 
     def dot_general(self, node: HloNode, *operands: Var) -> Var | None:
@@ -139,10 +171,11 @@ class _Simplifier(Rewriter[HloOp]):
                 axes = inner.instruction.params["axes"]
                 used = params["contract"][side] + params["batch"][side]
                 free = [axis for position, axis in enumerate(axes) if position not in used]
-                leading = all(axes[axis] == axis for axis in params["batch"][side])
-                if free == sorted(free) and leading:
-                    contract, inputs = list(params["contract"]), list(operands)
+                keeps_batch_axes = all(axes[axis] == axis for axis in params["batch"][side])
+                if free == sorted(free) and keeps_batch_axes:
+                    contract = list(params["contract"])
                     contract[side] = tuple(axes[axis] for axis in contract[side])
+                    inputs = list(operands)
                     inputs[side] = inner.inputs[0]
                     folded = params | {"contract": tuple(contract)}
                     return self.build(node, hlo.dot_general, inputs, node.outputs[0].type, **folded)
@@ -153,7 +186,8 @@ class _Simplifier(Rewriter[HloOp]):
         inner = self.made_by(x, hlo.transpose)
         if inner and self.backend == "cpu" and x.type.dtype.bits < result.dtype.bits:
             # The CPU widens a product's operands, and the product can then take the transpose.
-            (source,), axes = inner.inputs, inner.instruction.params["axes"]
+            (source,) = inner.inputs
+            axes = inner.instruction.params["axes"]
             widened = self.build(node, hlo.convert, [source], source.type.with_element(result.element))
             return self.build(inner, hlo.transpose, [widened], result, axes=axes)
         return Literal(result, scalars.cast(x.value, result.dtype)) if isinstance(x, Literal) else None
@@ -169,38 +203,49 @@ class _Simplifier(Rewriter[HloOp]):
         inner = self.made_by(x, hlo.negate)
         return inner.inputs[0] if inner else None
 
-    def part(self, node: HloNode, z: Var) -> Var | None:
-        index = node.instruction.op is hlo.imag
+    def real(self, node: HloNode, z: Var) -> Var | None:
         if isinstance(z, Literal):
-            return Literal(node.outputs[0].type, z.value.imag if index else z.value.real)
+            return Literal(node.outputs[0].type, z.value.real)
         inner = self.made_by(z, hlo.complex)
-        return inner.inputs[index] if inner else None
+        return inner.inputs[0] if inner else None
+
+    def imag(self, node: HloNode, z: Var) -> Var | None:
+        if isinstance(z, Literal):
+            return Literal(node.outputs[0].type, z.value.imag)
+        inner = self.made_by(z, hlo.complex)
+        return inner.inputs[1] if inner else None
 
     def pad(self, node: HloNode, x: Var, _: Var) -> Var | None:
         return x if x.type.shape == node.outputs[0].type.shape else None
 
     def join_pads(self, node: HloNode, *pads: HloNode) -> Var | None:
-        """The sum of two neighbouring pieces, each padded with zeros, as one padded piece. The gradients of a
-        tensor's slices meet like this, and a concatenation runs faster than their sum."""
-        first, second = sorted(pads, key=lambda pad: pad.instruction.params["low"])
-        low, high = first.instruction.params["low"], first.instruction.params["high"]
-        next_low, next_high = second.instruction.params["low"], second.instruction.params["high"]
-        axes = [axis for axis, ends in enumerate(zip(low, high, next_low, next_high)) if ends[:2] != ends[2:]]
-        zeros = all(repr(_value(p.inputs[1])) == "0.0" and not any(p.instruction.params["interior"]) for p in pads)
-        if not zeros or len(axes) != 1 or low[axes[0]] + first.inputs[0].type.shape[axes[0]] != next_low[axes[0]]:
+        """Rewrites the sum of two neighbouring pieces, each padded with zeros, as one padded concatenation.
+
+        The gradients of a tensor's slices meet like this, and a concatenation runs faster than their sum.
+        """
+        if not all(map(_pads_ends_with_zeros, pads)):
             return None
-        (axis,), result = axes, node.outputs[0].type
+        first, second = sorted(pads, key=lambda pad: pad.instruction.params["low"])
+        axis = _adjoining_axis(first, second)
+        if axis is None:
+            return None
+        result = node.outputs[0].type
+        low = first.instruction.params["low"]
+        high = second.instruction.params["high"]
         pieces = [piece for pad in (first, second) for piece in self.with_zero_added(node, pad.inputs[0], axis)]
-        shape = tuple([n - a - b for n, a, b in zip(result.shape, low, next_high)])
+        shape = tuple([n - before - after for n, before, after in zip(result.shape, low, high)])
         joined = self.build(node, hlo.concatenate, pieces, result.with_shape(shape), axis=axis)
         self.pieces[joined] = axis, pieces
-        params = first.instruction.params | {"high": next_high}
+        params = first.instruction.params | {"high": high}
         return self.build(node, hlo.pad, [joined, first.inputs[1]], result, **params)
 
     def with_zero_added(self, node: HloNode, x: Var, axis: int) -> list[Var]:
         """`x + 0`, which turns -0 into 0 as the sum did, in pieces along `axis`."""
-        joined_along, pieces = self.pieces.get(x, (None, []))
-        return pieces if joined_along == axis else [self.build(node, hlo.add, [x, Literal(x.type, 0.0)], x.type)]
+        if x in self.pieces:
+            joined_along, pieces = self.pieces[x]
+            if joined_along == axis:  # each piece already has its zero added
+                return pieces
+        return [self.build(node, hlo.add, [x, Literal(x.type, 0.0)], x.type)]
 
     def add(self, node: HloNode, x: Var, y: Var) -> Var | None:
         if (first := self.made_by(x, hlo.pad)) and (second := self.made_by(y, hlo.pad)):
@@ -212,10 +257,11 @@ class _Simplifier(Rewriter[HloOp]):
         if y.value == 0:
             keeps_zero_sign = y.type.dtype.kind != "f" or math.copysign(1, y.value) < 0
             return x if keeps_zero_sign or self.allowed(node).no_signed_zeros else None
-        return self.regroup(node, x, y, lambda a, b: a + b)
+        return self.regroup(node, x, y, operator.add)
 
     def subtract(self, node: HloNode, x: Var, y: Var) -> Var | None:
-        result, allowed = node.outputs[0].type, self.allowed(node)
+        result = node.outputs[0].type
+        allowed = self.allowed(node)
         if result.dtype.kind != "f":
             return None
         if isinstance(y, Literal):
@@ -225,10 +271,13 @@ class _Simplifier(Rewriter[HloOp]):
         return Literal(result, 0.0) if x is y and allowed.no_nans and allowed.no_infs else None
 
     def cancel(self, x: Var, y: Var) -> Var | None:
-        """`(y + a) - y` and `x - (x - a)` as `a`."""
-        if (inner := self.made_by(x, hlo.add)) and self.allowed(inner).reassoc and y in inner.inputs:
-            return inner.inputs[inner.inputs[0] is y]
-        if (inner := self.made_by(y, hlo.subtract)) and self.allowed(inner).reassoc and x is inner.inputs[0]:
+        """Rewrites `x - y` as `a`, where `x` is `y + a` or `y` is `x - a`."""
+        inner = self.made_by(x, hlo.add)
+        if inner and self.allowed(inner).reassoc and y in inner.inputs:
+            first, second = inner.inputs
+            return second if first is y else first
+        inner = self.made_by(y, hlo.subtract)
+        if inner and self.allowed(inner).reassoc and x is inner.inputs[0]:
             return inner.inputs[1]
         return None
 
@@ -237,28 +286,35 @@ class _Simplifier(Rewriter[HloOp]):
             x, y = y, x
         if not isinstance(y, Literal) or y.type.dtype.kind == "c":
             return None
-        return x if y.value == 1 else self.regroup(node, x, y, lambda a, b: a * b)
+        return x if y.value == 1 else self.regroup(node, x, y, operator.mul)
 
     def divide(self, node: HloNode, x: Var, y: Var) -> Var | None:
-        dtype, divisor = y.type.dtype, _value(y)
-        if dtype.kind != "f" or not divisor or not math.isfinite(divisor):
+        if not isinstance(y, Literal) or y.type.dtype.kind != "f":
             return None
-        inverse: Any = scalars.cast(1 / divisor, dtype)
-        exact = abs(math.frexp(divisor)[0]) == 0.5 and inverse * divisor == 1
-        if exact or (self.allowed(node).reciprocal and inverse and math.isfinite(inverse)):
+        divisor = y.value
+        if divisor == 0 or not math.isfinite(divisor):
+            return None
+        inverse = scalars.cast(1 / divisor, y.type.dtype).real
+        is_power_of_two = abs(math.frexp(divisor)[0]) == 0.5
+        is_exact = is_power_of_two and inverse * divisor == 1
+        is_permitted = self.allowed(node).reciprocal and inverse != 0 and math.isfinite(inverse)
+        if is_exact or is_permitted:
             return self.build(node, hlo.multiply, [x, Literal(y.type, inverse)], node.outputs[0].type)
         return None
 
     def regroup(self, node: HloNode, x: Var, outer: Literal, combine: Callable[[Any, Any], Any]) -> Var | None:
-        """`(a + c1) + c2` as `a + (c1 + c2)`, and the same for products, where both nodes permit it."""
+        """Rewrites `(a + c1) + c2` as `a + (c1 + c2)`, and the same for products, where both nodes permit it."""
         op = node.instruction.op
         inner = self.made_by(x, op) if self.allowed(node).reassoc else None
         if inner is None or not self.allowed(inner).reassoc:
             return None
-        rest, constant = inner.inputs[::-1] if isinstance(inner.inputs[0], Literal) else inner.inputs
+        rest, constant = inner.inputs
+        if isinstance(rest, Literal):
+            constant, rest = inner.inputs
         if not isinstance(constant, Literal):
             return None
-        merged = Literal(outer.type, scalars.cast(combine(constant.value, outer.value), outer.type.dtype))
+        combined = combine(constant.value, outer.value)
+        merged = Literal(outer.type, scalars.cast(combined, outer.type.dtype))
         return self.build(node, op, [rest, merged], node.outputs[0].type)
 
 
@@ -270,8 +326,8 @@ _RULES: dict[HloOp, Callable[..., Var | None]] = {
     hlo.convert: _Simplifier.convert,
     hlo.select: _Simplifier.select,
     hlo.negate: _Simplifier.negate,
-    hlo.real: _Simplifier.part,
-    hlo.imag: _Simplifier.part,
+    hlo.real: _Simplifier.real,
+    hlo.imag: _Simplifier.imag,
     hlo.pad: _Simplifier.pad,
     hlo.add: _Simplifier.add,
     hlo.subtract: _Simplifier.subtract,
