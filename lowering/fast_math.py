@@ -68,7 +68,9 @@ class Policy:
     __slots__ = ("cpu", "cuda", "reproducible")
 
     def __init__(self, cpu: FastMath, cuda: FastMath, reproducible: bool = False) -> None:
-        self.cpu, self.cuda, self.reproducible = cpu, cuda, reproducible
+        self.cpu = cpu
+        self.cuda = cuda
+        self.reproducible = reproducible
 
     def on(self, backend: str) -> FastMath:
         return self.cpu if backend == "cpu" else self.cuda
@@ -112,7 +114,8 @@ def _check_backend(backend: object) -> None:
         raise ValueError(f"unknown backend {backend!r}; the backends are {', '.join(BACKENDS)}")
 
 
-_ALL, _NONE = {"true", "1", "yes", "on"}, {"false", "0", "no", "off", "none"}
+_ALL = {"true", "1", "yes", "on"}
+_NONE = {"false", "0", "no", "off", "none"}
 
 
 def _parse_names(text: str) -> Policy:

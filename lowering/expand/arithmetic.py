@@ -10,7 +10,14 @@ from lowering.stablehlo.ops import HloOp
 
 
 def _direct(name: str, op: HloOp, on_bools: HloOp | None = None) -> TracedOp:
-    return elementwise(name, lambda b, x, *others: b.map((x.dtype.kind == "b" and on_bools) or op, x, *others))
+    """An op that is a single op of StableHLO."""
+
+    def expand(b: Builder, x: Term, *others: Term) -> Term:
+        if on_bools is not None and x.dtype.kind == "b":
+            return b.map(on_bools, x, *others)
+        return b.map(op, x, *others)
+
+    return elementwise(name, expand)
 
 
 add_op = _direct("add", hlo.add, on_bools=hlo.or_)
@@ -29,7 +36,9 @@ ceil_op = _direct("ceil", hlo.ceil)
 @elementwise_op
 def multiply_op(b: Builder, x: Term, y: Term) -> Term:
     if x.dtype.kind == "c":  # in parts, or the compiler would contract and fold inside it
-        return b.complex(x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real)
+        real = x.real * y.real - x.imag * y.imag
+        imag = x.real * y.imag + x.imag * y.real
+        return b.complex(real, imag)
     return x & y if x.dtype.kind == "b" else x * y
 
 
@@ -109,7 +118,10 @@ def _safe_divisor(b: Builder, y: Term) -> Term:
     """1 in place of 0 and -1. The compiler's own folding traps on a division by zero that it can foresee."""
     if y.literal is not None:
         return y.like(1) if y.literal in (0, -1) else y
-    return b.select(y.eq(0) | y.eq(-1) if y.dtype.kind == "i" else y.eq(0), 1, y)
+    is_unsafe = y.eq(0)
+    if y.dtype.kind == "i":
+        is_unsafe |= y.eq(-1)
+    return b.select(is_unsafe, 1, y)
 
 
 @elementwise_op
@@ -128,10 +140,17 @@ def remainder_op(b: Builder, x: Term, y: Term) -> Term:
 def floor_divide_op(b: Builder, x: Term, y: Term) -> Term:
     if x.dtype.kind != "f":
         divisor = _safe_divisor(b, y)
-        quotient = x / divisor - _truncated_divmod(b, x, divisor)[1].to(x.dtype)
-        return b.select(y.eq(0), 0, b.select(y.eq(-1), -x, quotient) if x.dtype.kind == "i" else quotient)
-    dtype, wide = x.dtype, x.dtype.accumulator
-    x, y = x.to(wide), y.to(wide)
+        truncated = x / divisor
+        _, opposed = _truncated_divmod(b, x, divisor)
+        quotient = truncated - opposed.to(x.dtype)
+        is_by_zero = y.eq(0)
+        if x.dtype.kind == "i":
+            quotient = b.select(y.eq(-1), -x, quotient)
+        return b.select(is_by_zero, 0, quotient)
+    dtype = x.dtype
+    wide = x.dtype.accumulator
+    x = x.to(wide)
+    y = y.to(wide)
     # `floor(x / y)` is one too high when the quotient rounds up to a whole number, as in 1 // 0.1.
     rest, opposed = _truncated_divmod(b, x, y)
     near = (x - rest) / y - opposed.to(wide)

@@ -25,7 +25,10 @@ def _overflowed(x: Term) -> Term:
 
 
 def _sums_of(term: _Scaled, x: Term, scales: Sequence[float], axes: Shape) -> _Scaled:
-    """Gives the sum of `term(x, scale)`, for any of `scales`. A GPU takes those of a large tensor together."""
+    """Returns a function that sums `term(x, scale)`, for any of `scales`.
+
+    A GPU computes all the sums of a large tensor in one reduction.
+    """
     b = x.builder
     whole = len(axes) == x.ndim and x.size > _TERMS_OF_A_KERNEL
     if b.backend == "cuda" and whole and len(scales) > 1 and not (b.target.partitioned or b.reproducible):
@@ -45,8 +48,12 @@ def mean_op(b: Builder, x: Term, count: Term, axes: Shape) -> Term:
     wide = x.dtype.accumulator
     count = convert(count, wide).broadcast(b.result.shape)
     unguarded = _ignores_overflow(b) or x.dtype is dtypes.float16  # a sum of float16 cannot leave the range of float32
-    total = _sums_of(lambda x, scale: _times(x.to(wide), scale), x, [1] if unguarded else [1, 2.0**-48], axes)
-    plain = (total(x, 1).plus_zero() if axes and b.backend == "cuda" else total(x, 1)) / count
+    scales = [1] if unguarded else [1, 2.0**-48]
+    total = _sums_of(lambda x, scale: _times(x.to(wide), scale), x, scales, axes)
+    plain_sum = total(x, 1)
+    if axes and b.backend == "cuda":
+        plain_sum = plain_sum.plus_zero()
+    plain = plain_sum / count
     if unguarded:
         return plain.to(x.dtype)
 
@@ -61,10 +68,13 @@ def mean_square_op(b: Builder, x: Term, count: Term, axes: Shape, root: bool) ->
     """Blue's method: where the squares leave the range, sum them again under one of two fixed scales."""
     dtype = b.result.dtype
     exponent = int(dtypes.finfo(dtype).maxexp)
-    scale, tiny = 2.0 ** (exponent * 11 // 16), 2.0 ** -(exponent * 5 // 16 if root else exponent * 5 // 8)
+    scale = 2.0 ** (exponent * 11 // 16)
+    tiny_exponent = exponent * 5 // 16 if root else exponent * 5 // 8
+    tiny = 2.0**-tiny_exponent
 
     def square(x: Term, factor: float) -> Term:
-        parts = [_times(part, factor) for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
+        parts = [x.real, x.imag] if x.dtype.kind == "c" else [x]
+        parts = [_times(part, factor) for part in parts]
         squares = [part * part for part in parts]
         return sum(squares[1:], squares[0])
 
@@ -72,10 +82,12 @@ def mean_square_op(b: Builder, x: Term, count: Term, axes: Shape, root: bool) ->
 
     def average(x: Term, count: Term, factor: float = 1.0) -> Term:
         result = total(x, factor) / count
-        result = b.map(hlo.sqrt, result) if root else result
-        for _ in range(0 if factor == 1 else 1 if root else 2):
-            result = result * (1 / factor)
-        return result
+        if root:
+            result = b.map(hlo.sqrt, result)
+        if factor == 1:
+            return result
+        result = result * (1 / factor)
+        return result if root else result * (1 / factor)  # the factor's square is out of range
 
     def repair(plain: Term, count: Term, x: Term) -> Term:
         enlarged = average(x, count, scale)

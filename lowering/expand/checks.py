@@ -30,8 +30,11 @@ def checked_op(b: Builder, x: Term, *_: Term, **params: object) -> Term:
 
 @traced_op(type_rules.passes_on)
 def check_op(b: Builder, record: Term, x: Term, *witness: Term, number: int, ranges: Ranges, finite_only: bool) -> Term:
-    """A `witness` is a mask of the right elements, or the integers that the floats `x` would be without overflow.
-    With `finite_only`, NaN and infinities pass whatever the ranges are."""
+    """Notes check `number` in the record, if an element of `x` fails it and no earlier check has failed.
+
+    A `witness` replaces `ranges`. It is either a mask of the right elements, or an integer result that must not have
+    wrapped, of which `x` is then the float estimate. With `finite_only`, NaN and infinities pass whatever the ranges.
+    """
     if x.dtype.kind == "c":
         for part in (x.real, x.imag):
             record = check_op.expand(b, record, part, number=number, ranges=ranges, finite_only=finite_only)
@@ -45,12 +48,17 @@ def check_op(b: Builder, record: Term, x: Term, *witness: Term, number: int, ran
     elif witness[0].dtype is dtypes.bool_:
         right = witness[0]
     else:
-        right = ~(abs(x - witness[0].to(x.dtype)) >= 2.0 ** (witness[0].dtype.bits - 1))
+        integers = witness[0]
+        distance = abs(x - integers.to(x.dtype))
+        right = ~(distance >= 2.0 ** (integers.dtype.bits - 1))
     bits = x.to(dtypes.sized(x.dtype.kind, 64)).bitcast(dtypes.uint64)
-    worst = b.select(right, 0, (bits ^ SCRAMBLE).maximum(1)).reduce(hlo.maximum, 0, range(x.ndim))
-    rest = record.slice_axis(0, FIRST_LOOP_SLOT)
-    failed = b.concat([b.constant(number, dtypes.uint64, (1,)), worst.reshape((1,)), rest], 0)
-    return b.select((passing_op.expand(b, record) & worst.ne(0)).broadcast(record.shape), failed, record)
+    scrambled = (bits ^ SCRAMBLE).maximum(1)
+    worst = b.select(right, 0, scrambled).reduce(hlo.maximum, 0, range(x.ndim))
+    iterations = record.slice_axis(0, FIRST_LOOP_SLOT)
+    numbered = b.constant(number, dtypes.uint64, (1,))
+    failed = b.concat([numbered, worst.reshape((1,)), iterations], 0)
+    is_first_failure = passing_op.expand(b, record) & worst.ne(0)
+    return b.select(is_first_failure.broadcast(record.shape), failed, record)
 
 
 @traced_op(lambda node: type_rules.gives_flag(node.outputs))
@@ -61,5 +69,6 @@ def passing_op(b: Builder, record: Term) -> Term:
 @traced_op(type_rules.passes_on)
 def count_iterations_op(b: Builder, record: Term, slot: int, restart: bool) -> Term:
     """The count stands still from the first failure on."""
-    counts = passing_op.expand(b, record).broadcast(record.shape) & b.iota(record.shape, dtypes.int32, 0).eq(slot)
-    return b.select(counts, 0 if restart else record + 1, record)
+    passing = passing_op.expand(b, record).broadcast(record.shape)
+    is_slot = b.iota(record.shape, dtypes.int32, 0).eq(slot)
+    return b.select(passing & is_slot, 0 if restart else record + 1, record)

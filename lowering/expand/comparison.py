@@ -22,11 +22,15 @@ def _compare(b: Builder, direction: str, x: Term, y: Term) -> Term:
     if x.dtype.kind in "biu" and y.dtype.kind in "biu":
         return _compare_integers(b, direction, x, y)
     assert b.node is not None and b.node.instruction.compute is not None
-    dtype, as_given = b.node.instruction.compute, not any(b.node.instruction.promoted)
-    if (y.dtype.kind in "iu") if as_given else (x.dtype is not dtype):
-        x, y, direction = y, x, _MIRRORED[direction]
-    if as_given:
+    instruction = b.node.instruction
+    dtype = b.node.instruction.compute
+    if not any(instruction.promoted):  # integers with floats
+        if y.dtype.kind in "iu":
+            return _compare_with_floats(b, _MIRRORED[direction], y, x)
         return _compare_with_floats(b, direction, x, y)
+    if x.dtype is not dtype:  # the scalar goes on the right
+        x, y = y, x
+        direction = _MIRRORED[direction]
     return convert(x, dtype).compare(direction, _stand_in(b, direction, y, dtype))
 
 
@@ -40,14 +44,16 @@ def _compare_integers(b: Builder, direction: str, x: Term, y: Term) -> Term:
         if holds(dtype, x) and holds(dtype, y):
             return x.to(dtype).compare(direction, y.to(dtype))
     if x.dtype is dtypes.uint64:
-        x, y, direction = y, x, _MIRRORED[direction]
+        x, y = y, x
+        direction = _MIRRORED[direction]
     as_unsigned = x.to(dtypes.uint64).compare(direction, y)
     return b.select(x < 0, direction in ("LT", "LE", "NE"), as_unsigned)
 
 
 def _compare_with_floats(b: Builder, direction: str, x: Term, y: Term) -> Term:
     wide = dtypes.float32 if x.dtype.bits < 32 and y.dtype.bits < 64 else dtypes.float64
-    near, y = x.to(wide), convert(y, wide)
+    near = x.to(wide)
+    y = convert(y, wide)
     if x.dtype.bits < 64:
         return near.compare(direction, y)
     beyond = y >= 2.0 ** x.dtype.limits[1].bit_length()
@@ -56,7 +62,7 @@ def _compare_with_floats(b: Builder, direction: str, x: Term, y: Term) -> Term:
 
 
 def _stand_in(b: Builder, direction: str, scalar: Term, dtype: DType) -> Term:
-    """`scalar` rounded to `dtype`; where that overflows, a value that every element compares with alike."""
+    """`scalar` rounded to `dtype`. Where that overflows, it is a value that gives every comparison the same answer."""
     if dtype.kind == "c":
         part = dtype.component
         if scalar.dtype.kind != "c":
@@ -78,9 +84,12 @@ def _comparison(name: str, direction: str) -> TracedOp:
     return elementwise(name, lambda b, x, y: _compare(b, direction, x, y))
 
 
-equal_op, not_equal_op = _comparison("equal", "EQ"), _comparison("not_equal", "NE")
-less_op, less_equal_op = _comparison("less", "LT"), _comparison("less_equal", "LE")
-greater_op, greater_equal_op = _comparison("greater", "GT"), _comparison("greater_equal", "GE")
+equal_op = _comparison("equal", "EQ")
+not_equal_op = _comparison("not_equal", "NE")
+less_op = _comparison("less", "LT")
+less_equal_op = _comparison("less_equal", "LE")
+greater_op = _comparison("greater", "GT")
+greater_equal_op = _comparison("greater_equal", "GE")
 
 
 @elementwise_op

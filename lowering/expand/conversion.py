@@ -50,7 +50,8 @@ def _round_to_odd(x: Term) -> Term:
     """Narrows float64 to float32 so that a second rounding gives what a single one would."""
     b = x.builder
     nearest = x.to(dtypes.float32)
-    magnitude, rounded = abs(x), abs(nearest.to(dtypes.float64))
+    magnitude = abs(x)
+    rounded = abs(nearest.to(dtypes.float64))
     bits = nearest.bitcast(dtypes.int32)
     toward_zero = b.select(rounded > magnitude, bits - 1, bits)
     inexact = (rounded > magnitude) | (rounded < magnitude)

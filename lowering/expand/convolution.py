@@ -76,9 +76,11 @@ def _convolve(
         padding = [(0, 0)] * len(padding)
     if feature_groups > 1 and x.builder.backend == "cpu" and x.dtype is not dtypes.float32:
         one_group = (*shape[:-1], shape[-1] // feature_groups)
-        return _group_by_group(
-            x, w, shape, feature_groups, lambda x, w: _convolve(x, w, one_group, dtype, padding, labels, 1, 1, **steps)
-        )
+
+        def convolve_group(x: Term, w: Term) -> Term:
+            return _convolve(x, w, one_group, dtype, padding, labels, 1, 1, **steps)
+
+        return _group_by_group(x, w, shape, feature_groups, convolve_group)
     full_precision = not (x.builder.allowed.tf32 or x.dtype.narrow)
     groups = {"feature_groups": feature_groups, "batch_groups": batch_groups}
     params = {"labels": labels, "padding": tuple(padding), "full_precision": full_precision, **groups, **steps}
@@ -90,10 +92,14 @@ def _group_by_group(x: Term, w: Term, shape: Shape, groups: int, convolve: Calla
     b = x.builder
 
     def step(group: Term, x: Term, w: Term, y: Term) -> list[Term]:
-        def place(z: Term) -> tuple[list[Term], Shape, Shape]:
-            return [group * (z.shape[-1] // groups)], (z.ndim - 1,), (z.shape[-1] // groups,)
+        def channels_of(z: Term) -> tuple[list[Term], Shape, Shape]:
+            """The starts, axes and sizes of this group's window."""
+            width = z.shape[-1] // groups
+            return [group * width], (z.ndim - 1,), (width,)
 
-        return [group + 1, x, w, write_window(y, convolve(*[read_window(z, *place(z)) for z in (x, w)]), *place(y))]
+        following = group + 1
+        part = convolve(read_window(x, *channels_of(x)), read_window(w, *channels_of(w)))
+        return [following, x, w, write_window(y, part, *channels_of(y))]
 
     state = [b.constant(0, dtypes.int32), x, w, b.constant(0, x.dtype, shape)]
     return b.loop(state, lambda group, *_: group < groups, step)[-1]
@@ -115,42 +121,75 @@ def _takes_phases(b: Builder, g: Geometry) -> bool:
 
 
 def _meets_padding(b: Builder, g: Geometry, backward: bool) -> Term:
-    """Whether each tap meets a zero and no element, by (*positions, *window). `backward`, positions are the input's."""
-    lengths, rank = g.lengths if backward else g.output_lengths, len(g.window)
-    shape, misses = (*lengths, *g.window), []
-    for axis, (step, gap, (low, _)) in enumerate(zip(g.stride, g.dilation, g.padding)):
-        position, tap = b.iota(shape, dtypes.int32, axis), b.iota(shape, dtypes.int32, rank + axis) * gap
-        met = position + low - tap if backward else position * step + tap - low
-        last = (g.output_lengths[axis] - 1) * step if backward else g.lengths[axis] - 1
-        misses += [met < 0, met > last, *([b.map(hlo.remainder, met, met.like(step)).ne(0)] if backward else [])]
+    """Whether each tap meets an inserted zero and no element, as a mask of shape (*positions, *window).
+
+    The positions are the output's, or the input's if `backward` is set.
+    """
+    rank = len(g.window)
+    lengths = g.lengths if backward else g.output_lengths
+    shape = (*lengths, *g.window)
+    misses = []
+    for axis in range(rank):
+        step = g.stride[axis]
+        low, _ = g.padding[axis]
+        position = b.iota(shape, dtypes.int32, axis)
+        tap = b.iota(shape, dtypes.int32, rank + axis) * g.dilation[axis]
+        if backward:
+            met = position + low - tap
+            last = (g.output_lengths[axis] - 1) * step
+        else:
+            met = position * step + tap - low
+            last = g.lengths[axis] - 1
+        misses += [met < 0, met > last]
+        if backward:  # there are zeros between the outputs too
+            misses.append(b.map(hlo.remainder, met, met.like(step)).ne(0))
     return functools.reduce(operator.or_, misses)
 
 
 def _with_padding_multiplied(result: Term, op: TracedOp, factor: Term, g: Geometry, fed: DType) -> Term:
     """A kernel may skip the zeros of padding. This puts NaN where they meet an infinity or NaN of `factor`."""
-    b, rank, backward = result.builder, len(g.window), op is conv_input_gradient_op
+    b = result.builder
+    backward = op is conv_input_gradient_op
     padded = any(map(any, g.padding)) or (backward and max(*g.window, *g.stride) > 1)
     in_the_patches = _sums_patches(b, fed, g) and not (backward and _takes_phases(b, g))
     if not padded or in_the_patches or _may_skip_padding(b):
         return result
-    bad, channels = ~factor.is_finite(), result.shape[-1]
-    positions, taps = range(rank), range(rank, 2 * rank)
+
+    # The grid's axes are (*positions, *taps, channel). `factor` has either the positions or the taps.
+    rank = len(g.window)
+    channels = result.shape[-1]
+    lengths = g.lengths if backward else g.output_lengths
+    grid = (*lengths, *g.window, channels)
+    positions = range(rank)
+    taps = range(rank, 2 * rank)
+    if op is conv_kernel_gradient_op:
+        factor_axes = positions
+        spoiled_shape = (*g.window, channels)
+        result_axes = (*range(rank), rank + 1)
+    else:
+        factor_axes = taps
+        spoiled_shape = (*lengths, channels)
+        result_axes = tuple(range(1, rank + 2))
+
+    bad = ~factor.is_finite()
     if backward:
         bad = _in_groups(bad, g).any([rank + 2])
-        bad = bad.transpose((*positions, rank + 1, rank)).reshape((*g.window, channels))
+        bad = bad.transpose((*range(rank), rank + 1, rank)).reshape((*g.window, channels))
     else:
-        bad = bad.any([rank if op is conv_op else 0])
-    given, kept = (positions, taps) if op is conv_kernel_gradient_op else (taps, positions)
-    grid = (*(g.lengths if backward else g.output_lengths), *g.window, channels)
+        summed_axis = rank if op is conv_op else 0
+        bad = bad.any([summed_axis])
 
-    def spoiled(_: Term, bad: Term) -> list[Term]:
+    def find_spoiled(_: Term, bad: Term) -> list[Term]:
         zeros = _meets_padding(b, g, backward).broadcast(grid, range(2 * rank))
-        return [(zeros & bad.broadcast(grid, (*given, 2 * rank))).any(given)]
+        meetings = zeros & bad.broadcast(grid, (*factor_axes, 2 * rank))
+        return [meetings.any(factor_axes)]
 
-    none = b.constant(False, dtypes.bool_, (*[grid[axis] for axis in kept], channels))
-    (hit,) = unless_none(bad, [none], spoiled, bad) if branches_cheaply(b, math.prod(grid)) else spoiled(none, bad)
-    axes = (*positions, rank + 1) if op is conv_kernel_gradient_op else range(1, rank + 2)
-    return b.select(hit.broadcast(result.shape, axes), math.nan, result)
+    none = b.constant(False, dtypes.bool_, spoiled_shape)
+    if branches_cheaply(b, math.prod(grid)):
+        (spoiled,) = unless_none(bad, [none], find_spoiled, bad)
+    else:
+        (spoiled,) = find_spoiled(none, bad)
+    return b.select(spoiled.broadcast(result.shape, result_axes), math.nan, result)
 
 
 def _product(form: _Form) -> TracedOp:
@@ -168,8 +207,9 @@ def _product(form: _Form) -> TracedOp:
             given = result_of_library(b, given)
         elif op is not conv_input_gradient_op and terms > _MOST_TERMS:
             fed = given = dtypes.float64
-        found = convert(form(convert(first, fed), convert(second, fed), geometry, result.shape, given), result.dtype)
-        return _with_padding_multiplied(found, op, first if op is conv_input_gradient_op else second, geometry, fed)
+        sums = form(convert(first, fed), convert(second, fed), geometry, result.shape, given)
+        unpadded = first if op is conv_input_gradient_op else second
+        return _with_padding_multiplied(convert(sums, result.dtype), op, unpadded, geometry, fed)
 
     op = TracedOp(form.__name__.removesuffix("_op"), expand=expand)
     return op
@@ -178,13 +218,20 @@ def _product(form: _Form) -> TracedOp:
 def _exactly(op: TracedOp, first: Term, second: Term, g: Geometry) -> Term:
     """The correctly rounded result, whose last two axes are the groups and the channels in each."""
     rank = len(g.window)
-    taps, channel, stride = tuple(range(rank + 1, 2 * rank + 1)), 2 * rank + 2, g.stride
+    # The axes of the windows are (batch, *positions, *taps, group, channel in the group).
+    taps_and_channel = (*range(rank + 1, 2 * rank + 1), 2 * rank + 2)
     if op is conv_input_gradient_op:
-        x, other, stride = _spread(second, g), _flipped(first, rank), (1,) * rank
-        contract = (*taps, channel), (*range(rank), rank + 2)
+        x = _spread(second, g)
+        other = _flipped(first, rank)
+        stride = (1,) * rank
+        contract = taps_and_channel, (*range(rank), rank + 2)
     else:
-        x, other, leading = _padded_input(first, g), second, tuple(range(rank + 1))
-        contract = (*taps, channel) if op is conv_op else leading, leading
+        x = _padded_input(first, g)
+        other = second
+        stride = g.stride
+        leading = tuple(range(rank + 1))
+        summed = taps_and_channel if op is conv_op else leading
+        contract = summed, leading
     found = windows_dot(x, g.window, stride, g.dilation, _in_groups(other, g), contract, g.groups)
     return found.transpose((*range(1, rank + 2), 0, rank + 2))
 
@@ -201,9 +248,10 @@ def conv_kernel_gradient_op(x: Term, y: Term, g: Geometry, shape: Shape, dtype: 
     """The output is the window here, and the batch is what is summed over."""
     if _by_patches(x.builder):
         return patches.kernel_gradient(x, y, g, dtype)
-    sizes = zip(g.lengths, g.padding, g.reach, g.stride, g.output_lengths)
-    padding = [(low, (out - 1) * step + reach - n - low) for n, (low, _), reach, step, out in sizes]
-    steps, rank, (inputs, outputs) = {"window_strides": g.dilation, "rhs_dilation": g.stride}, len(g.window), shape[-2:]
+    padding = _padding_in_reach(g)
+    steps = {"window_strides": g.dilation, "rhs_dilation": g.stride}
+    rank = len(g.window)
+    inputs, outputs = shape[-2:]
     if x.builder.backend != "cpu":
         return _convolve(x, y, shape, dtype, padding, ("f*b", "i*o", "*bf"), 1, g.groups, **steps)
     if takes_dense(x.builder, x.dtype, g) or takes_depthwise(x.builder, x.dtype, g, shape):
@@ -212,33 +260,47 @@ def conv_kernel_gradient_op(x: Term, y: Term, g: Geometry, shape: Shape, dtype: 
         return _kernel_gradient_of_few_channels(x, y, g, shape, dtype)
     spatial = range(1, rank + 1)
     x = _in_groups(x, g).transpose((rank + 2, *spatial, rank + 1, 0))
-    x, y = x.reshape((inputs, *g.lengths, g.groups * y.shape[0])), y.transpose((*spatial, 0, rank + 1))
+    x = x.reshape((inputs, *g.lengths, g.groups * y.shape[0]))
+    y = y.transpose((*spatial, 0, rank + 1))
     found = _convolve(x, y, (inputs, *g.window, outputs), dtype, padding, _CHANNELS_LAST, g.groups, 1, **steps)
     return found.transpose((*spatial, 0, rank + 1))
 
 
 def _kernel_gradient_of_few_channels(x: Term, y: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
     """For few input channels, as in a first layer: copying out every window moves less than reordering `y`."""
-    b, rank = x.builder, len(g.window)
-    x = _padded(x.transpose((rank + 1, *range(rank + 1))), ((0, 0), (0, 0), *g.padding))
+    b = x.builder
+    rank = len(g.window)
+    channels_first = x.transpose((rank + 1, *range(rank + 1)))
+    x = _padded(channels_first, ((0, 0), (0, 0), *g.padding))
     rows = []
     for tap in itertools.product(*map(range, g.window)):
         starts = [n * gap for n, gap in zip(tap, g.dilation)]
         stops = [start + (out - 1) * step + 1 for start, out, step in zip(starts, g.output_lengths, g.stride)]
         rows.append(x.slice((0, 0, *starts), (*x.shape[:2], *stops), (1, 1, *g.stride)))
-    size, positions, outputs = math.prod(shape[:-1]), math.prod(y.shape[:-1]), shape[-1]
-    windows, y = b.concat(rows, 0).reshape((size, positions)), y.reshape((positions, outputs))
-    return summed_products(windows, y, ((1,), (0,)), ((), ()), (size, outputs), dtype).reshape(shape)
+    size = math.prod(shape[:-1])
+    positions = math.prod(y.shape[:-1])
+    outputs = shape[-1]
+    windows = b.concat(rows, 0).reshape((size, positions))
+    y = y.reshape((positions, outputs))
+    product = summed_products(windows, y, ((1,), (0,)), ((), ()), (size, outputs), dtype)
+    return product.reshape(shape)
 
 
 def _padded(x: Term, padding: Sequence[tuple[int, int]], interior: Shape = ()) -> Term:
     """A negative width cuts elements off."""
-    b, interior = x.builder, interior or (0,) * x.ndim
-    low, high = zip(*[(max(before, 0), max(after, 0)) for before, after in padding])
+    b = x.builder
+    if not interior:
+        interior = (0,) * x.ndim
+    low = tuple([max(before, 0) for before, _ in padding])
+    high = tuple([max(after, 0) for _, after in padding])
     if any(low + high + interior):
-        shape = tuple(before + n + (n - 1) * gap + after for before, n, gap, after in zip(low, x.shape, interior, high))
-        x = b.emit(hlo.pad, [x, b.constant(0, x.dtype)], shape, x.dtype, low=low, high=high, interior=interior)
-    return x.slice(*zip(*[(max(-before, 0), n + min(after, 0)) for n, (before, after) in zip(x.shape, padding)]))
+        spread = [n + (n - 1) * gap for n, gap in zip(x.shape, interior)]
+        shape = tuple([before + n + after for before, n, after in zip(low, spread, high)])
+        zero = b.constant(0, x.dtype)
+        x = b.emit(hlo.pad, [x, zero], shape, x.dtype, low=low, high=high, interior=interior)
+    starts = tuple([max(-before, 0) for before, _ in padding])
+    stops = tuple([n + min(after, 0) for n, (_, after) in zip(x.shape, padding)])
+    return x.slice(starts, stops)
 
 
 def _padded_input(x: Term, g: Geometry) -> Term:
@@ -254,32 +316,48 @@ def _flipped(w: Term, rank: int) -> Term:
     return w.builder.emit(hlo.reverse, [w], w.shape, w.dtype, axes=tuple(range(rank)))
 
 
+def _padding_in_reach(g: Geometry) -> list[tuple[int, int]]:
+    """The padding up to the end of the last window. It is negative where the windows stop short of the input's end."""
+    padding = []
+    for axis, (low, _) in enumerate(g.padding):
+        last_start = (g.output_lengths[axis] - 1) * g.stride[axis]
+        padding.append((low, last_start + g.reach[axis] - g.lengths[axis] - low))
+    return padding
+
+
 def _backward_padding(g: Geometry) -> list[tuple[int, int]]:
-    sizes = zip(g.lengths, g.padding, g.reach, g.stride, g.output_lengths)
-    return [(reach - 1 - low, n + low - 1 - (out - 1) * step) for n, (low, _), reach, step, out in sizes]
+    """The padding around the outputs in the convolution that gives the input's gradient."""
+    return [(reach - 1 - low, reach - 1 - high) for reach, (low, high) in zip(g.reach, _padding_in_reach(g))]
+
+
+def _gaps_between_outputs(g: Geometry) -> Shape:
+    return (0, *[step - 1 for step in g.stride], 0)
 
 
 def _spread(y: Term, g: Geometry) -> Term:
-    """With zeros around and between the outputs, so that the input's gradient is an unstrided convolution."""
-    return _padded(y, ((0, 0), *_backward_padding(g), (0, 0)), (0, *[step - 1 for step in g.stride], 0))
+    """`y` with zeros around and between the outputs, so that the input's gradient is an unstrided convolution."""
+    return _padded(y, ((0, 0), *_backward_padding(g), (0, 0)), _gaps_between_outputs(g))
 
 
 @_product
 def conv_input_gradient_op(w: Term, y: Term, g: Geometry, shape: Shape, dtype: DType) -> Term:
     rank = len(g.window)
     if takes_depthwise(w.builder, w.dtype, g, w.shape):
-        return native_convolution.convolve(_spread(y, g), _flipped(w, rank), g._replace(stride=(1,) * rank), shape)
+        unstrided = g._replace(stride=(1,) * rank)
+        return native_convolution.convolve(_spread(y, g), _flipped(w, rank), unstrided, shape)
     if _takes_phases(w.builder, g):
         return _input_gradient_by_phase(w, y, g, shape, dtype)
     if g.groups > 1:
         w = _in_groups(w, g).transpose((*range(rank), rank + 1, rank, rank + 2))
         w = w.reshape((*g.window, shape[-1], w.shape[-1]))
-    labels, steps = ("b*f", "*oi", "b*f"), {"lhs_dilation": g.stride, "rhs_dilation": g.dilation}
+    labels = ("b*f", "*oi", "b*f")
+    steps = {"lhs_dilation": g.stride, "rhs_dilation": g.dilation}
     w = _flipped(w, rank)
     if w.builder.backend == "cpu" or _by_patches(w.builder):
-        w, labels = w.transpose((*range(rank), rank + 1, rank)), _CHANNELS_LAST
+        w = w.transpose((*range(rank), rank + 1, rank))
+        labels = _CHANNELS_LAST
     if _sums_patches(w.builder, w.dtype, g):
-        y = _padded(y, [(0, 0)] * y.ndim, (0, *[step - 1 for step in g.stride], 0))
+        y = _padded(y, [(0, 0)] * y.ndim, _gaps_between_outputs(g))
         backward = _unstrided(y, w, _backward_padding(g), g.groups)._replace(dilation=g.dilation)
         return _forward(y, w, backward, dtype)
     return _convolve(y, w, shape, dtype, _backward_padding(g), labels, g.groups, 1, **steps)
@@ -291,35 +369,55 @@ def _input_gradient_by_phase(w: Term, y: Term, g: Geometry, shape: Shape, dtype:
     The padded input's position `block * stride + phase` meets only the taps `phase`, `phase + stride` and so on.
     So each phase is an unstrided convolution, and the phases with equally many taps are channels of a single one.
     """
-    b, rank, (inputs, outputs) = w.builder, len(g.window), w.shape[-2:]
-    batch, per_group = shape[0], outputs // g.groups
-    most_taps = [-(-n // step) for n, step in zip(g.window, g.stride)]
+    b = w.builder
+    rank = len(g.window)
+    batch, *_, input_channels = shape
+    inputs, outputs = w.shape[-2:]
+    per_group = outputs // g.groups
+    most_taps = [math.ceil(n / step) for n, step in zip(g.window, g.stride)]
     lows = [low for low, _ in g.padding]
-    blocks = [max(-(-(n + low) // step), out) for n, low, step, out in zip(g.lengths, lows, g.stride, g.output_lengths)]
-    w = _padded(w, [*[(0, -n % step) for n, step in zip(g.window, g.stride)], (0, 0), (0, 0)])
-    w = w.reshape((*itertools.chain(*zip(most_taps, g.stride)), inputs, g.groups, per_group))
-    # Now (*taps, output in group, group, *phases, input in group).
-    w = w.transpose((*range(0, 2 * rank, 2), 2 * rank + 2, 2 * rank + 1, *range(1, 2 * rank, 2), 2 * rank))
+    input_ends = [low + n for low, n in zip(lows, g.lengths)]  # in the padded input
+    blocks = [max(math.ceil(end / step), out) for end, step, out in zip(input_ends, g.stride, g.output_lengths)]
+
+    # Each axis of the window is split into taps and phases.
+    to_whole_strides = [(0, -n % step) for n, step in zip(g.window, g.stride)]
+    w = _padded(w, [*to_whole_strides, (0, 0), (0, 0)])
+    w = w.reshape((*_interleaved(most_taps, g.stride), inputs, g.groups, per_group))
+    tap_axes = range(0, 2 * rank, 2)
+    phase_axes = range(1, 2 * rank, 2)
+    input_axis, group_axis, output_axis = range(2 * rank, 2 * rank + 3)
+    w = w.transpose((*tap_axes, output_axis, group_axis, *phase_axes, input_axis))
 
     def phases_from(taps: Shape, starts: Shape, stops: Shape) -> Term:
         """Gives (batch, *blocks, group, *phases, input in group), for the phases chosen on the leading axes."""
         axis = len(taps)
         if axis < rank:
-            step, most = g.stride[axis], most_taps[axis]
-            split = g.window[axis] - (most - 1) * step
-            runs = [(most, 0, split), (most - 1, split, step)][: 1 + (split < step)]
+            step = g.stride[axis]
+            most = most_taps[axis]
+            split = g.window[axis] - (most - 1) * step  # the phases from here on have one tap fewer
+            runs = [(most, 0, split)]
+            if split < step:
+                runs.append((most - 1, split, step))
             parts = [phases_from((*taps, n), (*starts, start), (*stops, stop)) for n, start, stop in runs]
             return b.concat(parts, rank + 2 + axis)
-        channels = (g.groups, *[stop - start for start, stop in zip(starts, stops)], inputs)
+        phases = [stop - start for start, stop in zip(starts, stops)]
+        channels = (g.groups, *phases, inputs)
         if 0 in taps:
             return b.constant(0, dtype, (batch, *blocks, *channels))
-        part = w.slice((*[0] * (rank + 2), *starts, 0), (*taps, per_group, g.groups, *stops, inputs))
+        corner = (0,) * (rank + 2) + (*starts, 0)
+        part = w.slice(corner, (*taps, per_group, g.groups, *stops, inputs))
         part = _flipped(part.reshape((*taps, per_group, math.prod(channels))), rank)
         padding = [(n - 1, count - out) for n, count, out in zip(taps, blocks, g.output_lengths)]
         found = _forward(y, part, _unstrided(y, part, padding, g.groups), dtype)
         return found.reshape((batch, *blocks, *channels))
 
-    interleaved = itertools.chain(*[(1 + axis, rank + 2 + axis) for axis in range(rank)])
-    padded = phases_from((), (), ()).transpose((0, *interleaved, rank + 1, 2 * rank + 2))
-    padded = padded.reshape((batch, *[count * step for count, step in zip(blocks, g.stride)], shape[-1]))
-    return padded.slice((0, *lows, 0), (batch, *[low + n for low, n in zip(lows, g.lengths)], shape[-1]))
+    by_phase = phases_from((), (), ())
+    blocks_with_phases = _interleaved(range(1, rank + 1), range(rank + 2, 2 * rank + 2))
+    padded = by_phase.transpose((0, *blocks_with_phases, rank + 1, 2 * rank + 2))
+    padded_lengths = [count * step for count, step in zip(blocks, g.stride)]
+    padded = padded.reshape((batch, *padded_lengths, input_channels))
+    return padded.slice((0, *lows, 0), (batch, *input_ends, input_channels))
+
+
+def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [n for pair in zip(first, second) for n in pair]

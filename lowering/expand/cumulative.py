@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from lowering.dtypes import DType, Shape, counting_to
 from lowering.expand.arithmetic import multiply_op
@@ -14,6 +13,7 @@ from lowering.expand.reduction import free_axes
 from lowering.expand.repeatable_scatter import times_unless_one
 from lowering.ir import type_rules
 from lowering.ir.ops import traced_op
+from lowering.ir.scalars import Scalar
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
 from lowering.stablehlo.ops import HloOp
@@ -22,22 +22,30 @@ _BLOCK = 16
 
 
 def _in_three_axes(x: Term, axis: int) -> Term:
-    return x.reshape((math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
+    outer = math.prod(x.shape[:axis])
+    inner = math.prod(x.shape[axis + 1 :])
+    return x.reshape((outer, x.shape[axis], inner))
 
 
-def _scan(x: Term, op: HloOp, identity: Any) -> Term:
-    """Scans the middle of three axes in short blocks, then the blocks' totals. The work is linear, the order is
-    fixed, and rounding errors grow with the logarithm of the length."""
+def _scan(x: Term, op: HloOp, identity: Scalar) -> Term:
+    """Scans the middle of three axes in short blocks, and then scans the blocks' totals.
+
+    The work is linear, the order is fixed, and rounding errors grow with the logarithm of the length.
+    """
     b = x.builder
     outer, length, inner = x.shape
     if length <= _BLOCK:
-        params = {"window": (1, length, 1), "padding": ((0, 0), (length - 1, 0), (0, 0))}
-        operands, regions = [x, b.constant(identity, x.dtype)], (b.combiner(op, x.dtype),)
-        return b.emit(hlo.reduce_window, operands, x.shape, x.dtype, graphs=regions, **params)
-    count = -(-length // _BLOCK)
-    padded = x.extend(1, fill=identity, after=-length % _BLOCK)
-    blocks = _scan(padded.reshape((outer * count, _BLOCK, inner)), op, identity).reshape((outer, count, _BLOCK, inner))
-    totals = blocks.slice((0, 0, _BLOCK - 1, 0), (outer, count - 1, _BLOCK, inner)).reshape((outer, count - 1, inner))
+        window = (1, length, 1)
+        padding = ((0, 0), (length - 1, 0), (0, 0))
+        operands = [x, b.constant(identity, x.dtype)]
+        regions = (b.combiner(op, x.dtype),)
+        return b.emit(hlo.reduce_window, operands, x.shape, x.dtype, graphs=regions, window=window, padding=padding)
+    count = math.ceil(length / _BLOCK)
+    padded = x.extend(1, fill=identity, after=count * _BLOCK - length)
+    blocks = _scan(padded.reshape((outer * count, _BLOCK, inner)), op, identity)
+    blocks = blocks.reshape((outer, count, _BLOCK, inner))
+    totals = blocks.slice((0, 0, _BLOCK - 1, 0), (outer, count - 1, _BLOCK, inner))  # of all blocks but the last
+    totals = totals.reshape((outer, count - 1, inner))
     before = _scan(totals, op, identity).extend(1, fill=identity, before=1)
     joined = b.map(op, before.broadcast(blocks.shape, (0, 1, 3)), blocks)
     return joined.reshape(padded.shape).slice_axis(1, 0, length)
@@ -56,16 +64,22 @@ def cumulative_sum_op(b: Builder, x: Term, axis: int) -> Term:
 
 def _products_by_pairs(x: Term) -> Term:
     """Scans the middle of three axes by pairs, with no identity: 1 + 0j times an infinity has a NaN part."""
-    b, (outer, length, inner) = x.builder, x.shape
+    b = x.builder
+    outer, length, inner = x.shape
     if length < 2:
         return x
-    half, first = length // 2, x.slice_axis(1, 0, 1)
-    odd = _products_by_pairs(multiply_op.expand(b, x.slice_axis(1, 0, length - 1, 2), x.slice_axis(1, 1, step=2)))
+    half = length // 2
+    first = x.slice_axis(1, 0, 1)
+    left = x.slice_axis(1, 0, length - 1, 2)
+    right = x.slice_axis(1, 1, step=2)
+    at_odd = _products_by_pairs(multiply_op.expand(b, left, right))  # the results at positions 1, 3, 5 and so on
     following = x.slice_axis(1, 2, step=2)
     if length % 2 == 0:  # this element only fills a place, and is cut off below
         following = b.concat([following, first], 1)
-    pairs = b.concat([y.reshape((outer, half, 1, inner)) for y in (odd, multiply_op.expand(b, odd, following))], 2)
-    return b.concat([first, pairs.reshape((outer, 2 * half, inner)).slice_axis(1, 0, length - 1)], 1)
+    at_even = multiply_op.expand(b, at_odd, following)
+    pairs = b.concat([y.reshape((outer, half, 1, inner)) for y in (at_odd, at_even)], 2)
+    interleaved = pairs.reshape((outer, 2 * half, inner))
+    return b.concat([first, interleaved.slice_axis(1, 0, length - 1)], 1)
 
 
 def _ones_last(rows: Term) -> tuple[Term, Term]:
@@ -78,7 +92,8 @@ def _ones_last(rows: Term) -> tuple[Term, Term]:
     counts_as_factor = rows.ne(1)
     counts = cumulative_sum_op.expand(b, counts_as_factor.to(index), 1)
     slots = b.select(counts_as_factor, counts - 1, ~b.iota(rows.shape, index, 1))
-    return scatter(rows.like(1), rows, slots.reshape((*rows.shape, 1)), (1,), 1, None, unique=True), counts
+    slots = slots.reshape((*rows.shape, 1))
+    return scatter(rows.like(1), rows, slots, (1,), 1, None, unique=True), counts
 
 
 def _reproducible_prod(rows: Term) -> Term:
@@ -86,8 +101,11 @@ def _reproducible_prod(rows: Term) -> Term:
     b = rows.builder
     level, _ = _ones_last(rows)
     while (length := level.shape[1]) > 1:
-        products = times_unless_one(level.slice_axis(1, 0, length - 1, 2), level.slice_axis(1, 1, length, 2))
-        level = b.concat([products, level.slice_axis(1, length - length % 2)], 1)
+        left = level.slice_axis(1, 0, length - 1, 2)
+        right = level.slice_axis(1, 1, length, 2)
+        products = times_unless_one(left, right)
+        unpaired = level.slice_axis(1, length - length % 2)
+        level = b.concat([products, unpaired], 1)
     return level
 
 
@@ -149,7 +167,9 @@ def true_positions_op(b: Builder, mask: Term) -> Term:
 
 def true_positions(mask: Term, index: DType) -> Term:
     """A running count gives each true element its own slot. The false ones are written out of range."""
-    b, axis = mask.builder, mask.ndim - 1
+    b = mask.builder
+    axis = mask.ndim - 1
     positions = b.iota(mask.shape, index, axis)
-    slots = b.select(mask, cumulative_sum_op.expand(b, mask.to(index), axis) - 1, ~positions).reshape(mask.shape + (1,))
+    counts = cumulative_sum_op.expand(b, mask.to(index), axis)
+    slots = b.select(mask, counts - 1, ~positions).reshape(mask.shape + (1,))
     return scatter(b.constant(-1, index, mask.shape), positions, slots, (axis,), axis, None, unique=True)

@@ -45,11 +45,15 @@ def _hermitian_from_lower(a: Term) -> Term:
 
 def _anchored(v: Term) -> tuple[Term, Term]:
     """Turns each column so that its anchor is real and positive. Also gives what each was multiplied by."""
-    b, rows = v.builder, v.ndim - 2
-    size, row = abs(v), b.iota(v.shape, dtypes.int32, rows)
-    large = size >= along_columns(size.reduce(hlo.maximum, 0, [rows]) * ANCHOR_SHARE, v.shape)
+    b = v.builder
+    rows = v.ndim - 2
+    size = abs(v)
+    row = b.iota(v.shape, dtypes.int32, rows)
+    threshold = size.reduce(hlo.maximum, 0, [rows]) * ANCHOR_SHARE
+    large = size >= along_columns(threshold, v.shape)
     last = v.shape[rows] - 1
-    is_anchor = row.eq(along_columns(b.select(large, row, last).reduce(hlo.minimum, last, [rows]), v.shape))
+    first_large = b.select(large, row, last).reduce(hlo.minimum, last, [rows])
+    is_anchor = row.eq(along_columns(first_large, v.shape))
     turn = conjugate(phase(b.select(is_anchor, v, 0).sum([rows])))
     return _without_imag(is_anchor, v * along_columns(turn, v.shape)), turn
 
@@ -76,7 +80,9 @@ def cholesky_op(b: Builder, a: Term) -> Term:
     factor, info = solver_calls.potrf(a)
     roots = diagonal(factor)
     # An overflow inside can leave NaN without a report.
-    positive = ((roots.real if a.dtype.kind == "c" else roots) > 0).all([roots.ndim - 1])
+    if a.dtype.kind == "c":
+        roots = roots.real
+    positive = (roots > 0).all([roots.ndim - 1])
     return or_nan(finite & positive & info.eq(0), b.select(offsets(b, a.shape) <= 0, factor, 0))
 
 
@@ -85,7 +91,8 @@ def qr_op(b: Builder, a: Term, complete: bool) -> list[Term]:
     if a.size == 0:
         return _of_empty(b)
     m, n = a.shape[-2:]
-    k, width = min(m, n), b.results[0].shape[-1]
+    k = min(m, n)
+    width = b.results[0].shape[-1]
     a, finite = screened(a)
     a, _, undo = moderated_columns(a)
     packed, scales = solver_calls.geqrf(a)
@@ -112,7 +119,12 @@ def eigh_op(b: Builder, a: Term, vectors: bool) -> list[Term]:
     a, finite = screened(_hermitian_from_lower(a))
     a, scale = moderated(a)
     v, w, info = solver_calls.syevd(a, vectors)
-    return _finished(finite & info.eq(0), scaled(w, scale), *([_anchored(v)[0]] if vectors else []))
+    ok = finite & info.eq(0)
+    w = scaled(w, scale)
+    if not vectors:
+        return _finished(ok, w)
+    v, _ = _anchored(v)
+    return _finished(ok, w, v)
 
 
 @traced_op()
@@ -122,20 +134,25 @@ def svd_op(b: Builder, a: Term, vectors: bool, full: bool) -> list[Term]:
     a, finite = screened(a)
     a, scale = moderated(a)
     u, s, vh, info = solver_calls.gesvd(a, vectors, full)
-    ok, s, k = finite & info.eq(0), scaled(s, scale), s.shape[-1]
+    ok = finite & info.eq(0)
+    s = scaled(s, scale)
+    k = s.shape[-1]
     if not vectors:
         return _finished(ok, s)
-    (u, turn), v = _anchored(u), adjoint(vh)
+    u, turn = _anchored(u)
+    v = adjoint(vh)
     paired = corner(v, a.shape[-1], k)
     paired *= along_columns(_resized(turn, k, 1), paired.shape)
     return _finished(ok, s, u, adjoint(_completed(paired, v)))
 
 
 def _ascending_order(key: Term) -> Term:
-    """A stable argsort by counting, which is nothing beside the decomposition."""
-    b, last = key.builder, key.ndim
+    """A stable argsort by counting. Its quadratic cost is small beside the decomposition's."""
+    b = key.builder
+    last = key.ndim
     shape = (*key.shape, key.shape[-1])
-    own, other = along_leading(key, shape), along_columns(key, shape)
+    own = along_leading(key, shape)
+    other = along_columns(key, shape)
     before = (other < own) | (other.eq(own) & (offsets(b, shape) < 0))
     return solver_calls.inverted(before.to(dtypes.int32).sum([last]))
 
@@ -149,8 +166,11 @@ def eig_op(b: Builder, a: Term, vectors: bool) -> list[Term]:
     results = [scaled(take_columns(w, order), scale)]
     if vectors:
         v = take_columns(v, order)
-        length = b.map(hlo.sqrt, (v.real * v.real + v.imag * v.imag).sum([v.ndim - 2]))
-        results.append(_anchored(v.by_parts(lambda part: part / along_columns(length, v.shape)))[0])
+        squares = v.real * v.real + v.imag * v.imag
+        length = b.map(hlo.sqrt, squares.sum([v.ndim - 2]))
+        unit = v.by_parts(lambda part: part / along_columns(length, v.shape))
+        anchored, _ = _anchored(unit)
+        results.append(anchored)
     return _finished(finite & info.eq(0), *results)
 
 

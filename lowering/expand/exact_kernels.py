@@ -10,15 +10,17 @@ import numpy as np
 
 from lowering import dtypes
 from lowering.dtypes import DType, Shape, tensor_type
-from lowering.expand.contraction import Pairs
 from lowering.expand.conversion import convert
 from lowering.expand.native_calls import call_kernel, has_kernels, has_products
 from lowering.expand.reduction import free_axes
+from lowering.ir.type_rules import AxesOfEach
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
 
 _FEW_ROWS = 4
-_FEWEST_WEIGHTS, _SHORTEST_ROW = 2**14, 64
+_FEWEST_WEIGHTS = 2**14
+_SHORTEST_ROW = 64
+_NO_RUN = (1, 0)  # the length and stride of an axis that goes nowhere
 
 
 def strides_of(shape: Shape) -> Shape:
@@ -38,10 +40,17 @@ class Strided(NamedTuple):
 
     def runs(self, axes: Shape) -> list[tuple[int, int]]:
         """The length and stride of each of `axes`. Contiguous neighbours are merged."""
-        found = [(1, 0)]
-        for length, stride in [(self.shape[axis], self.strides[axis]) for axis in axes if self.shape[axis] > 1]:
-            merges = found[-1][0] == 1 or found[-1][1] == length * stride
-            found.append((length * (found.pop()[0] if merges else 1), stride))
+        found = [_NO_RUN]
+        for axis in axes:
+            length = self.shape[axis]
+            stride = self.strides[axis]
+            if length <= 1:
+                continue
+            outer_length, outer_stride = found[-1]
+            if outer_length == 1 or outer_stride == length * stride:
+                found[-1] = outer_length * length, stride
+            else:
+                found.append((length, stride))
         return found
 
 
@@ -56,27 +65,36 @@ def _integers(b: Builder, numbers: Sequence[object]) -> Term:
 
 def _call(name: str, floats: Sequence[Term], others: Sequence[Term], shape: Shape, dtype: DType) -> Term:
     """`floats` are passed as float32."""
-    b, info = floats[0].builder, dtypes.finfo(dtype)
-    operands = [*[convert(x, dtypes.float32) for x in floats], *others, _integers(b, [info.nmant + 1, info.minexp])]
+    b = floats[0].builder
+    info = dtypes.finfo(dtype)
+    widened = [convert(x, dtypes.float32) for x in floats]
+    result_format = _integers(b, [info.nmant + 1, info.minexp])
+    operands = [*widened, *others, result_format]
     instructions = (b.target.matmul_kernel or "plain").removeprefix("matmul_")
     result = call_kernel(f"exact_{name}_{instructions}", operands, tensor_type(shape, dtypes.float32.strong))
     return convert(result, dtype)
 
 
 def kernel_sum(x: Term, axes: Shape) -> Term:
-    kept, axes = free_axes(x.ndim, axes), tuple(sorted(axes))
-    before = tuple([axis for axis in kept if axis < axes[-1]])
-    groups = before, axes, kept[len(before) :]
-    terms = x.transpose(sum(groups, ())).reshape(tuple(map(x.size_along, groups)))
-    return _call("reduce", [terms], [], tuple([x.shape[axis] for axis in kept]), x.dtype)
+    """The kernel sums the middle of three axes."""
+    kept = free_axes(x.ndim, axes)
+    summed = tuple(sorted(axes))
+    before = tuple([axis for axis in kept if axis < summed[-1]])
+    after = kept[len(before) :]
+    lengths = x.size_along(before), x.size_along(summed), x.size_along(after)
+    terms = x.transpose(before + summed + after).reshape(lengths)
+    shape = tuple([x.shape[axis] for axis in kept])
+    return _call("reduce", [terms], [], shape, x.dtype)
 
 
-def takes_dots(x: Term, y: Term, contract: Pairs, batch: Pairs) -> bool:
+def takes_dots(x: Term, y: Term, contract: AxesOfEach, batch: AxesOfEach) -> bool:
     """Whether a few rows multiply a large bfloat16 matrix along its rows, as in a language model's step for a token."""
     if not has_products(x.builder.target) or y.dtype is not dtypes.bfloat16 or batch[0]:
         return False
-    sums_last = tuple(contract) == ((x.ndim - 1,), (1,)) and y.ndim == 2
-    return sums_last and x.size <= _FEW_ROWS * y.shape[1] and y.size >= _FEWEST_WEIGHTS and y.shape[1] >= _SHORTEST_ROW
+    if y.ndim != 2 or tuple(contract) != ((x.ndim - 1,), (1,)):
+        return False
+    length = y.shape[1]
+    return x.size <= _FEW_ROWS * length and y.size >= _FEWEST_WEIGHTS and length >= _SHORTEST_ROW
 
 
 def kernel_dots(x: Term, y: Term, shape: Shape, dtype: DType) -> Term:
@@ -85,11 +103,16 @@ def kernel_dots(x: Term, y: Term, shape: Shape, dtype: DType) -> Term:
     return _call("dots", [rows], [y], shape, dtype)
 
 
-def kernel_product(x: Strided, y: Strided, contract: Pairs, batch: Pairs, shape: Shape, dtype: DType) -> Term:
-    groups = [
-        [z.runs(axes) for axes in (shared, free_axes(len(z.shape), summed, shared), summed)]
-        for z, summed, shared in zip((x, y), contract, batch)
-    ]
-    rank = max(len(runs) for side in groups for runs in side)
-    layout = _integers(x.data.builder, [[[(1, 0)] * (rank - len(runs)) + runs for runs in side] for side in groups])
+def kernel_product(x: Strided, y: Strided, contract: AxesOfEach, batch: AxesOfEach, shape: Shape, dtype: DType) -> Term:
+    """The kernel reads each operand by the runs of its batch, free and summed axes, all padded to one count."""
+    operands = []
+    for operand, summed, shared in zip((x, y), contract, batch):
+        free = free_axes(len(operand.shape), summed, shared)
+        operands.append([operand.runs(shared), operand.runs(free), operand.runs(summed)])
+    count = max(len(runs) for groups in operands for runs in groups)
+
+    def padded(runs: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        return [_NO_RUN] * (count - len(runs)) + runs
+
+    layout = _integers(x.data.builder, [list(map(padded, groups)) for groups in operands])
     return _call("product", [x.data, y.data], [layout], shape, dtype)

@@ -21,5 +21,7 @@ def fft_op(b: Builder, x: Term, kind: str, lengths: Shape) -> Term:
             x = x.transpose([*range(1, last + 1), 0])
         lengths = lengths[-1:]
         frequency = b.iota(x.shape, dtypes.int64, last)
-        x = b.complex(x.real, b.select(frequency.eq(0) | (frequency * 2).eq(lengths[0]), 0, x.imag))
+        real = x.real
+        is_constant_or_nyquist = frequency.eq(0) | (frequency * 2).eq(lengths[0])
+        x = b.complex(real, b.select(is_constant_or_nyquist, 0, x.imag))
     return b.emit(hlo.fft, [x], b.result.shape, b.result.dtype, kind=kind, lengths=lengths)

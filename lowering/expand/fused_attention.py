@@ -20,8 +20,10 @@ from lowering.target import Unsupported
 
 # The summed axis and the batch axes of an operand of one of the kernel's matrix products.
 _Axes = tuple[int, tuple[int, int]]
-_LENGTH, _WIDTH = (1, (0, 2)), (3, (0, 2))
-_QUERIES, _KEYS = (2, (0, 1)), (3, (0, 1))  # of the scores
+_LENGTH = (1, (0, 2))
+_WIDTH = (3, (0, 2))
+_QUERIES = (2, (0, 1))  # of the scores
+_KEYS = (3, (0, 1))  # of the scores
 _FORWARD_PRODUCTS = {"bmm1": (_WIDTH, _WIDTH), "bmm2": (_KEYS, _LENGTH)}
 _BACKWARD_PRODUCTS = {
     "bmm1_grad_gemm1": (_QUERIES, _LENGTH),
@@ -39,7 +41,8 @@ def refused(cause: str) -> str:
 def cudnn_attention_op(b: Builder, q: Term, k: Term, v: Term, *bias: Term, scale: float, causal: bool) -> list[Term]:
     """The output, and the log of each softmax's sum."""
     config = _config(q, k, scale, causal, _FORWARD_PRODUCTS)
-    return _call(b, f"__cudnn$fmha{'ScaleBias' * len(bias)}Softmax", [*_swapped(q, k, v), *bias], config, 1)
+    target = "__cudnn$fmhaScaleBiasSoftmax" if bias else "__cudnn$fmhaSoftmax"
+    return _call(b, target, [*_swapped(q, k, v), *bias], config, swapped=1)
 
 
 @traced_op()
@@ -49,8 +52,9 @@ def cudnn_attention_gradient_op(b: Builder, *operands: Term, scale: float, causa
     config = _config(q, k, scale, causal, _BACKWARD_PRODUCTS)
     # XLA would set this on only the first of several equal calls, and then crash looking for the others' kernel.
     config["force_deterministic"] = b.target.repeatable
-    target = f"__cudnn$fmha{'ScaleBias' * len(bias)}SoftmaxBackward"
-    return _call(b, target, [*_swapped(q, k, v), log_sums, *_swapped(cotangent), *bias, *_swapped(out)], config, 3)
+    target = "__cudnn$fmhaScaleBiasSoftmaxBackward" if bias else "__cudnn$fmhaSoftmaxBackward"
+    q, k, v, cotangent, out = _swapped(q, k, v, cotangent, out)
+    return _call(b, target, [q, k, v, log_sums, cotangent, *bias, out], config, swapped=3)
 
 
 def _swapped(*tensors: Term) -> list[Term]:

@@ -21,6 +21,7 @@ from lowering.expand.repeatable_scatter import (
     starts_of_runs,
 )
 from lowering.ir import type_rules
+from lowering.ir.graph import is_positive_zero
 from lowering.ir.ops import traced_op
 from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Builder, Term
@@ -29,9 +30,12 @@ from lowering.stablehlo.ops import HloOp
 _COMBINERS = {"add": hlo.add, "multiply": hlo.multiply, "min": hlo.minimum, "max": hlo.maximum}
 _BOOL_COMBINERS = {"add": hlo.or_, "multiply": hlo.and_, "min": hlo.and_, "max": hlo.or_}
 _ORDERED_BY_BITS = (hlo.minimum, hlo.maximum)  # on CUDA, whose kernel for floats takes -0 for 0
-_MOST_UPDATES, _MOST_UPDATES_TO_A_SMALL_TABLE = 2**16, 2**13
-_WORTH_A_READ, _WORTH_A_WRITE = 2**18, 2**12  # elements of a tensor whose window goes to a native kernel
-_SHORTEST_READ = 32  # elements that lie together, in each window that it gathers
+_MOST_UPDATES = 2**16
+_MOST_UPDATES_TO_A_SMALL_TABLE = 2**13
+# The fewest elements of a tensor whose window a native kernel reads or writes.
+_WORTH_A_READ = 2**18
+_WORTH_A_WRITE = 2**12
+_SHORTEST_READ = 32  # elements that lie together, in each window that the kernel gathers
 _WIDER = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
 
 
@@ -44,7 +48,8 @@ def _clamped(x: Term, starts: Sequence[Term], axes: Shape, sizes: Sequence[int |
         if start.literal is not None:
             clamped.append(x.builder.constant(min(max(start.literal, 0), last), index))
         else:
-            clamped.append((start if start.dtype is index else _as_int64(start)).clamp(0, last).to(index))
+            wide = start if start.dtype is index else _as_int64(start)
+            clamped.append(wide.clamp(0, last).to(index))
     return clamped
 
 
@@ -52,7 +57,8 @@ def _window(x: Term, starts: Sequence[Term], axes: Shape, sizes: Sequence[int | 
     """A start and a size for every axis of `x`. The window must fit."""
     b = x.builder
     index = _index_dtype(x.shape)
-    offsets, shape = [b.constant(0, index)] * x.ndim, list(x.shape)
+    offsets = [b.constant(0, index)] * x.ndim
+    shape = list(x.shape)
     for start, axis, size in zip(starts, axes, sizes):
         shape[axis] = 1 if size is None else size
         offsets[axis] = start.to(index)
@@ -61,13 +67,14 @@ def _window(x: Term, starts: Sequence[Term], axes: Shape, sizes: Sequence[int | 
 
 def _is_widened_by_xla(x: Term, fewest: int) -> bool:
     """To write a window of bfloat16, or to read one in a loop, the CPU would copy the whole tensor to float32."""
-    return (
-        x.dtype is dtypes.bfloat16 and x.size >= fewest and x.literal is None and has_private_kernels(x.builder.target)
-    )
+    is_large_bfloat16 = x.dtype is dtypes.bfloat16 and x.size >= fewest
+    return is_large_bfloat16 and x.literal is None and has_private_kernels(x.builder.target)
 
 
 def _corner(offsets: Sequence[Term]) -> Term:
-    return offsets[0].builder.concat([offset.to(dtypes.int64).reshape((1,)) for offset in offsets], 0)
+    """The offsets as one vector, for a native kernel."""
+    parts = [offset.to(dtypes.int64).reshape((1,)) for offset in offsets]
+    return offsets[0].builder.concat(parts, 0)
 
 
 def read_window(x: Term, starts: Sequence[Term], axes: Shape, sizes: Sequence[int | None]) -> Term:
@@ -101,7 +108,8 @@ def dynamic_update_slice_op(
     b: Builder, x: Term, update: Term, *starts: Term, axes: Shape, sizes: Sequence[int | None]
 ) -> Term:
     clamped = _clamped(x, starts, axes, sizes)
-    if update.size and x.literal is not None and update.literal is None and repr(x.literal) in ("0", "0.0"):
+    writes_into_zeros = x.dtype.kind != "c" and is_positive_zero(x.var)
+    if writes_into_zeros and update.size and update.literal is None:
         offsets, shape = _window(x, clamped, axes, sizes)
         if all(offset.literal is not None for offset in offsets):  # a pad fuses with its neighbours
             low = tuple(offset.literal for offset in offsets)
@@ -116,14 +124,17 @@ def _index_dtype(shape: Shape) -> dtypes.DType:
 
 
 def _as_int64(index: Term) -> Term:
-    return (index.minimum(2**63 - 1) if index.dtype is dtypes.uint64 else index).to(dtypes.int64)
+    if index.dtype is dtypes.uint64:
+        index = index.minimum(2**63 - 1)
+    return index.to(dtypes.int64)
 
 
 def positions_in(x: Term, indices: Sequence[Term], axes: Shape, clip: bool) -> tuple[Term, Term]:
     """The indices stacked on a last axis, with negative ones wrapped, and which of them are in range."""
     b = x.builder
     dtype = _index_dtype(x.shape)
-    columns, checks = [], []
+    columns = []
+    checks = []
     for index, axis in zip(indices, axes):
         length = x.shape[axis]
         index = index.to(dtype) if index.dtype.bits < 32 or index.dtype is dtype else _as_int64(index)
@@ -141,8 +152,10 @@ def positions_in(x: Term, indices: Sequence[Term], axes: Shape, clip: bool) -> t
 def gather(x: Term, positions: Term, axes: Shape, batch: int) -> Term:
     rank = positions.ndim - 1
     kept = [n for axis, n in enumerate(x.shape) if axis >= batch and axis not in axes]
-    params = {"axes": axes, "batch": batch, "kept": tuple(range(rank, rank + len(kept))), "index_axis": rank}
-    return x.builder.emit(hlo.gather, [x, positions], positions.shape[:-1] + tuple(kept), x.dtype, **params)
+    shape = (*positions.shape[:-1], *kept)
+    kept_axes = tuple(range(rank, len(shape)))
+    params = {"axes": axes, "batch": batch, "kept": kept_axes, "index_axis": rank}
+    return x.builder.emit(hlo.gather, [x, positions], shape, x.dtype, **params)
 
 
 def scatter(
@@ -152,16 +165,20 @@ def scatter(
     b = x.builder
     if b.backend == "cuda" and not unique:
         if combiner in _ORDERED_BY_BITS and x.dtype.kind == "f":
-            keys = [_ordered_bits(each, nan_is_largest=combiner is hlo.maximum) for each in (x, updates)]
-            return _flip_negatives(scatter(keys[0], keys[1], positions, axes, batch, combiner)).bitcast(x.dtype)
+            nan_is_largest = combiner is hlo.maximum
+            keys = _ordered_bits(x, nan_is_largest)
+            update_keys = _ordered_bits(updates, nan_is_largest)
+            keys = scatter(keys, update_keys, positions, axes, batch, combiner)
+            return _flip_negatives(keys).bitcast(x.dtype)
         flushes = combiner is hlo.add and x.dtype in _WIDER and not b.target.repeatable
-        if flushes and not b.allowed.flush_subnormals:  # as float32's atomic sum does, and float64's does not
+        if flushes and not b.allowed.flush_subnormals:  # float32's atomic sum flushes them, and float64's does not
             wide = _WIDER[x.dtype]
             return scatter(x.to(wide), updates.to(wide), positions, axes, batch, combiner).to(x.dtype)
     if b.backend == "cuda":  # XLA's rewrite for that sort mixes in int64, which only its simplifier would repair
         positions = positions.to(dtypes.int64)
     if combiner is None:
-        region = b.region([tensor_type((), x.dtype.strong)] * 2, lambda old, new: [new])
+        scalar = tensor_type((), x.dtype.strong)
+        region = b.region([scalar, scalar], lambda old, new: [new])
     else:
         region = b.combiner(combiner, x.dtype)
     params = {"axes": axes, "batch": batch, "unique": unique, "graphs": (region,)}
@@ -171,21 +188,30 @@ def scatter(
 def _ordered_bits(x: Term, nan_is_largest: bool) -> Term:
     """Integers in the order of the floats, with -0 below 0, and NaN at one end."""
     signed = dtypes.sized("i", x.dtype.bits)
-    return x.builder.select(x.is_nan(), signed.limits[nan_is_largest], _flip_negatives(x.bitcast(signed)))
+    lowest, highest = signed.limits
+    nan_key = highest if nan_is_largest else lowest
+    return x.builder.select(x.is_nan(), nan_key, _flip_negatives(x.bitcast(signed)))
 
 
 def _flip_negatives(bits: Term) -> Term:
     return bits.builder.select(bits < 0, bits ^ bits.dtype.limits[1], bits)
 
 
+def _missing_value(dtype: dtypes.DType, mode: str) -> complex:
+    if mode == "zero" or dtype.kind not in "fc":
+        return 0
+    return complex(math.nan, math.nan) if dtype.kind == "c" else math.nan
+
+
 @traced_op(takes_float8=True)
 def gather_op(b: Builder, x: Term, *indices: Term, axes: Shape, batch: int, mode: str) -> Term:
     """`mode` says what an index out of range reads: "fill" NaN, "zero" 0, and "clip" the nearest element."""
-    missing = {"f": math.nan, "c": complex(math.nan, math.nan)}.get(x.dtype.kind, 0) if mode != "zero" else 0
+    missing = _missing_value(x.dtype, mode)
     if x.size == 0:
         return b.constant(missing, x.dtype, b.result.shape)
     positions, inside = positions_in(x, indices, axes, clip=mode == "clip")
-    reads_a_few_rows = math.prod(x.shape[max(axes) + 1 :]) >= _SHORTEST_READ and 2 * b.result.size <= x.size
+    row_length = math.prod(x.shape[max(axes) + 1 :])
+    reads_a_few_rows = row_length >= _SHORTEST_READ and 2 * b.result.size <= x.size
     if reads_a_few_rows and not batch and _is_widened_by_xla(x, _WORTH_A_READ):
         found = _gather_natively(x, positions, axes).reshape(b.result.shape)
     else:
@@ -196,7 +222,8 @@ def gather_op(b: Builder, x: Term, *indices: Term, axes: Shape, batch: int, mode
 
 
 def _gather_natively(x: Term, positions: Term, axes: Shape) -> Term:
-    b, count = x.builder, positions.size // len(axes)
+    b = x.builder
+    count = positions.size // len(axes)
     positions = positions.reshape((count, len(axes))).to(dtypes.int64)
     starts = [b.constant(0, dtypes.int64, (count, 1))] * x.ndim
     for n, axis in enumerate(axes):
@@ -221,14 +248,18 @@ def scatter_op(
     if combine == "set":
         if b.backend == "cuda" and not unique:  # a GPU writes equal positions in any order
             order, last = _last_writes(x, positions, axes, batch)
-            positions, unique = _keep_only(last.eq(order), positions), True
+            positions = _keep_only(last.eq(order), positions)
+            unique = True
         return scatter(x, updates, positions, axes, batch, None, unique)
-    combiner = (_BOOL_COMBINERS if x.dtype.kind == "b" else _COMBINERS)[combine]
+    combiners = _BOOL_COMBINERS if x.dtype.kind == "b" else _COMBINERS
+    combiner = combiners[combine]
     wide = _summing_dtype(x, updates, positions) if combiner is hlo.add else x.dtype.accumulator
     updates = updates.to(wide)
     if _sorts(b) and combiner is hlo.add and wide.kind in "fc" and not unique and x.size:
         updates, positions = _totals_by_sorting(x, updates, positions, axes, batch)
-        axes, batch, unique = (*range(batch), *axes), 0, True
+        axes = (*range(batch), *axes)
+        batch = 0
+        unique = True
     return scatter(x.to(wide), updates, positions, axes, batch, combiner, unique).to(x.dtype)
 
 
@@ -239,10 +270,14 @@ def _exact_scatter(x: Term, updates: Term, positions: Term, inside: Term, axes: 
         return exact_sum(add, [x, updates], count + 1, [positions])
     # Of a large table, only the rows that are touched are summed.
     order, last = _last_writes(x, positions, axes, batch)
-    slots, shape = x.builder.select(inside, last, count).reshape((count, 1)), updates.shape[order.ndim :]
-    rows = [z.reshape((count, *shape)) for z in (gather(x, positions, axes, batch), updates)]
-    totals = _exact_scatter(rows[0], rows[1], slots, inside, (0,), 0).reshape(updates.shape)
-    return scatter(x.plus_zero(), totals, _keep_only(last.eq(order), positions), axes, batch, None, unique=True)
+    slots = x.builder.select(inside, last, count).reshape((count, 1))
+    rows_shape = (count, *updates.shape[order.ndim :])
+    old_rows = gather(x, positions, axes, batch).reshape(rows_shape)
+    totals = _exact_scatter(old_rows, updates.reshape(rows_shape), slots, inside, (0,), 0)
+    totals = totals.reshape(updates.shape)
+    table = x.plus_zero()
+    last_positions = _keep_only(last.eq(order), positions)
+    return scatter(table, totals, last_positions, axes, batch, None, unique=True)
 
 
 def _ordered_product(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> Term:
@@ -262,26 +297,32 @@ def scatter_totals_op(
     positions, inside = positions_in(x, indices, axes, clip=mode == "clip")
     if _sorts(b):
         totals, positions = _totals_by_sorting(x, updates, positions, axes, batch)
-        totals, axes, batch = totals + 0, (*range(batch), *axes), 0
+        totals = totals + 0  # the scatter into zeros would turn -0 into 0
+        axes = (*range(batch), *axes)
+        batch = 0
     else:
         order, last = _last_writes(x, positions, axes, batch)
         count = order.size
         slots = b.select(inside, last, count).reshape((count, 1))
         rows = updates.reshape((count, *updates.shape[order.ndim :]))
         rows = rows.to(_summing_dtype(x, updates, positions))
-        totals = scatter(rows.like(0), rows, slots, (0,), 0, hlo.add).to(x.dtype).reshape(updates.shape)
+        totals = scatter(rows.like(0), rows, slots, (0,), 0, hlo.add)
+        totals = totals.to(x.dtype).reshape(updates.shape)
         positions = _keep_only(last.eq(order), positions)
     steps = (totals * scale.broadcast(totals.shape)).isolated()
 
     def every_row(_: Term, x: Term, positions: Term, steps: Term, scale: Term) -> list[Term]:
+        """Also adds `scale * 0` to the rows that are not touched. It leaves steps of -0, which change nothing."""
         rows = gather(x, positions, axes, batch) + steps
-        x = scatter(x + (scale.isolated() * 0).broadcast(x.shape), rows, positions, axes, batch, None, unique=True)
+        x = x + (scale.isolated() * 0).broadcast(x.shape)
+        x = scatter(x, rows, positions, axes, batch, None, unique=True)
         return [b.constant(False, dtypes.bool_), x, positions, steps.like(-0.0), scale]
 
-    # Under a negative scale the other rows add -0, and stay as they are.
-    state = [~((scale < 0) & (scale > -math.inf)), x, positions, steps, scale]
-    if scale.literal is None and b.backend == "cpu":  # a loop of at most one turn works in place, and a branch copies
-        x, steps = b.loop(state, lambda pending, *_: pending, every_row)[1::2]
+    # Under a finite negative scale the other rows add -0, and stay as they are.
+    other_rows_may_change = ~((scale < 0) & (scale > -math.inf))
+    state = [other_rows_may_change, x, positions, steps, scale]
+    if scale.literal is None and b.backend == "cpu":  # a loop of at most one step works in place, and a branch copies
+        _pending, x, _positions, steps, _scale = b.loop(state, lambda pending, *_: pending, every_row)
     elif scale.literal is None or not -math.inf < scale.literal < 0:
         return every_row(*state)[1]
     return scatter(x, steps, positions, axes, batch, hlo.add, unique=True)
@@ -289,7 +330,8 @@ def scatter_totals_op(
 
 def _summing_dtype(x: Term, updates: Term, positions: Term) -> dtypes.DType:
     """Unless they are sorted, a position's updates are added one by one, and many of them lose float32's digits."""
-    dtype, count = x.dtype.accumulator, math.prod(positions.shape[:-1])
+    dtype = x.dtype.accumulator
+    count = math.prod(positions.shape[:-1])
     most = _MOST_UPDATES if x.size > updates.size else _MOST_UPDATES_TO_A_SMALL_TABLE
     return _WIDER.get(dtype, dtype) if count > most and not _sorts(x.builder) else dtype
 
@@ -302,33 +344,44 @@ def _keep_only(kept: Term, positions: Term) -> Term:
     """Moves each position that is not `kept` out of range, each to a different place."""
     b = kept.builder
     outside = ~b.iota((kept.size,), positions.dtype, 0).reshape(kept.shape)
-    spread = [x.broadcast(positions.shape, range(kept.ndim)) for x in (kept, outside)]
-    return b.select(spread[0], positions, spread[1])
+    leading = range(kept.ndim)
+    return b.select(kept.broadcast(positions.shape, leading), positions, outside.broadcast(positions.shape, leading))
 
 
 def _totals_by_sorting(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> tuple[Term, Term]:
-    """Gives updates and unique positions, without batch axes. The last update of each run holds the run's total, and
-    the others are moved out of range."""
+    """Gives updates and unique positions, without batch axes.
+
+    The last update of each run of equal positions holds the run's total. The other updates are moved out of range.
+    """
     window = updates.shape[positions.ndim - 1 :]
     keys, rows, positions = _sorted_updates(x, updates, positions, axes, batch)
-    return running_sums(keys, rows).reshape((*keys.shape, *window)), _keep_only(ends_of_runs(keys), positions)
+    totals = running_sums(keys, rows).reshape((*keys.shape, *window))
+    return totals, _keep_only(ends_of_runs(keys), positions)
 
 
 def _sorted_updates(x: Term, updates: Term, positions: Term, axes: Shape, batch: int) -> tuple[Term, Term, Term]:
-    """A key, a flat row and a position that includes the batch axes for each update, in stable order of position."""
-    b, shape = x.builder, positions.shape[:-1]
-    count, window, axes = math.prod(shape), updates.shape[len(shape) :], (*range(batch), *axes)
+    """Sorts the updates stably by position.
+
+    For each update, it returns a key, a flat row, and a position that includes the batch axes.
+    """
+    b = x.builder
+    shape = positions.shape[:-1]
+    count = math.prod(shape)
+    row_length = math.prod(updates.shape[len(shape) :])
+    axes = (*range(batch), *axes)
     lengths = tuple([x.shape[axis] for axis in axes])
     dtype = dtypes.int64 if positions.dtype is dtypes.int64 else _index_dtype((math.prod(lengths), count))
     lanes = [b.iota((*shape, 1), dtype, axis) for axis in range(batch)]
-    positions = b.concat([*lanes, positions.to(dtype)], len(shape)).reshape((count, len(axes)))
+    positions = b.concat([*lanes, positions.to(dtype)], len(shape))
+    positions = positions.reshape((count, len(axes)))
     keys, order = sorted_with_order(flat_keys(positions, lengths, dtype), math.prod(lengths))
     order = order.reshape((count, 1))
-    return keys, gather(updates.reshape((count, math.prod(window))), order, (0,), 0), gather(positions, order, (0,), 0)
+    rows = gather(updates.reshape((count, row_length)), order, (0,), 0)
+    return keys, rows, gather(positions, order, (0,), 0)
 
 
 def _last_writes(x: Term, positions: Term, axes: Shape, batch: int) -> tuple[Term, Term]:
-    """The number of each write, and that of the last write to its position."""
+    """Numbers the writes in order. For each write, returns its number and the number of the last write to its place."""
     b = x.builder
     shape = positions.shape[:-1]
     count = math.prod(shape)
@@ -336,4 +389,5 @@ def _last_writes(x: Term, positions: Term, axes: Shape, batch: int) -> tuple[Ter
     order = b.iota((count,), dtype, 0).reshape(shape)
     slots = b.constant(0, dtype, x.shape[:batch] + tuple(x.shape[axis] for axis in axes))
     slot_axes = tuple(range(batch, batch + len(axes)))
-    return order, gather(scatter(slots, order, positions, slot_axes, batch, hlo.maximum), positions, slot_axes, batch)
+    latest = scatter(slots, order, positions, slot_axes, batch, hlo.maximum)
+    return order, gather(latest, positions, slot_axes, batch)

@@ -62,7 +62,8 @@ def solve_op(b: Builder, a: Term, rhs: Term, transposed: bool) -> Term:
     a, finite = screened(a)
     a, factor, _ = moderated_columns(a)
     lu, pivots = solver_calls.getrf(a)
-    order, row_axis = solver_calls.permutation(pivots, inverse=transposed), a.ndim - 2
+    order = solver_calls.permutation(pivots, inverse=transposed)
+    row_axis = a.ndim - 2
     x, _, undo = moderated_columns(scaled(rhs, factor) if transposed else take(rhs, order, row_axis))
     for lower in (not transposed, transposed):
         x = solver_calls.trsm(lu, x, lower, unit=lower, transposed=transposed)
@@ -85,7 +86,8 @@ def _determinant_factors(b: Builder, a: Term) -> tuple[Term, Term, Term]:
     a, finite = screened(a)
     a, _, undo = moderated_columns(a)
     lu, pivots = solver_calls.getrf(a)
-    last, wide = pivots.ndim - 1, dtypes.sized(a.dtype.kind, 64)
+    last = pivots.ndim - 1
+    wide = dtypes.sized(a.dtype.kind, 64)
     factors = convert(diagonal(lu), wide)
     factors = b.select(pivots.eq(b.iota(pivots.shape, dtypes.int32, last)), factors, -factors)
     factors = b.concat([factors, convert(undo, wide)], last)

@@ -81,7 +81,8 @@ def screened(a: Term) -> tuple[Term, Term]:
 
     Given NaN or infinity, LAPACK may print, loop for ever or return finite nonsense.
     """
-    b, rank = a.builder, a.ndim
+    b = a.builder
+    rank = a.ndim
     finite = is_finite(a).all([rank - 2, rank - 1])
     return b.select(along_leading(finite, a.shape), a, identity(b, a.shape, a.dtype)), finite
 

@@ -41,7 +41,9 @@ def finite_part_op(b: Builder, x: Term) -> Term:
 
 def _opening(b: Builder, x: Term, linear: float, cubic: float) -> tuple[Term, Term]:
     """The sigmoid of `gate`, as two factors. Far to the left it underflows, though its product with `x` does not."""
-    negated, shift = (x * (x * x * -cubic - linear) if cubic else x * -linear).isolated(), x.dtype.bits
+    slope = x * x * -cubic - linear if cubic else -linear
+    negated = (x * slope).isolated()
+    shift = x.dtype.bits
     far = negated > 2 * shift
     opened = 1 / (1 + b.map(hlo.exponential, b.select(far, negated - shift, negated).isolated()))
     return opened, b.select(far, x.like(math.exp(-shift)), 1)
@@ -84,7 +86,9 @@ def first_max_op(b: Builder, x: Term, axes: Shape) -> Term:
 def softmax_op(b: Builder, x: Term, axis: int, masked: bool) -> Term:
     *_, powers = _exponentials(b, x, axis)
     total = powers.sum([axis])
-    return powers * spread(1 / (b.select(total.eq(0), 1, total) if masked else total), x.shape, (axis,))
+    if masked:
+        total = b.select(total.eq(0), 1, total)
+    return powers * spread(1 / total, x.shape, (axis,))
 
 
 @traced_op()

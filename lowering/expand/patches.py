@@ -21,6 +21,7 @@ from lowering.stablehlo import ops as hlo
 from lowering.stablehlo.builder import Term
 
 _MOST_PATCH_BYTES = 2**29
+_BY_GROUP = ((3,), (2,))  # the batch axes of a product: the groups of the patches, and of the other operand
 
 # Takes the patches of some taps, the first of those taps, the other operand and the result so far.
 # Gives the new result.
@@ -29,8 +30,10 @@ _Step = Callable[[Term, Term, Term, Term], Term]
 
 def convolve(x: Term, w: Term, g: Geometry, dtype: DType) -> Term:
     """The convolution of `x` (batch, *lengths, channels) with `w` (*window, inputs in a group, outputs)."""
-    batch, positions = x.shape[0], math.prod(g.output_lengths)
-    inputs, outputs = w.shape[-2], w.shape[-1] // g.groups
+    batch = x.shape[0]
+    positions = math.prod(g.output_lengths)
+    inputs = w.shape[-2]
+    outputs = w.shape[-1] // g.groups
     shape = (batch, positions, g.groups, outputs)
 
     def step(patches: Term, first_tap: Term, w: Term, total: Term) -> Term:
@@ -47,8 +50,10 @@ def convolve(x: Term, w: Term, g: Geometry, dtype: DType) -> Term:
 
 def kernel_gradient(x: Term, y: Term, g: Geometry, dtype: DType) -> Term:
     """The gradient of the kernel, from the input `x` and the output's cotangent `y`."""
-    b, taps = x.builder, math.prod(g.window)
-    inputs, outputs = x.shape[-1] // g.groups, y.shape[-1] // g.groups
+    b = x.builder
+    taps = math.prod(g.window)
+    inputs = x.shape[-1] // g.groups
+    outputs = y.shape[-1] // g.groups
 
     def step(patches: Term, first_tap: Term, y: Term, gradient: Term) -> Term:
         part = _patches_times_cotangent(patches, y, dtype)
@@ -69,7 +74,9 @@ def _taps_at_once(x: Term, g: Geometry) -> int:
 
 def _over_the_taps(step: _Step, x: Term, other: Term, result: Term, g: Geometry) -> Term:
     """Applies `step` to the patches of every tap, in a loop if they do not fit at once."""
-    b, taps, count = x.builder, math.prod(g.window), _taps_at_once(x, g)
+    b = x.builder
+    taps = math.prod(g.window)
+    count = _taps_at_once(x, g)
     in_the_loop = 0 if count == taps else taps - taps % count
 
     def trip(first_tap: Term, x: Term, other: Term, result: Term) -> list[Term]:
@@ -92,7 +99,8 @@ def _is_pointwise(g: Geometry) -> bool:
 
 def _patches(x: Term, g: Geometry, first_tap: Term, count: int) -> Term:
     """What `count` taps meet, as (batch, position, tap, group, channel in the group)."""
-    b, batch, channels = x.builder, x.shape[0], x.shape[-1]
+    b = x.builder
+    batch, *_, channels = x.shape
     shape = (batch, math.prod(g.output_lengths), count, g.groups, channels // g.groups)
     if _is_pointwise(g):
         return x.reshape(shape)
@@ -114,7 +122,8 @@ def _pixels_met(first_tap: Term, grid: Shape, g: Geometry) -> tuple[Term, Term |
     index = dtypes.counting_to(math.prod(padded_lengths) + 1)
     positions = _coordinates(b.iota(grid, index, 0), g.output_lengths)
     taps = _coordinates(b.iota(grid, index, 1) + first_tap.to(index).broadcast(grid), g.window)
-    pixel, inside = b.constant(0, index, grid), None
+    pixel = b.constant(0, index, grid)
+    inside = None
     for axis, (length, (low, high)) in enumerate(zip(g.lengths, g.padding)):
         coordinate = positions[axis] * g.stride[axis] + taps[axis] * g.dilation[axis] - low
         pixel = pixel * length + coordinate
@@ -127,7 +136,7 @@ def _pixels_met(first_tap: Term, grid: Shape, g: Geometry) -> tuple[Term, Term |
 def _coordinates(flat: Term, shape: Shape) -> list[Term]:
     """The coordinates in `shape` of a row-major index."""
     coordinates = []
-    for length in shape[:0:-1]:
+    for length in reversed(shape[1:]):
         coordinates.append(flat.builder.map(hlo.remainder, flat, flat.like(length)))
         flat = flat / length
     return [flat, *coordinates[::-1]]
@@ -144,7 +153,8 @@ def _patches_times_weights(patches: Term, weights: Term, dtype: DType) -> Term:
         no_batch = ((), ())
         product = general_product(_without(patches, 3), _without(weights, 2), taps_and_inputs, no_batch, dtype)
         return product.reshape((*patches.shape[:2], *weights.shape[2:]))
-    return general_product(patches, weights, ((2, 4), (0, 1)), ((3,), (2,)), dtype).transpose((1, 2, 0, 3))
+    product = general_product(patches, weights, ((2, 4), (0, 1)), _BY_GROUP, dtype)
+    return product.transpose((1, 2, 0, 3))
 
 
 def _patches_times_cotangent(patches: Term, y: Term, dtype: DType) -> Term:
@@ -153,7 +163,9 @@ def _patches_times_cotangent(patches: Term, y: Term, dtype: DType) -> Term:
         y = _without(y, 3).broadcast(patches.shape, (0, 1, 3))
         sums = _fused_sum(patches, y, (0, 1), dtype).transpose((0, 2, 1))
         return sums.reshape((*sums.shape, 1))
-    return general_product(patches, y, ((0, 1), (0, 1)), ((3,), (2,)), dtype).transpose((1, 2, 0, 3))
+    batch_and_position = ((0, 1), (0, 1))
+    product = general_product(patches, y, batch_and_position, _BY_GROUP, dtype)
+    return product.transpose((1, 2, 0, 3))
 
 
 def _without(x: Term, axis: int) -> Term:

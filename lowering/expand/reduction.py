@@ -37,25 +37,37 @@ def sum_op(b: Builder, x: Term, axes: Shape) -> Term:
     wide = x.to(x.dtype.accumulator)
     if b.backend == "cuda" and not b.target.partitioned and _has_long_columns(x.shape, axes):
         # XLA would sum these in two kernels. Here the second step is so short that it joins the kernel that reads it.
-        groups = wide.reshape((FUSED_TERMS, math.prod(x.shape[: len(axes)]) // FUSED_TERMS, *b.result.shape))
+        rows = x.size_along(axes)
+        groups = wide.reshape((FUSED_TERMS, rows // FUSED_TERMS, *b.result.shape))
         halfway = groups.sum([1])
         return halfway.reduce(hlo.add, -0.0, [0]).plus_zero().to(x.dtype)  # with equal starts, XLA merges them
     total = wide.sum(axes)
-    return (total.plus_zero() if axes and b.backend == "cuda" else total).to(x.dtype)
+    if axes and b.backend == "cuda":
+        total = total.plus_zero()
+    return total.to(x.dtype)
 
 
 def _has_long_columns(shape: Shape, axes: Shape) -> bool:
     """Whether this sums many rows of a wide matrix, as the gradient of a bias does over a large batch."""
-    rows, columns = math.prod(shape[: len(axes)]), math.prod(shape[len(axes) :])
+    rows = math.prod(shape[: len(axes)])
+    columns = math.prod(shape[len(axes) :])
     fits = _ROWS_OF_A_KERNEL < rows <= FUSED_TERMS * _ROWS_OF_A_KERNEL and rows % FUSED_TERMS == 0
     return fits and columns >= _COLUMNS_TO_FILL_A_GPU and sorted(axes) == list(range(len(axes)))
 
 
 def totals(terms: Sequence[Term]) -> list[Term]:
     """The sum of each tensor, in one reduction. They have one type."""
-    b, count, scalar = terms[0].builder, len(terms), terms[0].var.type.with_shape(())
-    combiner = b.region([scalar] * (2 * count), lambda *x: [x[n] + x[count + n] for n in range(count)])
-    operands, axes = [*terms, *[b.constant(0, scalar.dtype)] * count], tuple(range(len(terms[0].shape)))
+    b = terms[0].builder
+    count = len(terms)
+    scalar = terms[0].var.type.with_shape(())
+
+    def add_pairwise(*scalars: Term) -> list[Term]:
+        return [total + term for total, term in zip(scalars[:count], scalars[count:])]
+
+    combiner = b.region([scalar] * (2 * count), add_pairwise)
+    zeros = [b.constant(0, scalar.dtype)] * count
+    operands = [*terms, *zeros]
+    axes = tuple(range(terms[0].ndim))
     return b.emit_many(hlo.variadic_reduce, operands, [scalar] * count, axes=axes, graphs=(combiner,))
 
 
@@ -81,28 +93,36 @@ def unless_none(
 
 def _extremum(x: Term, axes: Shape, largest: bool) -> Term:
     """A plain maximum or minimum, which does not order -0 and 0."""
-    ops = (hlo.and_, hlo.or_) if x.dtype.kind == "b" else (hlo.minimum, hlo.maximum)
-    return x.reduce(ops[largest], x.dtype.limits[not largest], axes)
+    lowest, highest = x.dtype.limits
+    is_bool = x.dtype.kind == "b"
+    if largest:
+        return x.reduce(hlo.or_ if is_bool else hlo.maximum, lowest, axes)
+    return x.reduce(hlo.and_ if is_bool else hlo.minimum, highest, axes)
 
 
 def _ordering_zeros(b: Builder, x: Term, axes: Shape, largest: bool) -> Term:
+    """A maximum or minimum in which -0 is below 0."""
     if axes and x.dtype.kind == "f" and x.size >= _LARGE and has_kernels(b.target):
-        outer, length, inner = math.prod(x.shape[: axes[0]]), x.size_along(axes), math.prod(x.shape[axes[-1] + 1 :])
+        outer = math.prod(x.shape[: axes[0]])
+        length = x.size_along(axes)
+        inner = math.prod(x.shape[axes[-1] + 1 :])
         adjacent = axes[-1] - axes[0] == len(axes) - 1
-        if adjacent and (inner if inner > 1 else length) >= _LONG_ROW:
+        row = inner if inner > 1 else length
+        if adjacent and row >= _LONG_ROW:
             return call_kernel("max" if largest else "min", [x.reshape((outer, length, inner))], b.result)
     plain = _extremum(x, axes, largest)
     if b.backend != "cpu" or x.dtype.kind != "f" or x.size < _LARGE or b.allowed.no_signed_zeros:
         return plain
 
     def is_zero(y: Term, negative: bool) -> Term:
-        return y.to_bits("u").eq(negative << (y.dtype.bits - 1))
+        sign_bit = 1 << (y.dtype.bits - 1)
+        return y.to_bits("u").eq(sign_bit if negative else 0)
 
     def repair(plain: Term, x: Term) -> Term:
-        beaten = is_zero(plain, largest) & is_zero(x, not largest).any(axes)
+        beaten = is_zero(plain, negative=largest) & is_zero(x, negative=not largest).any(axes)
         return b.select(beaten, -plain, plain)
 
-    return repaired(plain, is_zero(plain, largest), repair, x)
+    return repaired(plain, is_zero(plain, negative=largest), repair, x)
 
 
 @traced_op(keeps_bounds=True)

@@ -16,8 +16,9 @@ from lowering.stablehlo.builder import Term
 
 
 def sorted_with_order(keys: Term, largest: int) -> list[Term]:
-    """A vector of integers from 0 to `largest` in stable order, and where each came from."""
-    b, (count,) = keys.builder, keys.shape
+    """Sorts a vector of integers from 0 to `largest` stably. Also returns the position that each came from."""
+    b = keys.builder
+    (count,) = keys.shape
     order = b.iota(keys.shape, dtypes.counting_to(count), 0)
     bits = (count - 1).bit_length()
     if largest.bit_length() + bits < 32:  # one integer holds both, so half as much is moved, and no two are equal
@@ -27,12 +28,15 @@ def sorted_with_order(keys: Term, largest: int) -> list[Term]:
 
 
 def flat_keys(positions: Term, lengths: Shape, dtype: dtypes.DType) -> Term:
-    """One key for each row of a matrix of positions. Those out of range share the largest."""
-    b, count = positions.builder, positions.shape[0]
-    keys, inside = b.constant(0, dtype, (count,)), b.constant(True, dtypes.bool_, (count,))
+    """One key for each row of a matrix of positions. The rows that are out of range share the largest key."""
+    b = positions.builder
+    count = positions.shape[0]
+    keys = b.constant(0, dtype, (count,))
+    inside = b.constant(True, dtypes.bool_, (count,))
     for n, length in enumerate(lengths):
         column = positions.slice_axis(1, n, n + 1).reshape((count,)).to(dtype)
-        keys, inside = keys * length + column, inside & (column >= 0) & (column < length)
+        keys = keys * length + column
+        inside = inside & (column >= 0) & (column < length)
     return b.select(inside, keys, math.prod(lengths))
 
 
@@ -41,22 +45,27 @@ def running_sums(keys: Term, rows: Term) -> Term:
     b = keys.builder
     length, width = rows.shape
     block = min(length, FUSED_TERMS)
-    count = -(-length // block)
-    keys = keys.extend(0, fill=-1, after=-length % block).reshape((count, block))
-    rows = rows.extend(0, fill=0, after=-length % block).reshape((count, block, width))
+    count = math.ceil(length / block)
+    missing = count * block - length
+    keys = keys.extend(0, fill=-1, after=missing).reshape((count, block))
+    rows = rows.extend(0, fill=0, after=missing).reshape((count, block, width))
     nothing = complex(-0.0, -0.0) if rows.dtype.kind == "c" else -0.0
 
+    # Inside a block, each row is compared with every other. The axes are (block, term, sum).
     pairs = (count, block, block)
-    counts = keys.broadcast(pairs, (0, 1)).eq(keys.broadcast(pairs, (0, 2)))
-    counts &= b.iota(pairs, dtypes.int32, 1) <= b.iota(pairs, dtypes.int32, 2)
-    terms = b.select(counts.broadcast((*pairs, width), (0, 1, 2)), rows.broadcast((*pairs, width), (0, 1, 3)), nothing)
+    contributes = keys.broadcast(pairs, (0, 1)).eq(keys.broadcast(pairs, (0, 2)))
+    contributes &= b.iota(pairs, dtypes.int32, 1) <= b.iota(pairs, dtypes.int32, 2)
+    contributes = contributes.broadcast((*pairs, width), (0, 1, 2))
+    terms = b.select(contributes, rows.broadcast((*pairs, width), (0, 1, 3)), nothing)
     sums = terms.reduce(hlo.add, nothing, [1])
-    if count > 1:
+    if count > 1:  # a run may continue from the blocks before
         last_keys = keys.slice((0, block - 1), (count - 1, block)).reshape((count - 1,))
-        last_sums = sums.slice((0, block - 1, 0), (count - 1, block, width)).reshape((count - 1, width))
+        last_sums = sums.slice((0, block - 1, 0), (count - 1, block, width))
+        last_sums = last_sums.reshape((count - 1, width))
         carried = running_sums(last_keys, last_sums).extend(0, fill=0, before=1)
         continues = last_keys.extend(0, fill=-2, before=1).broadcast(keys.shape, (0,)).eq(keys)
-        sums = sums + b.select(continues.broadcast(sums.shape, (0, 1)), carried.broadcast(sums.shape, (0, 2)), nothing)
+        continues = continues.broadcast(sums.shape, (0, 1))
+        sums = sums + b.select(continues, carried.broadcast(sums.shape, (0, 2)), nothing)
     return sums.reshape((count * block, width)).slice_axis(0, 0, length)
 
 
@@ -68,11 +77,16 @@ def times_unless_one(x: Term, y: Term) -> Term:
 
 def products_of_runs(keys: Term, rows: Term) -> Term:
     """The first row of each run of equal keys becomes the run's product, taken in pairs as reproducible `prod` does."""
-    b, length = keys.builder, rows.shape[0]
-    ones_last = keys.to(dtypes.int64).broadcast(rows.shape, (0,)) * 2 + rows.eq(1).to(dtypes.int64)
-    _, rows = b.sort([ones_last, rows], 0)
-    for step in (2**level for level in range((length - 1).bit_length())):
-        near, far = rows.slice_axis(0, 0, length - step), rows.slice_axis(0, step)
+    b = keys.builder
+    length = rows.shape[0]
+    # This sort moves the ones of each run to its end.
+    doubled_keys = keys.to(dtypes.int64).broadcast(rows.shape, (0,)) * 2
+    is_one = rows.eq(1).to(dtypes.int64)
+    _, rows = b.sort([doubled_keys + is_one, rows], 0)
+    for level in range((length - 1).bit_length()):
+        step = 2**level
+        near = rows.slice_axis(0, 0, length - step)
+        far = rows.slice_axis(0, step)
         same = keys.slice_axis(0, 0, length - step).eq(keys.slice_axis(0, step))
         paired = b.select(same.broadcast(near.shape, (0,)), times_unless_one(near, far), near)
         rows = b.concat([paired, rows.slice_axis(0, length - step)], 0)

@@ -15,7 +15,8 @@ def _keys(x: Term, descending: bool) -> Term:
     if x.dtype.kind == "b":
         keys = x.to(dtypes.uint8)
     else:
-        keys, sign = x.to_bits("u"), 1 << (x.dtype.bits - 1)
+        keys = x.to_bits("u")
+        sign = 1 << (x.dtype.bits - 1)
         if x.dtype.kind == "i":
             keys = keys ^ sign
         elif x.dtype.kind == "f":
@@ -48,7 +49,8 @@ def argsort_op(b: Builder, x: Term, axis: int, descending: bool) -> Term:
 @traced_op()
 def searchsorted_op(b: Builder, rows: Term, queries: Term, right: bool) -> Term:
     """Bisects each row of a matrix for the same row of `queries`, fixing one bit of the answer at each step."""
-    length, index = rows.shape[1], b.result.dtype
+    length = rows.shape[1]
+    index = b.result.dtype
     if length == 0:
         return b.constant(0, index, queries.shape)
 

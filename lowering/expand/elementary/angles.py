@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 
 from lowering import dtypes
 from lowering.expand.elementary.floats import NAN, select, two_product, two_sum
@@ -13,7 +14,7 @@ HALF_PI = 1.5707963267948966, 6.123233995736766e-17  # the nearest float64, and 
 
 @functools.cache
 def _two_over_pi() -> list[int]:
-    """Its 64-bit words, from the one before the point, by Machin's formula."""
+    """The 64-bit words of 2/pi, by Machin's formula. The first word is the one before the binary point."""
     one = 1 << 1400
 
     def atan_of_inverse(n: int) -> int:
@@ -30,26 +31,55 @@ def _scaled(limb: Term, exponent: int) -> Term:
     return (offset.bitcast(dtypes.uint64) + limb).bitcast(dtypes.float64) - offset
 
 
-def quarter_turns(size: Term) -> tuple[Term, Term, Term]:
-    """`size` as a whole number of quarter turns, modulo 4, and a rest in two parts. Only 192 bits of 2/pi matter,
-    as Payne and Hanek saw: earlier ones give whole turns."""
-    bits = size.bitcast(dtypes.uint64)
-    skipped, integer = (bits >> 52) - 1013, (bits & (2**52 - 1)) | 2**52
-    words = [bits.like(word) for word in _two_over_pi()]
+def _words_after(skipped: Term) -> list[Term]:
+    """The three 64-bit words of 2/pi that follow its first `skipped` bits. Each bit of `skipped` selects one shift."""
+    words = [skipped.like(word) for word in _two_over_pi()]
+
+    def shifted(step: int, count: int) -> list[Term]:
+        bit = 64 * step
+        return [select((skipped & bit).ne(0), words[n + step], words[n]) for n in range(count)]
+
     # The largest exponents skip 16 words and no more, so only the first four words can matter to them.
-    words[:4] = [select((skipped & 64 * 16).ne(0), words[n + 16], words[n]) for n in range(4)]
+    words[:4] = shifted(16, count=4)
     for step in (8, 4, 2, 1):
-        words = [select((skipped & 64 * step).ne(0), words[n + step], words[n]) for n in range(3 + step)]
-    words = [(words[n] << (skipped & 63)) | (words[n + 1] >> (64 - (skipped & 63))) for n in range(3)]
-    limbs, mask = [], 2**32 - 1
-    carry, upper = bits.like(0), bits.like(0)
-    for factor in [half for word in reversed(words) for half in (word & mask, word >> 32)]:
+        words = shifted(step, count=3 + step)
+    aligned = []
+    for word, following in itertools.pairwise(words):
+        high = word << (skipped & 63)
+        low = following >> (64 - (skipped & 63))
+        aligned.append(high | low)
+    return aligned
+
+
+def _limbs_of_product(words: list[Term], integer: Term) -> list[Term]:
+    """The low 192 bits of `words` times `integer`, as 32-bit limbs from the lowest up."""
+    mask = 2**32 - 1
+    factors = [half for word in reversed(words) for half in (word & mask, word >> 32)]
+    limbs = []
+    carry = integer.like(0)
+    upper = integer.like(0)
+    for factor in factors:
         lower = factor * (integer & mask)
         carry += (lower & mask) + upper
         limbs.append(carry & mask)
-        carry, upper = (carry >> 32) + (lower >> 32), factor * (integer >> 32)
+        carry = (carry >> 32) + (lower >> 32)
+        upper = factor * (integer >> 32)
+    return limbs
+
+
+def quarter_turns(size: Term) -> tuple[Term, Term, Term]:
+    """`size` as a whole number of quarter turns, modulo 4, and a rest in two parts.
+
+    Only 192 bits of 2/pi matter, as Payne and Hanek saw: the earlier bits give whole turns.
+    """
+    bits = size.bitcast(dtypes.uint64)
+    skipped = (bits >> 52) - 1013
+    integer = (bits & (2**52 - 1)) | 2**52
+    words = _words_after(skipped)
+    limbs = _limbs_of_product(words, integer)
     turns = (limbs[5] + 2**29) >> 30
-    head, tail = _scaled(limbs[5] - (turns << 30), -30), size.like(0)
+    head = _scaled(limbs[5] - (turns << 30), -30)
+    tail = size.like(0)
     for n in range(1, 5):
         head, lost = two_sum(head, _scaled(limbs[5 - n], -30 - 32 * n))
         tail += lost

@@ -31,12 +31,14 @@ def divide(a: Term, b: Term, c: Term, d: Term) -> Pair:
     """Smith's method, with C99's infinities. A real divisor divides each part, which keeps the signs of zeros."""
     by_real = a / c, b / c
     is_real = d.eq(0)
-    (a, b, above), (c, d, below) = _moderated(a, b), _moderated(c, d)
+    a, b, above = _moderated(a, b)
+    c, d, below = _moderated(c, d)
     steep = abs(c) < abs(d)
     larger, smaller = select_pair(steep, (d, c), (c, d))
     first, second = select_pair(steep, (b, a), (a, b))
     ratio = smaller / larger
-    divisor, factor = larger + smaller * ratio, above / below
+    divisor = larger + smaller * ratio
+    factor = above / below
     real = (first + second * ratio) / divisor
     imag = select(steep, first * ratio - second, second - first * ratio) / divisor
     return select_pair(is_real, by_real, (real * factor, imag * factor))

@@ -65,11 +65,13 @@ def sinh(x: Term, y: Term) -> Pair:
 
 
 def tanh(x: Term, y: Term) -> Pair:
-    tangent, sine = trigonometric.tan(y), trigonometric.sinh(x)
+    tangent = trigonometric.tan(y)
+    sine = trigonometric.sinh(x)
     secant_squared = 1 + tangent * tangent
     divisor = 1 + secant_squared * sine * sine
     near = secant_squared * trigonometric.cosh(x) * sine / divisor, tangent / divisor
-    one, small = x.like(1).copysign(x), exponential.exp(-abs(x))
+    one = x.like(1).copysign(x)
+    small = exponential.exp(-abs(x))
     far = one, 4 * tangent / secant_squared * small * small
     real, imag = select_pair((abs(x) > 22) & y.is_finite(), far, near)
     real, imag = select_pair(x.is_inf() & ~y.is_finite(), (one, x.like(0).copysign(y)), (real, imag))
@@ -82,7 +84,8 @@ def sech_squared(x: Term, y: Term) -> Pair:
 
 
 def _log_length(x: Term, y: Term, log: Callable[[Term], Term] = exponential.log, base: float = math.e) -> Term:
-    larger, smaller = abs(x).maximum(abs(y)), abs(x).minimum(abs(y))
+    larger = abs(x).maximum(abs(y))
+    smaller = abs(x).minimum(abs(y))
     near_one = exponential.log1p((larger - 1) * (larger + 1) + smaller * smaller) * (0.5 / math.log(base))
     length, scale = scaled_hypot(x, y)
     shift = 600 * LN2 / math.log(base)
@@ -111,7 +114,8 @@ def log1p(x: Term, y: Term) -> Pair:
 def _inverse_parts(x: Term, y: Term) -> tuple[Term, Term, Term]:
     """The real parts of `asin` and `acos`, and the size of the imaginary part that they share."""
     height = abs(y)
-    (a, b), (c, d) = sqrt(1 - x, height), sqrt(1 + x, height)
+    a, b = sqrt(1 - x, height)
+    c, d = sqrt(1 + x, height)
     huge = (abs(x) > _HUGE) | (height > _HUGE)
     of_asin = atan2(x, select(huge, height, a * c + b * d))
     of_acos = atan2(*select_pair(huge, (height, x), (a, c))) * select(huge, 1, x.like(2))
@@ -136,7 +140,8 @@ def acosh(x: Term, y: Term) -> Pair:
 
 
 def atanh(x: Term, y: Term) -> Pair:
-    width, height = abs(x), abs(y)
+    width = abs(x)
+    height = abs(y)
     gap = 1 - width
     real = exponential.log1p(4 * width / (gap * gap + y * y)) * 0.25
     real = select(gap.eq(0) & (height < 1 / _HUGE), (LN2 - exponential.log(height)) * 0.5, real)

@@ -24,7 +24,8 @@ def erf(x: Term) -> Term:
 def _rough_gaussian(size: Term) -> tuple[Term, Term]:
     """`exp(-size**2)` as `value * (1 + correction)`. The exponential magnifies the rounding of the square."""
     square = size * size
-    head = (size.to_bits() & -(1 << (12 if size.dtype.bits == 32 else 27))).bitcast(size.dtype)
+    cleared = 12 if size.dtype.bits == 32 else 27  # low bits, so that the head's square is exact
+    head = (size.to_bits() & -(1 << cleared)).bitcast(size.dtype)
     return decay(-square), multiply_add(head - size, head + size, multiply_add(-head, head, square))
 
 

@@ -9,7 +9,9 @@ from lowering import dtypes
 from lowering.stablehlo.builder import Term
 from lowering.stablehlo.ops import HloOp
 
-INF, NAN, LN2 = math.inf, math.nan, math.log(2)
+INF = math.inf
+NAN = math.nan
+LN2 = math.log(2)
 FRACTION_BITS = {32: 23, 64: 52}
 BIAS = {32: 127, 64: 1023}
 
@@ -92,5 +94,7 @@ def _halves(x: Term) -> tuple[Term, Term]:
 
 
 def two_product(x: Term, y: Term) -> tuple[Term, Term]:
-    (x_head, x_tail), (y_head, y_tail), product = _halves(x), _halves(y), x * y
+    x_head, x_tail = _halves(x)
+    y_head, y_tail = _halves(y)
+    product = x * y
     return product, (((x_head * y_head - product) + x_head * y_tail) + x_tail * y_head) + x_tail * y_tail

@@ -19,7 +19,8 @@ from lowering.expand.elementary.floats import (
 from lowering.stablehlo.builder import Term
 
 # In binary places, from the product to the addend. Above, the product is lost; below, only the addend's sign counts.
-_WIDEST_GAP, _LOWEST_GAP = 60, -110
+_WIDEST_GAP = 60
+_LOWEST_GAP = -110
 
 
 def fma(x: Term, y: Term, z: Term) -> Term:

@@ -80,8 +80,13 @@ def _cotangent_derivative(x: Term, order: int) -> Term:
     cotangent = select(steep, 1 / tangent, tangent)
     if order == 0:
         return cotangent * math.pi
-    even = horner(cotangent * cotangent, [float(weight) for weight in weights[1 - order % 2 :: 2]])
-    return (even if order % 2 else even * cotangent) * math.pi ** (order + 1)
+    # An odd order has only even powers of the cotangent, and an even order has only odd powers.
+    is_odd = order % 2 == 1
+    nonzero = weights[0::2] if is_odd else weights[1::2]
+    total = horner(cotangent * cotangent, [float(weight) for weight in nonzero])
+    if not is_odd:
+        total = total * cotangent
+    return total * math.pi ** (order + 1)
 
 
 def polygamma(x: Term, order: int) -> Term:

@@ -48,16 +48,21 @@ def _logarithm_or_special(x: Term, ordinary: Term) -> Term:
 def log(x: Term) -> Term:
     """`log(1 + f)` is `2 * atanh(s)`, with `s = f / (2 + f)`, and `2 * s` is `f - s * f`."""
     m, exponent = split_exponent(x, math.sqrt(0.5))
-    f, k, (high, low) = m - 1, exponent.to(x.dtype), LN2_PARTS[64]
+    f = m - 1
+    k = exponent.to(x.dtype)
+    high, low = LN2_PARTS[64]
     s = f / (m + 1)
     square = s * s
-    return _logarithm_or_special(x, k * high + (f - (s * (f - square * horner(square, _ATANH[:10])) - k * low)))
+    leading = k * high
+    correction = s * (f - square * horner(square, _ATANH[:10])) - k * low
+    return _logarithm_or_special(x, leading + (f - correction))
 
 
 def _long_log(x: Term) -> tuple[Term, Term]:
     """In two parts, with 64 right bits, for a positive finite `x`."""
     m, exponent = split_exponent(x, math.sqrt(0.5))
-    k, (divisor, divisor_tail) = exponent.to(x.dtype), two_sum(m, m.like(1))
+    k = exponent.to(x.dtype)
+    divisor, divisor_tail = two_sum(m, m.like(1))
     s = (m - 1) / divisor
     product, lost = two_product(s, divisor)
     s_tail = ((((m - 1) - product) - lost) - s * divisor_tail) / divisor
@@ -72,11 +77,14 @@ def _long_log(x: Term) -> tuple[Term, Term]:
 
 
 def power(x: Term, y: Term) -> Term:
-    size, bounded = abs(x), y.clamp(-(2.0**70), 2.0**70)
+    size = abs(x)
+    bounded = y.clamp(-(2.0**70), 2.0**70)
     head, tail = _long_log(size)
     product, lost = two_product(head, bounded)
     ordinary = exp(product, select(abs(product) < 800, lost + tail * bounded, 0))
-    result = select(size.eq(0) | size.eq(INF), select((size > 1) ^ (y < 0), INF, x.like(0)), ordinary)
+    is_extreme = size.eq(0) | size.eq(INF)
+    grows = (size > 1) ^ (y < 0)
+    result = select(is_extreme, select(grows, INF, x.like(0)), ordinary)
     whole = call(hlo.floor, bounded).eq(bounded)
     result = negated_where(x.sign_bit() & whole & call(hlo.floor, bounded * 0.5).ne(bounded * 0.5), result)
     undefined = x.is_nan() | y.is_nan() | ((x < 0) & (x > -INF) & ~whole)
@@ -90,7 +98,9 @@ def _sine_and_cosine(x: Term) -> tuple[Term, Term]:
     cosine = 1 - (square * 0.5 - (square * square * horner(square, _COSINE) - tail * r))
     odd = (turns & 1).ne(0)
     sine, cosine = select(odd, cosine, sine), select(odd, sine, cosine)
-    return negated_where((turns & 2).ne(0) ^ x.sign_bit(), sine), negated_where(((turns + 1) & 2).ne(0), cosine)
+    sine = negated_where((turns & 2).ne(0) ^ x.sign_bit(), sine)
+    cosine = negated_where(((turns + 1) & 2).ne(0), cosine)
+    return sine, cosine
 
 
 def sin(x: Term) -> Term:
@@ -108,7 +118,8 @@ def tan(x: Term) -> Term:
 
 def atan2(y: Term, x: Term) -> Term:
     """The angle in the first octant is taken from the nearest of 0, `atan(1/2)` and `pi/4`."""
-    smaller, larger = abs(x).minimum(abs(y)), abs(x).maximum(abs(y))
+    smaller = abs(x).minimum(abs(y))
+    larger = abs(x).maximum(abs(y))
     t = select(smaller.eq(0), 0, select(smaller.eq(INF), 1, smaller / larger))
 
     def by_part(at_half: float, at_one: float) -> Term:

@@ -30,9 +30,11 @@ def _inverse(x: Term) -> Term:
 
 def repeated_product(x: Term, count: int) -> Term:
     """`x ** count` by squaring."""
-    base, total = _inverse(x) if count < 0 else x, None
+    base = _inverse(x) if count < 0 else x
+    total = None
     for place in range(abs(count).bit_length()):
-        base = _times(base, base) if place else base
+        if place > 0:
+            base = _times(base, base)
         if abs(count) >> place & 1:
             total = base if total is None else _times(total, base)
     return x.like(1) if total is None else total
@@ -42,7 +44,8 @@ def _product_at_run_time(x: Term, y: Term, limits: tuple[int, int]) -> tuple[Ter
     """Where the real `y` is whole and within `limits`, and what `repeated_product` gives there."""
     count = y.clamp(*limits).to(dtypes.int32)
     size = abs(count)
-    base, total = select(count < 0, _inverse(x), x), x.like(1)
+    base = select(count < 0, _inverse(x), x)
+    total = x.like(1)
     for place in range(limits[1].bit_length()):
         base = _times(base, base) if place else base
         product = _times(total, base) if place else base

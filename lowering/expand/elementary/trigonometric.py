@@ -18,7 +18,8 @@ _HALF_PI_PARTS = {32: (1.5707963705062866, -4.371139000186243e-8), 64: (math.pi 
 
 def from_math_library(op: HloOp, *operands: Term) -> Term:
     """libdevice's float32 `tan`, `atan2` and `pow` divide approximately, and use up most of the error bound."""
-    b, dtype = operands[0].builder, operands[0].dtype
+    b = operands[0].builder
+    dtype = operands[0].dtype
     wide = dtypes.float64 if b.reproducible or (b.backend == "cuda" and not b.allowed.approx) else dtype
     return call(op, *(x.to(wide) for x in operands)).to(dtype)
 
@@ -90,7 +91,8 @@ def cosh(x: Term) -> Term:
 
 
 def tanh(x: Term) -> Term:
-    size, square = abs(x), x * x
+    size = abs(x)
+    square = x * x
     near = x * multiply_add(square, polynomial(square, coefficients.TANH), 1)
     with x.builder.permitting(contract=True):
         far = 1 - 2 / (call(hlo.exponential, size + size) + 1)
@@ -115,7 +117,8 @@ def _log1p_or_doubled(size: Term, argument: Term) -> Term:
 
 
 def asinh(x: Term) -> Term:
-    size, square = abs(x), x * x
+    size = abs(x)
+    square = x * x
     return _log1p_or_doubled(size, size + square / (call(hlo.sqrt, square + 1) + 1)).copysign(x)
 
 
