@@ -276,7 +276,9 @@ def _kernel_gradient_of_few_channels(x: Term, y: Term, g: Geometry, shape: Shape
     for tap in itertools.product(*map(range, g.window)):
         starts = [n * gap for n, gap in zip(tap, g.dilation)]
         stops = [start + (out - 1) * step + 1 for start, out, step in zip(starts, g.output_lengths, g.stride)]
-        rows.append(x.slice((0, 0, *starts), (*x.shape[:2], *stops), (1, 1, *g.stride)))
+        channels, batch = x.shape[:2]
+        met = x.slice((0, 0, *starts), (channels, batch, *stops), (1, 1, *g.stride))
+        rows.append(met)
     size = math.prod(shape[:-1])
     positions = math.prod(y.shape[:-1])
     outputs = shape[-1]

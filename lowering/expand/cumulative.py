@@ -120,7 +120,8 @@ def _reproducible_running_prod(rows: Term) -> Term:
         span = 2**level
         blocks = products.reshape((products.size // (2 * span), 2 * span))
         left = blocks.slice_axis(1, 0, span)
-        total = left.slice_axis(1, span - 1).reshape(left.shape[:1]).broadcast(left.shape, (0,))
+        last = left.slice_axis(1, span - 1).reshape(left.shape[:1])
+        total = last.broadcast(left.shape, (0,))
         products = b.concat([left, times_unless_one(total, blocks.slice_axis(1, span))], 1)
     products = products.reshape((count, 2**levels)).extend(1, fill=1, before=1)
     return gather(products, counts.reshape((count, length, 1)), (1,), 1)

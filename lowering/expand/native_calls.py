@@ -16,7 +16,7 @@ from lowering.target import LoweringTarget
 _WORTH_A_CALL = 4096  # elements
 _FEW_SHARES = 16
 
-# Most kernels only move or compare values, or round an exact result, so their bits do not depend on the machine.
+# The default traits. A kernel whose bits depend on the machine, as those of a float product do, must declare its own.
 _PLAIN_KERNEL = hlo.CallTraits(reproducible=True)
 
 

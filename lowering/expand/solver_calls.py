@@ -144,7 +144,9 @@ def trsm(a: Term, rhs: Term, lower: bool, unit: bool, transposed: bool = False) 
 def potrf(a: Term) -> list[Term]:
     """A matrix whose lower triangle is the Cholesky factor, and `info`."""
     results = [_same(a), _info(a)]
-    return _call("potrf", [a], results, uplo="L") if _on_cpu(a) else _call("potrf", [a], results, lower=True)
+    if _on_cpu(a):
+        return _call("potrf", [a], results, uplo="L")
+    return _call("potrf", [a], results, lower=True)
 
 
 def geqrf(a: Term) -> list[Term]:

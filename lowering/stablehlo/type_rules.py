@@ -39,7 +39,7 @@ def same_type(node: Node[Any]) -> bool:
     return all(var.type.mlir == mlir for var in node.inputs)
 
 
-def elementwise(dtypes_fit: Callable[[DType, DType], bool]) -> TypeRule:
+def maps_elements(dtypes_fit: Callable[[DType, DType], bool]) -> TypeRule:
     """The operands have one type, the result has their shape, and `dtypes_fit(operand, result)` holds."""
 
     def rule(node: Node[Any]) -> bool:
@@ -51,11 +51,11 @@ def elementwise(dtypes_fit: Callable[[DType, DType], bool]) -> TypeRule:
     return rule
 
 
-compares = elementwise(lambda x, result: result is dtypes.bool_)
-converts = elementwise(lambda x, result: True)
-bitcasts = elementwise(lambda x, result: result.bits == x.bits)
-takes_component = elementwise(lambda x, result: result is x.component)
-makes_complex = elementwise(lambda x, result: result is dtypes.complex_of(x))
+compares = maps_elements(lambda x, result: result is dtypes.bool_)
+converts = maps_elements(lambda x, result: True)
+bitcasts = maps_elements(lambda x, result: result.bits == x.bits)
+takes_component = maps_elements(lambda x, result: result is x.component)
+makes_complex = maps_elements(lambda x, result: result is dtypes.complex_of(x))
 
 
 @giving

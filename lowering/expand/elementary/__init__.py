@@ -155,7 +155,9 @@ def abs_op(b: Builder, x: Term) -> Term:
 
 @elementwise_op
 def sign_op(b: Builder, x: Term) -> Term:
-    return x.minimum(1) if x.dtype.kind == "u" else b.select(x.eq(0), 0, call(hlo.sign, x))
+    if x.dtype.kind == "u":
+        return x.minimum(1)
+    return b.select(x.eq(0), 0, call(hlo.sign, x))
 
 
 @elementwise_op

@@ -42,7 +42,9 @@ def expm1(x: Term, y: Term) -> Pair:
     real, imag = exp(x, y)
     sine = trigonometric.sin(y * 0.5)
     near = exponential.expm1(x) * trigonometric.cos(y) - 2 * sine * sine
-    return select(x.eq(0) & y.eq(0), 0, select(abs(x) < 1, near, real - 1)), imag
+    is_zero = x.eq(0) & y.eq(0)
+    real = select(abs(x) < 1, near, real - 1)
+    return select(is_zero, 0, real), imag
 
 
 def _hyperbolic_times(x: Term, for_cosh: Term, for_sinh: Term) -> Pair:
@@ -54,13 +56,17 @@ def _hyperbolic_times(x: Term, for_cosh: Term, for_sinh: Term) -> Pair:
 
 def cosh(x: Term, y: Term) -> Pair:
     real, imag = _hyperbolic_times(x, trigonometric.cos(y), trigonometric.sin(y))
-    imag = select(real.is_nan() & x.eq(0), 0, select(real.is_nan() & y.eq(0), y, imag))
+    is_nan_at_zero_x = real.is_nan() & x.eq(0)
+    is_nan_at_zero_y = real.is_nan() & y.eq(0)
+    imag = select(is_nan_at_zero_x, 0, select(is_nan_at_zero_y, y, imag))
     return select(x.is_inf() & ~y.is_finite(), INF, real), imag
 
 
 def sinh(x: Term, y: Term) -> Pair:
     imag, real = _hyperbolic_times(x, trigonometric.sin(y), trigonometric.cos(y))
-    real = select(y.is_finite(), real, select(x.eq(0), x, select(x.is_inf(), INF, real)))
+    has_finite_y = y.is_finite()
+    special = select(x.eq(0), x, select(x.is_inf(), INF, real))
+    real = select(has_finite_y, real, special)
     return real, select(y.eq(0), y, imag)
 
 
@@ -74,7 +80,9 @@ def tanh(x: Term, y: Term) -> Pair:
     small = exponential.exp(-abs(x))
     far = one, 4 * tangent / secant_squared * small * small
     real, imag = select_pair((abs(x) > 22) & y.is_finite(), far, near)
-    real, imag = select_pair(x.is_inf() & ~y.is_finite(), (one, x.like(0).copysign(y)), (real, imag))
+    is_at_limit = x.is_inf() & ~y.is_finite()
+    limit = one, x.like(0).copysign(y)
+    real, imag = select_pair(is_at_limit, limit, (real, imag))
     return select(x.eq(0), x, real), select(y.eq(0), y, imag)
 
 

@@ -50,7 +50,8 @@ def exp(x: Term) -> Term:
     if x.dtype.bits == 64:
         # XLA flushes subnormal results. Adding 64 is exact there.
         far = x < -708
-        return call(hlo.exponential, select(far, x + 64, x)) * select(far, x.like(math.exp(-64)), 1)
+        shifted = call(hlo.exponential, select(far, x + 64, x))
+        return shifted * select(far, x.like(math.exp(-64)), 1)
     # It also loses digits just below overflow.
     far = abs(x) > 87.3
     root = call(hlo.exponential, select(far, x * 0.5, x))
@@ -84,7 +85,9 @@ def logistic(x: Term) -> Term:
 
 def logistic_to_round(x: Term) -> Term:
     """In float64, for a narrower result. Near 0, `1/2 + x/4` is often a tie that only the next term breaks."""
-    return select(abs(x) < 2.0**-13, sum_to_odd(x.like(0.5), x * (0.25 - x * x * (1 / 48))), logistic(x))
+    is_tiny = abs(x) < 2.0**-13
+    series = x * (0.25 - x * x * (1 / 48))
+    return select(is_tiny, sum_to_odd(x.like(0.5), series), logistic(x))
 
 
 def plain_logistic(x: Term) -> Term:

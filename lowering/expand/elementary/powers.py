@@ -131,7 +131,9 @@ def real_power_term(factor: Term, x: Term, y: Term, lowered_by: int) -> Term:
     term = factor * power * select(halved, power, 1) * select(abs(correction) < 0.5, correction + 1, 1)
     whole = call(hlo.floor, y).eq(y)
     odd = (y - 2 * call(hlo.floor, y * 0.5)).eq(1 - lowered_by % 2)
-    signed = select((x < 0) & (x > -INF) & ~whole, NAN, negated_where(x.sign_bit() & whole & odd, term))
+    is_undefined = (x < 0) & (x > -INF) & ~whole
+    is_negative = x.sign_bit() & whole & odd
+    signed = select(is_undefined, NAN, negated_where(is_negative, term))
     return select(factor.eq(0), 0, signed)
 
 

@@ -17,7 +17,9 @@ def rsqrt(x: Term) -> Term:
 def scaled_hypot(x: Term, y: Term) -> tuple[Term, Term]:
     """The length of a float64 pair after scaling by a power of two that keeps its squares in range, and that power."""
     larger = abs(x).maximum(abs(y))
-    scale = select(larger > 2.0**500, 2.0**-600, select(larger < 2.0**-500, x.like(2.0**600), 1))
+    is_huge = larger > 2.0**500
+    is_tiny = larger < 2.0**-500
+    scale = select(is_huge, 2.0**-600, select(is_tiny, x.like(2.0**600), 1))
     return _length(x * scale, y * scale), scale
 
 

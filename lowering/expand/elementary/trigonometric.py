@@ -130,4 +130,6 @@ def acosh(x: Term) -> Term:
 def atanh(x: Term) -> Term:
     size = abs(x)
     twice = size + size
-    return select(size > 1, NAN, (log1p(multiply_add(twice, size / (1 - size), twice)) * 0.5).copysign(x))
+    is_outside = size > 1
+    magnitude = log1p(multiply_add(twice, size / (1 - size), twice)) * 0.5
+    return select(is_outside, NAN, magnitude.copysign(x))

@@ -169,8 +169,9 @@ class _Enforcer(Rewriter[HloOp]):
     def _times_one(self, node: HloNode, x: Var) -> Var:
         if x.type.dtype.kind == "c":
             part = x.type.with_element(x.type.dtype.component.strong)
-            parts = [self._times_one(node, self.insert(node, op, [x], part)) for op in (hlo.real, hlo.imag)]
-            return self.insert(node, hlo.complex, parts, x.type)
+            real = self._times_one(node, self.insert(node, hlo.real, [x], part))
+            imag = self._times_one(node, self.insert(node, hlo.imag, [x], part))
+            return self.insert(node, hlo.complex, [real, imag], x.type)
         one = self.insert(node, hlo.runtime_one, [], x.type)
         return self.insert(node, hlo.multiply, [x, one], x.type)
 
