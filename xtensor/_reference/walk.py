@@ -135,7 +135,8 @@ class Walker(Generic[_Value]):
         stacks = operands[fixed + carried :]
         order = slice(None, None, -1 if params["reverse"] else 1)
         columns: list[list[_Value]] = [[] for _ in node.outputs[carried:]]
-        for n in range(params["length"])[order]:
+        steps = self.as_int(carry[0]) if params.get("stops_early") else params["length"]
+        for n in range(steps)[order]:
             rows = [self.row(stack, n) for stack in stacks]
             results = self.run(body, [*constants, *carry, *rows], (*nesting, Turn(node, n)))
             carry = results[:carried]
@@ -160,8 +161,11 @@ class Walker(Generic[_Value]):
 
 
 def stacked(rows: Sequence[np.ndarray], result: TensorType) -> np.ndarray:
-    """Stacks the rows that a scan gave. A scan of length zero gave none."""
-    return np.stack(rows) if rows else np.zeros(result.shape, result.dtype.dtype)
+    """Stacks the rows that a scan gave. One that stopped early gave fewer than its result has."""
+    stack = np.zeros(result.shape, result.dtype.dtype)
+    if rows:
+        np.stack(rows, out=stack[: len(rows)])
+    return stack
 
 
 class ArrayWalker(Walker[np.ndarray]):
