@@ -24,6 +24,8 @@ class Root(enum.Enum):
 
 
 class Access(NamedTuple):
+    """One step of a path: `.key` or `[key]`."""
+
     is_attribute: bool
     key: Any
 
@@ -35,8 +37,11 @@ class AccessPath(NamedTuple):
     name: str
     steps: tuple[Access, ...] = ()
 
-    def then(self, step: Access) -> AccessPath:
-        return AccessPath(self.root, self.name, (*self.steps, step))
+    def attribute(self, name: str) -> AccessPath:
+        return self._replace(steps=(*self.steps, Access(is_attribute=True, key=name)))
+
+    def item(self, key: object) -> AccessPath:
+        return self._replace(steps=(*self.steps, Access(is_attribute=False, key=key)))
 
 
 class KnownConstant(NamedTuple):
@@ -47,11 +52,13 @@ StackOperand = AccessPath | KnownConstant | None  # None is any other value
 
 
 class How(enum.Enum):
+    """How the code uses the object at a path."""
+
     WHOLE = enum.auto()  # anything in it may be read or written
     IDENTITY = enum.auto()  # nothing in it is read
     TRUTH = enum.auto()
     ASSIGNED = enum.auto()  # the path itself is assigned or deleted
-    ITEM_ASSIGNED = enum.auto()  # an item of it is
+    ITEM_ASSIGNED = enum.auto()  # an item of it is assigned or deleted
 
 
 class Use(NamedTuple):
@@ -60,16 +67,20 @@ class Use(NamedTuple):
 
 
 class CallAccess(NamedTuple):
+    """A call of the object at a path."""
+
     callee: AccessPath
     args: tuple[StackOperand, ...]
     kwargs: tuple[tuple[str, StackOperand], ...]
 
 
 class Summary(NamedTuple):
+    """What a piece of code does with its variables."""
+
     aliases: dict[str, AccessPath]  # the local variables that stand for a path, in the order of their assignments
     reassigned: frozenset[str]  # the local variables that may hold more than one value
     uses: tuple[Use | CallAccess, ...]
-    attributes: frozenset[str]  # the names of those that it reads from any value, and its strings, which may be such
+    attributes: frozenset[str]  # every attribute name that it reads, and its strings, which `getattr` may be given
 
 
 _NO_SELF = KnownConstant(object())  # fills the other of the two slots that a callee takes on the stack
@@ -105,8 +116,11 @@ def nested_code(code: CodeType) -> list[CodeType]:
 
 
 def parameters(code: CodeType) -> tuple[str, ...]:
-    starred = bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+    count = code.co_argcount + code.co_kwonlyargcount
+    for starred in (inspect.CO_VARARGS, inspect.CO_VARKEYWORDS):
+        if code.co_flags & starred:
+            count += 1
+    return code.co_varnames[:count]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -116,6 +130,7 @@ def summarize(code: CodeType) -> Summary:
 
 @functools.lru_cache(maxsize=256)
 def _instructions(code: CodeType) -> list[_Instruction]:
+    """Returns the instructions, with each fused pair of Python 3.13 and later split in two."""
     found = []
     for original in dis.get_instructions(code):
         if original.opname in _PAIRS:
@@ -128,7 +143,7 @@ def _instructions(code: CodeType) -> list[_Instruction]:
 
 
 def _assignments(code: CodeType) -> Iterator[str]:
-    """A variable's name for each instruction that assigns it, here or through `nonlocal`."""
+    """Yields a variable's name for each instruction that assigns it, here or through `nonlocal`."""
     yield from (instruction.argument for instruction in _instructions(code) if instruction.name in _STORES)
     for inner in nested_code(code):
         if inner.co_freevars:
@@ -163,7 +178,10 @@ class _Reader:
         return self.stack.pop() if self.stack else None
 
     def pop_many(self, count: int) -> list[StackOperand]:
-        return [self.pop() for _ in range(count)][::-1]
+        """Returns the top `count` operands, the deepest first."""
+        operands = [self.pop() for _ in range(count)]
+        operands.reverse()
+        return operands
 
     def first_parameter(self, root: Root) -> AccessPath:
         return AccessPath(root, self.code.co_varnames[0] if self.code.co_argcount else "")
@@ -176,6 +194,7 @@ class _Reader:
         self.stack.clear()
 
     def unknown(self, instruction: _Instruction) -> None:
+        """Takes an instruction that is not known here to use the whole stack, and any variable that it names."""
         self.forget_stack()
         opcode = instruction.original.opcode
         if opcode in dis.haslocal or opcode in dis.hasfree:
@@ -220,7 +239,7 @@ class _Reader:
             self.use(How.WHOLE, value)
 
     def is_known_by_now(self, path: AccessPath) -> bool:
-        """In a loop, a variable may be read above its assignment."""
+        """Whether the path's root has been assigned yet. In a loop, a variable may be read above its assignment."""
         return path.root is not Root.LOCAL or path.name in self.given or path.name in self.aliases
 
     def access(self, instruction: _Instruction) -> bool:
@@ -228,22 +247,20 @@ class _Reader:
         name = instruction.name
         if name == "LOAD_SUPER_ATTR" and self.stack[-3:] == [SUPER, OWN_CLASS, self.first_parameter(Root.LOCAL)]:
             self.pop_many(3)
-            self.stack.append(self.first_parameter(Root.SUPER).then(Access(True, instruction.argument)))
+            self.stack.append(self.first_parameter(Root.SUPER).attribute(instruction.argument))
             if instruction.stack_effect == -1:
                 self.stack.append(_NO_SELF)
         elif name in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
             holder = self.pop()
             if name == "IMPORT_FROM":
                 self.stack.append(holder)
-            self.stack.append(
-                holder.then(Access(True, instruction.argument)) if isinstance(holder, AccessPath) else None
-            )
+            self.stack.append(holder.attribute(instruction.argument) if isinstance(holder, AccessPath) else None)
             if name != "IMPORT_FROM" and instruction.stack_effect == 1:
                 self.stack.append(_NO_SELF)
         elif name == "BINARY_SUBSCR" or (name == "BINARY_OP" and instruction.original.argrepr == "[]"):
             holder, key = self.pop_many(2)
             if isinstance(holder, AccessPath) and isinstance(key, KnownConstant):
-                self.stack.append(holder.then(Access(False, key.value)))
+                self.stack.append(holder.item(key.value))
             else:
                 self.use(How.WHOLE, holder, key)
                 self.stack.append(None)
@@ -251,7 +268,7 @@ class _Reader:
             *values, holder = self.pop_many(-instruction.stack_effect)
             self.use(How.WHOLE, *values)
             if isinstance(holder, AccessPath):
-                self.use(How.ASSIGNED, holder.then(Access(True, instruction.argument)))
+                self.use(How.ASSIGNED, holder.attribute(instruction.argument))
         elif name in ("STORE_SUBSCR", "DELETE_SUBSCR"):
             *values, holder, key = self.pop_many(-instruction.stack_effect)
             self.use(How.WHOLE, *values, key)
@@ -296,7 +313,7 @@ class _Reader:
         elif name == "CONTAINS_OP":
             key, holder = self.pop_many(2)
             if isinstance(holder, AccessPath):
-                self.uses.append(CallAccess(holder.then(Access(True, "__contains__")), (key,), ()))
+                self.uses.append(CallAccess(holder.attribute("__contains__"), (key,), ()))
             else:
                 self.use(How.WHOLE, key)
             self.stack.append(None)
@@ -309,7 +326,13 @@ class _Reader:
 
     def call(self, count: int) -> None:
         first, second, *operands = self.pop_many(count + 2)
-        callee = second if first is _NO_SELF else first if second is _NO_SELF else None
+        # A callee and its `self` take two slots, in an order that depends on Python's version.
+        if first is _NO_SELF:
+            callee = second
+        elif second is _NO_SELF:
+            callee = first
+        else:
+            callee = None
         if callee == SUPER and not operands:
             self.stack.append(self.first_parameter(Root.SUPER))
             return

@@ -26,23 +26,23 @@ _HAS_REFERENTS = 1 << 14
 
 
 def native_base(kind: type) -> type:
-    """The first of its bases that is not written in Python."""
+    """Returns the first class in the MRO of `kind` that is not written in Python."""
     return next(base for base in kind.__mro__ if base.__flags__ & IMMUTABLE_TYPE)
 
 
-def class_namespace(kind: type) -> dict[str, Any]:
-    """The dict behind the read-only `vars(kind)`."""
+def class_namespace(kind: type) -> dict[str, object]:
+    """Returns the dict behind the read-only `vars(kind)`."""
     (namespace,) = gc.get_referents(type.__dict__["__dict__"].__get__(kind))
     return namespace
 
 
 def attribute_of_thread(holder: object, name: str) -> Place:
-    """An attribute of a `threading.local`, as the thread that checks it sees it."""
+    """Returns the place of an attribute of a `threading.local`, as the thread that checks it sees it."""
     return Place(CALL, holder, _attribute_getter(name))
 
 
 def content_places(value: Any) -> list[Place]:
-    """What each of these holds is data, or else objects, alone or in a tuple."""
+    """Returns the places of the contents of `value`. Each place holds bytes, an object, or a tuple of objects."""
     kind = type(value)
     base = native_base(kind)
     if kind in (list, set, collections.deque):
@@ -89,14 +89,14 @@ def _array_places(array: np.ndarray) -> list[Place]:
 
 
 def _iterator_places(iterator: object, base: type) -> list[Place]:
-    """The objects that it gives its items from, and how many are left if it tells."""
+    """Returns the places of the objects that an iterator draws from, and of how many items are left, if it tells."""
     places = [Place(CALL, iterator, _referents)]
     if hasattr(base, "__length_hint__"):
         places.append(Place(CALL, iterator, base.__length_hint__))
     return places
 
 
-def _is_read_only_file(array: Any) -> bool:
+def _is_read_only_file(array: object) -> bool:
     while isinstance(array, np.ndarray):
         array = array.base
     return isinstance(array, mmap.mmap) and memoryview(array).readonly
@@ -105,7 +105,8 @@ def _is_read_only_file(array: Any) -> bool:
 def _array_data(array: np.ndarray) -> bytes:
     if array.nbytes <= _LARGEST_COPY:
         return np.ndarray.tobytes(array)
-    return hashlib.sha256(np.asarray(array).ravel().view(np.uint8).data).digest()
+    flat_bytes = np.asarray(array).ravel().view(np.uint8)
+    return hashlib.sha256(flat_bytes.data).digest()
 
 
 def _array_objects(array: np.ndarray) -> tuple[object, ...]:
@@ -134,6 +135,7 @@ def _buffer_data(value: Any) -> bytes:
 
 
 def _behind_proxy(proxy: object) -> object:
+    """Returns the target of a weak proxy, which is the `__self__` of any method that the proxy forwards."""
     return proxy.__sizeof__.__self__  # type: ignore[attr-defined]
 
 

@@ -19,13 +19,13 @@ _OnStart = Callable[[FrameType], None]
 
 
 def _probe() -> None:
-    """Runs last. If it is not reported, then other code was not either."""
+    """Runs at the end of each observation. If it is not reported, then other code was not reported either."""
 
 
 def observe(function: Callable[[], _Result], on_start: _OnStart) -> tuple[_Result, bool]:
     """Calls `function`, and `on_start` when code that is not xtensor's first starts. A nested `observe` takes over.
 
-    Also says whether all such code was reported. Python reports none at a debugger's prompt, for one.
+    Returns the result, and whether all such code was reported. At a debugger's prompt, for example, none is.
     """
     probed = False
 
@@ -49,16 +49,20 @@ if sys.version_info < (3, 12):
     _observe_frames = native.observe_frames
 
     def unobserved(function: _Function) -> _Function:
-        """For a function that runs the user's code only inside `observed` ones. Observed code runs at half speed."""
+        """Turns observation off inside `function`, which must run the user's code only through `observed` functions.
+
+        Observed code runs at half speed.
+        """
         return cast(_Function, functools.wraps(function)(lambda *args: native.call_unobserved(function, args)))
 
     def observed(function: _Function) -> _Function:
+        """Turns observation back on inside `function`."""
         return cast(_Function, functools.wraps(function)(lambda *args: native.call_observed(function, args)))
 
 else:
 
     def unobserved(function: _Function) -> _Function:
-        """Our own code is never observed here."""
+        """Changes nothing, since `sys.monitoring` stops reporting our own code after its first start."""
         return function
 
     observed = unobserved
@@ -69,6 +73,7 @@ else:
     _users = 0
 
     class _Observer(threading.local):
+        # The function to report to, and the code that has been reported, by its id.
         current: tuple[_OnStart, dict[int, CodeType]] | None = None
 
     _observer = _Observer()

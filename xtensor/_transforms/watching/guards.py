@@ -26,13 +26,15 @@ native.bind_guards(MISSING, np.number)
 
 
 class Place(NamedTuple):
+    """Somewhere in memory that holds a value. Its `kind` says how `holder` and `key` lead there."""
+
     kind: int
     holder: Any
     key: Any = None
 
     @property
     def identity(self) -> Hashable:
-        """The holder itself may be unhashable, or equal to another."""
+        """A key for this place. It has the holder's id, since the holder may be unhashable, or equal to another."""
         return self.kind, id(self.holder), self.key
 
     def read(self) -> object:
@@ -44,7 +46,10 @@ class Place(NamedTuple):
 
 
 class Guard(NamedTuple):
-    """Numbers, strings and tuples are compared by type and bits, and anything else by identity."""
+    """A place, and the value that it is expected to hold.
+
+    Numbers, strings and tuples are compared by type and bits, and anything else by identity.
+    """
 
     kind: int
     holder: Any
@@ -52,6 +57,11 @@ class Guard(NamedTuple):
     expected: Any
     name: str  # how the user's code reaches the place, as in `run['rate']`
     variable: str  # the part of `name` that the code spells out
+
+    @classmethod
+    def unnamed(cls, place: Place, expected: object) -> Guard:
+        """Returns a guard that no message will mention."""
+        return cls(*place, expected, name="", variable="")
 
     @property
     def place(self) -> Place:
@@ -61,7 +71,7 @@ class Guard(NamedTuple):
         return native.guards_hold((self,))
 
     def cost(self) -> int:
-        """About how many values a check of it compares."""
+        """Returns about how many values a check of this guard compares."""
         if self.kind in (BYTES, CALL) and type(self.expected) is bytes:
             return 1 + getattr(self.holder, "nbytes", len(self.expected)) // _BYTES_FOR_A_VALUE
         if self.kind in (ENTRIES, CALL) and type(self.expected) is tuple:
@@ -87,8 +97,10 @@ class Watch:
 
 
 def _costly_variable(guards: Iterable[Guard]) -> str | None:
-    """If checking them takes longer than a small call does, the variable that takes the most of that."""
+    """Returns the variable whose guards cost the most, if checking all guards takes longer than a small call does."""
     costs: dict[str, int] = {}
     for guard in guards:
         costs[guard.variable] = costs.get(guard.variable, 0) + guard.cost()
-    return max(costs, key=costs.__getitem__) if sum(costs.values()) > _COSTLY_VALUES else None
+    if sum(costs.values()) <= _COSTLY_VALUES:
+        return None
+    return max(costs, key=lambda variable: costs[variable])

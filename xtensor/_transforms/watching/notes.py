@@ -12,12 +12,12 @@ class Found(NamedTuple):
     """An object that the code can reach."""
 
     value: object
-    name: str
+    name: str  # how the user's code reaches the object, as in `run['rate']`
     variable: str  # the part of `name` that the code spells out
     is_certain: bool = True  # False if the code may have had another object in its stead
 
     def part(self, value: object, suffix: str) -> Found:
-        """An object inside this one, which the code does not name."""
+        """Returns an object inside this one, which the code does not name."""
         return Found(value, self.name + suffix, self.variable)
 
 
@@ -26,10 +26,10 @@ def named(value: object, name: str, is_certain: bool = True) -> Found:
 
 
 class Notes:
-    """What a search tells of the places that it meets."""
+    """A search tells its notes of each place that it meets."""
 
     def read(self, place: Place, found: Found) -> object:
-        """The value at `place`, which the code may read. `found` names it."""
+        """Returns the value at `place`, which the code may read. `found` names the place."""
         raise NotImplementedError
 
     def watch(self, place: Place, found: Found) -> None:
@@ -46,6 +46,7 @@ class Notes:
         """The code may assign this place."""
 
     def is_written(self, place: Place) -> bool:
+        """Whether the function has changed this place."""
         return False
 
     def is_assigned(self, place: Place) -> bool:
@@ -58,20 +59,22 @@ class Before(Notes):
 
     def __init__(self) -> None:
         self.guards: dict[Hashable, Guard] = {}
-        self.read_guards: dict[Hashable, Guard] = {}  # those among them whose places the code may read
-        self.assigned: set[Hashable] = set()
-        self.writable: dict[int, object] = {}
+        self.read_guards: dict[Hashable, Guard] = {}  # the guards whose places the code may read
+        self.assigned: set[Hashable] = set()  # the places that the code may assign
+        self.writable: dict[int, object] = {}  # the holders that the code may change, by their ids
 
     def read(self, place: Place, found: Found) -> object:
         identity = place.identity
         if identity not in self.read_guards:
             value = self.guards[identity].expected if identity in self.guards else place.read()
-            self.read_guards[identity] = self.guards[identity] = Guard(*place, value, found.name, found.variable)
+            guard = Guard(*place, value, found.name, found.variable)
+            self.guards[identity] = guard
+            self.read_guards[identity] = guard
         return self.read_guards[identity].expected
 
     def remember(self, place: Place) -> None:
         if place.identity not in self.guards:
-            self.guards[place.identity] = Guard(*place, place.read(), "", "")
+            self.guards[place.identity] = Guard.unnamed(place, place.read())
 
     def allow_writes(self, holder: object) -> None:
         self.writable[id(holder)] = holder
@@ -124,28 +127,30 @@ class After(Notes):
 
 
 def _was_empty(guard: Guard) -> bool:
-    """A variable that the function only fills in, such as a cached property, is watched from then on."""
+    """Whether the place had no value. One that the function only fills in, such as a cached property, is watched."""
     return guard.kind in (ITEM, INDEX, ATTRIBUTE) and (guard.expected is MISSING or guard.expected is None)
 
 
 def _changed_parts(guard: Guard) -> Iterator[Guard]:
-    """The guards of single items of a dict or a list that would have failed."""
+    """Given a failed guard of a whole dict or list, yields the guards of its parts that would have failed."""
     holder = guard.holder
     before = guard.expected
     if guard.kind == ENTRIES:
         keys = before[::2]
-        parts = [(ITEM, key, value) for key, value in zip(keys, before[1::2])]
-        parts += [(CALL, len, len(keys)), (CALL, tuple, keys)]
+        values = before[1::2]
+        parts = [Guard.unnamed(Place(ITEM, holder, key), value) for key, value in zip(keys, values)]
+        parts.append(Guard.unnamed(Place(CALL, holder, len), len(keys)))
+        parts.append(Guard.unnamed(Place(CALL, holder, tuple), keys))
     elif type(holder) is list and guard.key is tuple:
-        parts = [(INDEX, n, value) for n, value in enumerate(before)]
-        parts.append((CALL, len, len(before)))
+        parts = [Guard.unnamed(Place(INDEX, holder, n), value) for n, value in enumerate(before)]
+        parts.append(Guard.unnamed(Place(CALL, holder, len), len(before)))
         if len(holder) != len(before):
+            # A change of length moves every negative index, and may fill indices past the old end.
             for n in (*range(-len(holder), 0), *range(len(before), len(holder))):
                 item = before[n] if -len(before) <= n < 0 else MISSING
-                yield Guard(INDEX, holder, n, item, "", "")
+                yield Guard.unnamed(Place(INDEX, holder, n), item)
     else:
         return
-    for kind, key, value in parts:
-        part = Guard(kind, holder, key, value, "", "")
+    for part in parts:
         if not part.holds() and not _was_empty(part):
             yield part

@@ -26,7 +26,7 @@ def package_of(module: object) -> str:
 
 
 def owner_of(namespace: Mapping[str, object]) -> Owner:
-    """`namespace` holds a module's globals."""
+    """Returns the owner of the module whose globals are `namespace`."""
     file = namespace.get("__file__")
     if not file and getattr(namespace.get("__spec__"), "origin", None) in ("built-in", "frozen"):
         return Owner.PYTHON
@@ -34,7 +34,7 @@ def owner_of(namespace: Mapping[str, object]) -> Owner:
 
 
 def namespace_of(kind: type) -> Mapping[str, object]:
-    """The globals of the module that defines a class."""
+    """Returns the globals of the module that defines a class."""
     name = str(getattr(kind, "__module__", "builtins"))
     return getattr(sys.modules.get(name), "__dict__", None) or {"__name__": name}
 

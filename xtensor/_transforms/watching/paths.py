@@ -29,10 +29,12 @@ class Code(Protocol):
 
 
 def of_package(value: object, name: str) -> Found | None:
-    """A package's variable is not watched. It is followed only if it is code, which may be given the user's data."""
+    """Returns a package's variable, which is not watched, if it is code: that may be given the user's data."""
     if type(value) is types.FunctionType and owner_of(value.__globals__) is Owner.XTENSOR:
         return None
-    return named(value, name) if issubclass(type(value), _CODE) or value is sys.modules else None
+    if issubclass(type(value), _CODE) or value is sys.modules:
+        return named(value, name)
+    return None
 
 
 def _defines(kind: type, name: str) -> bool:
@@ -48,7 +50,10 @@ def _is_data_descriptor(member: object) -> bool:
 
 
 class Paths:
-    """A step gives None where nothing is left to follow, because its result is watched whole or needs no watch."""
+    """Takes the steps of paths, and notes the places that they read.
+
+    A step returns None where nothing is left to follow, because its result is watched whole or needs no watch.
+    """
 
     def __init__(self, notes: Notes, whole: Whole, code: Code) -> None:
         self.notes = notes
@@ -116,7 +121,9 @@ class Paths:
             return self.read(Place(INDEX, value, key), name, holder.is_certain)
         if type(value) is tuple and type(key) is int:
             return named(value[key], name, holder.is_certain) if -len(value) <= key < len(value) else None
-        return None if self._call_method(holder, "__getitem__") else self._give_up(holder)
+        if self._call_method(holder, "__getitem__"):
+            return None
+        return self._give_up(holder)
 
     def length(self, holder: Found) -> None:
         method = self._method(holder, "__len__")
@@ -157,22 +164,23 @@ class Paths:
             self.whole.watch(holder)
 
     def callable_of(self, holder: Found) -> Found | None:
-        """The bound `__call__` of an instance, if that is written in Python."""
+        """Returns the bound `__call__` of an instance, if that method is written in Python."""
         method = self._method(holder, "__call__")
         if type(method) is not types.FunctionType or issubclass(type(holder.value), type):
             return None
         return holder._replace(value=self._method_of(method, holder.value))
 
     def _give_up(self, holder: Found) -> Found | None:
+        """Watches `holder` whole, for a step that cannot be followed."""
         self.whole.watch(holder)
         return None
 
-    def _own_attributes(self, value: object) -> dict[str, Any]:
+    def _own_attributes(self, value: object) -> dict[str, object]:
         own: Any = Place(ATTRIBUTE, value, "__dict__").read() if type(value).__dictoffset__ else None
         return own if issubclass(type(own), dict) else {}
 
     def _member(self, kind: type, key: str) -> Found | None:
-        """What the class or one of its bases defines as `key`, or MISSING. None if the function changes that."""
+        """Returns what the class or one of its bases defines as `key`, or MISSING. None if the function changes it."""
         if (id(kind), key) not in self._members:
             self._members[id(kind), key] = self._find_member(kind, kind.__mro__, key)
         return self._members[id(kind), key]
@@ -196,7 +204,7 @@ class Paths:
         return named(MISSING, key)
 
     def _method(self, holder: Found, key: str) -> object:
-        """What Python would look up on the class of an instance. None if the function changes that."""
+        """Returns what Python would look up on the class of an instance, or None if the function changes it."""
         kind = type(holder.value)
         if self.code.watches_class(kind):
             self.notes.watch(Place(CALL, holder.value, type), holder)
@@ -204,14 +212,14 @@ class Paths:
         return None if member is None else member.value
 
     def _call_method(self, holder: Found, key: str) -> bool:
-        """Follows a special method, and says so, if it is written in Python."""
+        """Follows a call of a special method if that method is written in Python, and returns whether it is."""
         method = self._method(holder, key)
         if type(method) is types.FunctionType:
             self.code.call(named(method, f"{holder.name}.{key}"), [holder])
         return type(method) is types.FunctionType
 
     def _inherited(self, holder: Found, key: str) -> Found | None:
-        """An attribute of what `super()` gives."""
+        """Follows an attribute of what `super()` returns."""
         proxy: Any = holder.value
         instance = holder._replace(value=proxy.__self__)
         kind = type(instance.value)
@@ -248,7 +256,7 @@ class Paths:
         return self._give_up(holder)
 
     def _as_bound(self, member: Found, holder: Found, key: str) -> Found | None:
-        """What an instance gives for a member of its class."""
+        """Returns what an instance gives for a member of its class."""
         value: Any = member.value
         kind = type(value)
         if kind in ATOMS or not _defines(kind, "__get__"):
@@ -266,13 +274,14 @@ class Paths:
             return member._replace(value=value.__get__(holder.value, type(holder.value)))
         if native_base(kind) is kind and _is_data_descriptor(value):  # a slot, or an attribute such as `shape`
             place = Place(ATTRIBUTE, holder.value, key)
-            if Guard(*place, place.read(), "", "").holds():  # and not a new object each time, as an array's `T` is
+            is_stable = Guard.unnamed(place, place.read()).holds()  # an array's `T`, say, is a new object each time
+            if is_stable:
                 return self.read(place, member.name, member.is_certain)
         self.whole.watch(member)
         return self._give_up(holder)
 
     def _method_of(self, function: object, instance: object) -> object:
-        """The same bound method each time, so that a search through recursive code ends."""
+        """Returns the same bound method each time, so that a search through recursive code ends."""
         if not callable(function):
             return function
         return self._methods.setdefault((id(function), id(instance)), types.MethodType(function, instance))

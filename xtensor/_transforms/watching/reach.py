@@ -52,7 +52,7 @@ class _Scope(NamedTuple):
 
 
 class Reach:
-    """A search from some roots. It goes into a function only once `has_run` has named its code, if it is to `wait`.
+    """A search for all that some roots can reach. With `wait`, it enters a function only once `has_run` names its code.
 
     The globals of installed packages are not watched, except for those of the package `home`.
     """
@@ -90,13 +90,14 @@ class Reach:
         """From now on, every function that is reached is taken to run."""
         self._waits = False
         while self._waiting:
-            self._ready += self._waiting.popitem()[1]
+            _, scopes = self._waiting.popitem()
+            self._ready += scopes
 
     def add_code(self, code: types.CodeType, namespace: dict[str, Any]) -> None:
         self._enter(_Scope(code, namespace, {}, {}))
 
     def escape(self, *objects: Found | None) -> None:
-        """These go where the search cannot follow them."""
+        """Notes that these objects go where the search cannot follow them, so they must be watched whole."""
         self._escaped += [found for found in objects if found is not None and type(found.value) not in ATOMS]
 
     def finish(self) -> None:
@@ -108,10 +109,11 @@ class Reach:
                 self.whole.watch(self._escaped.pop())
 
     def may_call(self, callee: Found) -> None:
-        """Code out of sight has this function, and may call it with anything."""
+        """Notes that code out of sight has this function, and may call it with anything."""
         self.call(callee._replace(is_certain=True), [])
 
     def call(self, callee: Found | None, args: _Arguments, kwargs: _Keywords = types.MappingProxyType({})) -> None:
+        """Follows a call. An argument is None if nothing of it needs watching."""
         if callee is None or not callee.is_certain:
             self.escape(callee, *args, *kwargs.values())
             return
@@ -121,29 +123,30 @@ class Reach:
             name = callee.name.rpartition(".")[0] or callee.name
             self.call(callee._replace(value=function.__func__), [named(function.__self__, name), *args], kwargs)
         elif kind is functools.partial:
-            self._call_partial(callee, args, kwargs)
+            self._call_partial(callee, function, args, kwargs)
         elif kind is types.FunctionType and owner_of(function.__globals__) is Owner.XTENSOR:
             self.escape(*args, *kwargs.values())
             for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
                 self.escape(named(Place(ATTRIBUTE, cell, "cell_contents").read(), name))
         elif kind is types.FunctionType:
-            self._call_function(callee, args, kwargs)
+            self._call_function(callee, function, args, kwargs)
         elif kind not in ATOMS and (method := self._paths.callable_of(callee)) is not None:
             self.call(method._replace(name=f"{callee.name}.__call__"), args, kwargs)
         else:
             self.escape(callee, *args, *kwargs.values())
 
-    def _call_partial(self, callee: Found, args: _Arguments, kwargs: _Keywords) -> None:
-        partial: Any = callee.value
+    def _call_partial(
+        self, callee: Found, partial: functools.partial[object], args: _Arguments, kwargs: _Keywords
+    ) -> None:
         self.notes.watch(Place(ENTRIES, partial.keywords), callee)
         leading = [named(value, f"{callee.name}.args[{n}]") for n, value in enumerate(partial.args)]
         fixed = {name: named(value, name, is_certain=False) for name, value in partial.keywords.items()}
         self.call(callee._replace(value=partial.func), [*leading, *args], {**fixed, **kwargs})
 
-    def _call_function(self, callee: Found, args: _Arguments, kwargs: _Keywords) -> None:
-        function: Any = callee.value
+    def _call_function(self, callee: Found, function: types.FunctionType, args: _Arguments, kwargs: _Keywords) -> None:
         code = function.__code__
-        given = dict(zip(code.co_varnames[: code.co_argcount], args))
+        positional = code.co_varnames[: code.co_argcount]
+        given = dict(zip(positional, args))
         self.escape(*args[code.co_argcount :])
         by_name = code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
         for name, argument in kwargs.items():
@@ -152,19 +155,19 @@ class Reach:
             else:
                 self.escape(argument)
         if self.watches(function.__globals__):
-            self._watch_defaults(callee, given)
+            self._watch_defaults(callee, function, given)
         # A default is never certain, since a caller that is out of sight may pass another value.
-        defaults = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()))
-        for name, default in (*defaults, *(function.__kwdefaults__ or {}).items()):
+        defaults = list(zip(reversed(positional), reversed(function.__defaults__ or ())))
+        defaults += (function.__kwdefaults__ or {}).items()
+        for name, default in defaults:
             given.setdefault(name, named(default, name, is_certain=False))
         values = {name: x for name, x in given.items() if x is not None and type(x.value) not in ATOMS}
         cells = dict(zip(code.co_freevars, function.__closure__ or ()))
         if values or cells or self.watches(function.__globals__):
             self._enter(_Scope(code, function.__globals__, values, cells, callee))
 
-    def _watch_defaults(self, callee: Found, given: Collection[str]) -> None:
+    def _watch_defaults(self, callee: Found, function: types.FunctionType, given: Collection[str]) -> None:
         """Watches which objects the defaults are, or that there are none, unless the call has no need of them."""
-        function: Any = callee.value
         code = function.__code__
         positional = code.co_varnames[: code.co_argcount]
         keyword_only = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
@@ -176,9 +179,11 @@ class Reach:
                 self.notes.watch(Place(ENTRIES, function.__kwdefaults__), callee)
 
     def _enter(self, scope: _Scope) -> None:
+        """Queues a scope to be followed, unless the same code has been entered with the same objects."""
         values = tuple([(name, id(found.value), found.is_certain) for name, found in scope.values.items()])
-        function = id(scope.function.value) if scope.function else None
-        key = (id(scope.code), id(scope.globals), function, values, *map(id, scope.cells.values()))
+        function = None if scope.function is None else id(scope.function.value)
+        cells = tuple(map(id, scope.cells.values()))
+        key = (id(scope.code), id(scope.globals), function, values, cells)
         if key in self._entered:
             return
         self._entered[key] = scope
@@ -218,7 +223,7 @@ class Reach:
             self._enter(_Scope(code, scope.globals, shared, cells))
 
     def _resolve(self, scope: _Scope, operand: StackOperand) -> Found | None:
-        """The object that an operand stands for. None if nothing more of it needs watching."""
+        """Returns the object that an operand stands for, or None if nothing more of it needs watching."""
         if not isinstance(operand, AccessPath):
             return None
         found = self._variable(scope, operand)
@@ -239,7 +244,9 @@ class Reach:
         if not self.watches(scope.globals):
             value = scope.globals.get(name, vars(builtins).get(name))
             imports = _is_among(value, (importlib, sys, importlib.import_module, __import__))
-            return of_package(value, name) if path.root is Root.GLOBAL and not imports else None
+            if path.root is Root.GLOBAL and not imports:
+                return of_package(value, name)
+            return None
         if path.root is Root.MODULE:
             return self._module(name, scope)
         found = self._paths.read(Place(ITEM, scope.globals, name), name)
@@ -287,7 +294,7 @@ class Reach:
         self.call(callee, args, kwargs)
 
     def _implicit_arguments(self, scope: _Scope, function: object, has_arguments: bool) -> Iterator[Found | None]:
-        """The caller's variables that a builtin such as `locals` or `super` takes by itself."""
+        """Yields the caller's variables that a builtin such as `locals` or `super` takes by itself."""
         reads_frame = _is_among(function, _READERS_OF_FRAME)
         if reads_frame or _is_among(function, _READERS_OF_LOCALS) or (function is vars and not has_arguments):
             for name in (*scope.values, *scope.cells):
@@ -297,7 +304,7 @@ class Reach:
         if function is super and not has_arguments and scope.code.co_argcount:
             yield scope.values.get(scope.code.co_varnames[0])
 
-    def _follow_builtin(self, scope: _Scope, callee: Found, args: _Arguments, constants: Sequence[Any]) -> bool:
+    def _follow_builtin(self, scope: _Scope, callee: Found, args: _Arguments, constants: Sequence[object]) -> bool:
         """Follows a call of one of the builtins that read a known part of an object, and says whether it was one."""
         function: Any = callee.value
         first = args[0] if args else None
@@ -331,12 +338,12 @@ def _is_among(value: object, objects: Iterable[object]) -> bool:
 
 
 def _is_ordinary_class(found: Found | None) -> bool:
-    """Whether `isinstance` of it reads nothing but an object's class."""
+    """Whether an `isinstance` test against this class reads nothing but an object's class."""
     return found is not None and type(found.value) in (type, abc.ABCMeta)
 
 
 def _is_lookup(function: object) -> bool:
-    """Whether it is `get` or `__contains__` of a dict."""
+    """Whether `function` is the `get` or the `__contains__` of a dict."""
     if type(function) is not types.BuiltinFunctionType or function.__name__ not in ("get", "__contains__"):
         return False
     return issubclass(type(function.__self__), dict)

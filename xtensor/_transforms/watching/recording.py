@@ -1,4 +1,4 @@
-"""Runs a function that traces, and gives the watch on what it read."""
+"""Runs a function that traces, and returns the watch on what it read."""
 
 from __future__ import annotations
 
@@ -30,15 +30,18 @@ _HANDOVERS = {
 
 
 class _Current(threading.local):
-    recording: ReadLog | None = None
+    log: ReadLog | None = None
 
 
 _current = _Current()
 
 
 class ReadLog:
-    """Its first search keeps ahead of the code as it runs, and so learns what the function changes. If that is
-    anything, a second search from the same roots makes the guards."""
+    """Finds what a function reads while it is traced.
+
+    A first search keeps ahead of the code as it runs, and so learns what the function changes. If the function changes
+    anything, a second search from the same roots makes the guards.
+    """
 
     def __init__(self, function: object = None) -> None:
         while isinstance(function, functools.partial):
@@ -53,21 +56,22 @@ class ReadLog:
         self._tell(lambda reach: reach.call(callee, args, kwargs))
 
     def add_objects(self, objects: Iterable[Found]) -> None:
-        """They are watched whole."""
+        """Adds objects that are watched whole."""
         listed = list(objects)
         self._tell(lambda reach: reach.escape(*listed))
 
     def run(self, function: Callable[[], _Result]) -> tuple[_Result, Watch]:
-        outer = _current.recording
-        _current.recording = self
+        """Calls `function`, and returns its result and the watch on what it read."""
+        outer = _current.log
+        _current.log = self
         try:
             result, saw_everything = observe(function, self._on_start)
         except BaseException:
-            if outer is not None:  # which may catch this, and go on in a way that depends on what was read here
+            if outer is not None:  # Its function may catch the error, and go on in a way that depends on these reads.
                 outer._tell(Reach.stop_waiting)
             raise
         finally:
-            _current.recording = outer
+            _current.log = outer
         if not saw_everything:
             self._tell(Reach.stop_waiting)
         watch = self._watch()
@@ -89,19 +93,20 @@ class ReadLog:
         self._tell(lambda reach: reach.has_run(code))
 
     def _add_unexpected(self, frame: types.FrameType) -> None:
-        """The user's code was reached in a way that the search did not see, such as through a package's registry."""
+        """Adds user code that was reached in a way that the search did not see, as through a package's registry."""
         code = frame.f_code
         namespace = frame.f_globals
         self._tell(lambda reach: reach.add_code(code, namespace))
         if names := parameters(code):
             values = frame.f_locals
             self.add_objects(named(values.get(name), name) for name in names)
-        if code.co_freevars:  # a frame does not give its function, and only that has the cells
+        if code.co_freevars:  # Only a function has the cells, and a frame does not lead to its function.
             functions = [item for item in gc.get_referrers(code) if type(item) is types.FunctionType]
             self.add_objects(named(function, code.co_name) for function in functions)
 
     def _watch(self) -> Watch:
-        after = After(self._before, [place for watch in self._nested.values() for place in watch.written])
+        written_by_nested = [place for watch in self._nested.values() for place in watch.written]
+        after = After(self._before, written_by_nested)
         if not after.written and self._before.saw_no_write():  # a second search would find the same
             after.guards = self._before.read_guards
         else:
@@ -119,10 +124,10 @@ class ReadLog:
 
 
 def is_recording() -> bool:
-    return _current.recording is not None
+    return _current.log is not None
 
 
 def depend_on(watch: Watch) -> None:
     """Tells the trace that is being made, if any, that it uses another, whose code it has not seen run."""
-    if _current.recording is not None:
-        _current.recording._nested[id(watch)] = watch
+    if _current.log is not None:
+        _current.log._nested[id(watch)] = watch

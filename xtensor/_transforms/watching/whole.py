@@ -83,7 +83,7 @@ def item_suffix(key: object) -> str:
 
 
 class Whole:
-    """It runs none of the objects' own code. `tensors` collects those that it meets."""
+    """Watches objects whole, without running any of their code. `tensors` collects the tensors that it meets."""
 
     def __init__(self, notes: Notes, code: Code) -> None:
         self.notes = notes
@@ -107,13 +107,16 @@ class Whole:
             pending += self._visit(found)
 
     def allow_writes(self, found: Found) -> None:
-        """For code that writes into a container, and reads nothing of it."""
+        """Notes that the code writes into a container, and reads nothing of it."""
         self.notes.allow_writes(found.value)
         for place in content_places(found.value):
             self.notes.remember(place)
 
     def look_inside_functions(self, attributes: frozenset[str]) -> list[Found]:
-        """For code that reads these attributes, perhaps of a function that is watched whole. Gives what it may find."""
+        """Notes that code reads these attributes, perhaps of a function that is watched whole.
+
+        Returns the objects that the code may find there.
+        """
         names = (attributes & _ALL_INSIDES) - self._insides_read
         if not names:
             return []
@@ -124,7 +127,7 @@ class Whole:
         return self._attributes(found, sorted(names & _INSIDES[type(found.value)]))
 
     def _visit(self, found: Found) -> Iterable[Found]:
-        """Notes the object's own places, and gives the objects in them."""
+        """Notes the object's own places, and returns the objects in them."""
         value: Any = found.value
         kind = type(value)
         if kind is Tensor:
@@ -143,7 +146,9 @@ class Whole:
         if kind is _CACHED_FUNCTION:
             return self._cached_function(found)
         if kind in _IMMUTABLE_HOLDERS:
-            parts = [part for part in gc.get_referents(value) if kind is not staticmethod or callable(part)]
+            parts = gc.get_referents(value)
+            if kind is staticmethod:
+                parts = [part for part in parts if callable(part)]
             return [found.part(part, "") for part in parts]
         if issubclass(kind, _WITHOUT_STATE):
             return ()
@@ -187,8 +192,10 @@ class Whole:
 
     def _builtin(self, found: Found) -> Iterator[Found]:
         method: Any = found.value
-        holder = found._replace(value=method.__self__, name=found.name.removesuffix(f".{method.__name__}"))
-        holder = holder._replace(variable=found.variable.removesuffix(f".{method.__name__}"))
+        suffix = f".{method.__name__}"
+        holder = found._replace(
+            value=method.__self__, name=found.name.removesuffix(suffix), variable=found.variable.removesuffix(suffix)
+        )
         if method is __import__:
             yield named(sys.modules, "sys.modules")
         elif issubclass(type(holder.value), _BUILTIN_CONTAINERS) and method.__name__ in _WRITING_METHODS:
@@ -197,8 +204,8 @@ class Whole:
             yield holder
 
     def _cached_function(self, found: Found) -> Iterator[Found]:
-        """Its results must stay. That it gains others, or reorders them, changes nothing."""
-        function: Any = found.value
+        """Watches the results that an `lru_cache` holds. It may gain other results, or reorder them, unnoticed."""
+        function = found.value
         parts = [part for part in gc.get_referents(function) if part is not vars(function)]
         cache = next(part for part in reversed(parts) if type(part) is dict)
         self.allow_writes(found.part(cache, ""))
@@ -222,25 +229,27 @@ class Whole:
                 yield found.part(member, f".{name}")
 
     def _is_record_of_package(self, kind: type, name: object, member: object) -> bool:
-        """Whether it is data under a `__special__` name that a base class from a package has as well."""
+        """Whether a member is data under a `__special__` name that a base class from a package has as well."""
         is_special = type(name) is str and name.startswith("__") and name.endswith("__")
         if not is_special or hasattr(type(member), "__get__") or callable(member):
             return False
         return any(name in class_namespace(base) and not self.code.watches_class(base) for base in kind.__mro__)
 
-    def _entries(self, found: Found, mapping: dict[Any, Any]) -> Iterable[tuple[Any, object]]:
+    def _entries(self, found: Found, mapping: dict[Any, object]) -> Iterable[tuple[object, object]]:
+        """Watches a dict and returns its items. If the function changes the dict, each item gets a guard of its own."""
         whole = Place(ENTRIES, mapping)
         entries: Any = self.notes.read(whole, found)
+        earlier_keys = entries[::2]
         if not self.notes.is_written(whole):
-            return zip(entries[::2], entries[1::2])
+            return zip(earlier_keys, entries[1::2])
         if type(mapping) is dict:
             self.notes.watch(Place(CALL, mapping, tuple), found)
-        keys = dict.fromkeys([*entries[::2], *dict.keys(mapping)])
+        keys = dict.fromkeys([*earlier_keys, *dict.keys(mapping)])
         return [(key, self._read(Place(ITEM, mapping, key), found, item_suffix(key)).value) for key in keys]
 
     def _of_xtensor(self, found: Found) -> Iterator[Found]:
-        """An object of our libraries never changes, but may hold the user's. The machinery below them holds none."""
-        value: Any = found.value
+        """An object of `nn` or `optim` never changes, but may hold the user's objects. Our other objects hold none."""
+        value = found.value
         if type(value).__module__.startswith(("xtensor.nn", "xtensor.optim")):
             yield from (found.part(part, "") for part in _parts_of_record(value))
 
@@ -271,7 +280,7 @@ class Whole:
             yield from self._contents(found)
 
     def _contents(self, found: Found) -> Iterator[Found]:
-        value: Any = found.value
+        value = found.value
         for place in content_places(value):
             if place.kind == ENTRIES:
                 yield from self._dict(found)
@@ -291,15 +300,17 @@ class Whole:
         for key, item in self._entries(found, mapping):
             if type(key) not in ATOMS:
                 yield found.part(key, "")
-            if type(item) not in ATOMS and not (is_module and type(key) is str and key in _RECORDS_OF_PYTHON):
-                yield found.part(item, f".{key}" if holds_attributes and type(key) is str else item_suffix(key))
+            is_record_of_python = is_module and type(key) is str and key in _RECORDS_OF_PYTHON
+            if type(item) not in ATOMS and not is_record_of_python:
+                is_attribute = holds_attributes and type(key) is str
+                yield found.part(item, f".{key}" if is_attribute else item_suffix(key))
 
 
 def _names_in_thread(holder: threading.local) -> tuple[str, ...]:
     return tuple(vars(holder))
 
 
-def _parts_of_record(value: Any) -> list[object]:
+def _parts_of_record(value: object) -> list[object]:
     if isinstance(value, tuple):
         return list(value)
     slots = [getattr(value, name, None) for name in getattr(type(value), "__slots__", ())]
