@@ -9,7 +9,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,37 +39,53 @@ class Failure:
 
 
 class CheckedRun(NamedTuple):
-    """One run of a program with `checks`. `caller` stands in for a check that has no line."""
+    """One run of a program that has `checks`."""
 
-    record: Any
+    record: _pjrt.RawArray  # the result in which the program reports its first failed check
     checks: Sequence[Check]
-    caller: Source
+    caller: Source  # the line to blame for a check that has none of its own
 
     def failure(self) -> Failure | None:
+        """Waits for the record, and decodes it as `lowering.ir.checks` describes."""
         try:
             record = _pjrt.download(self.record).tolist()
         except _pjrt.XlaError:  # the program did not finish, and each of its results says why
             return None
-        if not record[0]:
+        number = record[0]
+        if number == 0:
             return None
-        rule, source, kind, turns = self.checks[record[0] - 1]
-        value = np.uint64(record[1] ^ SCRAMBLE).view("f8" if kind in "fc" else "u8" if kind == "u" else "i8").item()
-        numbered = [
-            (Site.at(op, line or self.caller), start if slot is None else abs(start - record[slot]))
-            for op, line, start, slot in turns
-        ]
+        rule, source, kind, enclosures = self.checks[number - 1]
+        value = _unscrambled(record[1], kind)
+        turns = []
+        for op, line, start, slot in enclosures:
+            turn = start if slot is None else abs(start - record[slot])
+            turns.append((Site.at(op, line or self.caller), turn))
         story = f"[{rule.op}] {rule.problem.format(value)}, in {SITE}"
-        origin = Origin(story, Site.at(rule.op, source or self.caller), tuple(numbered), rule.fix)
+        origin = Origin(story, Site.at(rule.op, source or self.caller), tuple(turns), rule.fix)
         return Failure(getattr(errors, rule.error), origin)
 
 
+def _unscrambled(word: int, kind: str) -> float:
+    """Returns the value that failed a check, given its word in the record and the kind of its dtype."""
+    bits = np.uint64(word ^ SCRAMBLE)
+    if kind in "fc":
+        return bits.view(np.float64).item()
+    if kind == "u":
+        return bits.item()
+    return bits.view(np.int64).item()
+
+
 class PendingChecks:
-    """The checks that a value rests on: those of the run that made it, and those that the run's arguments rest on."""
+    """The checks that a value depends on: the checks of the run that made it, and those pending on its arguments.
+
+    They are open until they are resolved. Then either they have `passed`, or `failure` is the first that failed.
+    """
 
     __slots__ = ("_open", "failure", "passed")
 
     def __init__(self, earlier: Sequence[PendingChecks], run: CheckedRun | None) -> None:
-        self._open: tuple[Sequence[PendingChecks], CheckedRun | None] | None = earlier, run
+        # One attribute holds both, so that a thread never sees half of them while another thread closes these checks.
+        self._open: tuple[Sequence[PendingChecks], CheckedRun | None] | None = (earlier, run)
         self.failure: Failure | None = None
         self.passed = False
 
@@ -81,20 +97,34 @@ class PendingChecks:
             raise self.failure.origin.error(self.failure.error)
 
     def _resolve(self) -> None:
+        """Closes the earlier checks and then these. A long chain of calls would be too deep for recursion."""
         stack = [self]
         while stack:
-            if (waiting := stack[-1]._open) is None:
+            top = stack[-1]
+            waiting = top._open
+            if waiting is None:
                 stack.pop()
-            elif unresolved := [pending for pending in waiting[0] if pending._open is not None]:
+                continue
+            earlier, run = waiting
+            unresolved = [pending for pending in earlier if pending._open is not None]
+            if unresolved:
                 stack += unresolved
-            elif (inherited := stack[-1]._inherited()) or waiting[1] is None:
-                stack[-1]._close(inherited)
+                continue
+            inherited = top._inherited()
+            if inherited is None and run is not None:
+                top._close(run.failure(), is_own=True)
             else:
-                stack[-1]._close(waiting[1].failure(), is_own=True)
+                top._close(inherited)
 
     def _inherited(self) -> Failure | None:
-        earlier, _ = self._open or ((), None)
-        return next((pending.failure for pending in earlier if pending.failure), self.failure)
+        """Returns the first known failure among the earlier checks, or this object's own once it is closed."""
+        waiting = self._open
+        if waiting is not None:
+            earlier, _ = waiting
+            for pending in earlier:
+                if pending.failure is not None:
+                    return pending.failure
+        return self.failure
 
     def _close(self, failure: Failure | None, is_own: bool = False) -> None:
         """Several threads may read one run's record at once. The first to finish decides, so a check fails once."""
@@ -109,7 +139,10 @@ class PendingChecks:
             self._open = None
 
     def _has_run(self) -> bool:
-        _, run = self._open or ((), None)
+        waiting = self._open
+        if waiting is None:
+            return True
+        _, run = waiting
         return run is None or run.record.is_ready()
 
 
@@ -120,7 +153,10 @@ _closing = threading.RLock()
 
 
 def pending_after(earlier: Sequence[PendingChecks], run: CheckedRun | None) -> PendingChecks | None:
-    """That of a program's results. Old ones are resolved on the way, so that a loop which reads nothing stops too."""
+    """Returns the pending checks of a program's results.
+
+    It also resolves the checks of old runs, so that a loop which reads no result still stops at a failure.
+    """
     if run is None and len(earlier) < 2:
         return earlier[0] if earlier else None
     pending = PendingChecks(earlier, run)
@@ -135,7 +171,10 @@ def pending_after(earlier: Sequence[PendingChecks], run: CheckedRun | None) -> P
 
 
 def _take_oldest_if_run() -> PendingChecks | None:
-    """It is taken before it is looked at, so that no thread waits for the program of another."""
+    """Removes and returns the oldest pending checks, if their program has finished.
+
+    They are removed before they are looked at, so that no thread waits for the program of another.
+    """
     try:
         oldest = _recent.popleft()
     except IndexError:  # other threads have taken them all
@@ -159,7 +198,7 @@ def _report_unread() -> None:
 
 
 def _forget_in_child() -> None:
-    """The parent reports its own failures. One of its other threads may have held the lock."""
+    """Drops the failures, which the parent reports itself, and the lock, which another of its threads may have held."""
     global _closing
     _closing = threading.RLock()
     for failure in _failures.values():

@@ -10,12 +10,12 @@ from lowering.ir.graph import Node
 from lowering.ir.source import Source
 from xtensor.errors import XtensorError
 
-SITE = "\0"  # which no source line or argument's name holds
+SITE = "\0"  # a placeholder that no source line or argument's name can contain
 
 
 @dataclasses.dataclass(frozen=True)
 class Site:
-    """An op and its line. That of a `backward` op is the line of the op that it differentiates."""
+    """An op and its line. A `backward` op has the line of the op that it differentiates."""
 
     op: str
     filename: str
@@ -39,7 +39,7 @@ class Site:
 
 
 def located(site: Site, turns: Sequence[tuple[Site, int]]) -> list[str]:
-    """The indented lines that follow a message about `site`: its source, then its loops from the inside out."""
+    """Returns the indented lines that follow a message about `site`: its source, then its loops from the inside out."""
     lines = [f"    {site.text}"] if site.text else []
     for around, number in reversed(turns):
         what = "branch {} of the cond or switch" if around.op == "switch" else "iteration {} of the loop"
@@ -48,11 +48,15 @@ def located(site: Site, turns: Sequence[tuple[Site, int]]) -> list[str]:
 
 
 def iteration_of(turns: Sequence[tuple[Site, int]]) -> int | None:
+    """Returns the iteration of the innermost loop, or None outside any loop."""
     return next((number for around, number in reversed(turns) if around.op != "switch"), None)
 
 
 class Origin(NamedTuple):
-    """Where something went wrong. In `story`, `SITE` stands for `site`."""
+    """Where something went wrong. In `story`, `SITE` stands for `site`.
+
+    `turns` holds the enclosing loops and branches from the outside in, each with the number of its iteration or branch.
+    """
 
     story: str
     site: Site
@@ -60,15 +64,22 @@ class Origin(NamedTuple):
     detail: str = ""
 
     def error(self, kind: type[XtensorError], opening: str = "") -> XtensorError:
-        """An error whose `op`, `filename`, `lineno`, `module` and `iteration` are this origin's."""
+        """Returns an error whose `op`, `filename`, `lineno`, `module` and `iteration` are this origin's."""
         error = kind(f"{opening}{self}")
         site = self.site
         if (error.filename, error.lineno) == (site.filename, site.lineno):
             error._where = ""  # the story has quoted this line
-        vars(error).update(op=site.op, filename=site.filename, lineno=site.lineno, module=site.module)
-        vars(error).update(iteration=iteration_of(self.turns))
+        vars(error).update(
+            op=site.op,
+            filename=site.filename,
+            lineno=site.lineno,
+            module=site.module,
+            iteration=iteration_of(self.turns),
+        )
         return error
 
     def __str__(self) -> str:
         lines = [self.story.replace(SITE, str(self.site)), *located(self.site, self.turns)]
-        return "\n".join([*lines, f"  {self.detail}"] if self.detail else lines)
+        if self.detail:
+            lines.append(f"  {self.detail}")
+        return "\n".join(lines)

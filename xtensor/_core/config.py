@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
 from lowering import fast_math
@@ -18,7 +18,7 @@ from xtensor.errors import ArgumentError
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
-def _parse(settings: dict[str, Any]) -> dict[str, Any]:
+def _parse(settings: Mapping[str, object]) -> dict[str, Any]:
     changes = {name: parse_setting(name, value) for name, value in settings.items()}
     if "cpu_devices" in changes:
         _pjrt.set_cpu_device_count(changes["cpu_devices"])
@@ -27,13 +27,16 @@ def _parse(settings: dict[str, Any]) -> dict[str, Any]:
     return changes
 
 
-def _as_given(policy: fast_math.Policy) -> Any:
-    cpu, cuda = ({fast_math.STRICT: False, fast_math.FAST: True}.get(p, p) for p in (policy.cpu, policy.cuda))
+def _as_given(policy: fast_math.Policy) -> object:
+    """Returns a fast-math policy as a user would write it."""
+    as_bool = {fast_math.STRICT: False, fast_math.FAST: True}
+    cpu = as_bool.get(policy.cpu, policy.cpu)
+    cuda = as_bool.get(policy.cuda, policy.cuda)
     return cpu if cpu == cuda else {"cpu": cpu, "cuda": cuda}
 
 
 @contextlib.contextmanager
-def _overriding(changes: dict[str, Any]) -> Iterator[None]:
+def _overriding(changes: Mapping[str, object]) -> Iterator[None]:
     state = _state.local.state
     outer = state.overrides
     before = state.settings.values
@@ -48,15 +51,21 @@ def _overriding(changes: dict[str, Any]) -> Iterator[None]:
         # An abandoned coroutine is closed from another task, whose overrides are not this scope's to reset.
         with contextlib.suppress(ValueError):
             _state.task_overrides.reset(token)
-            updated = {k: v for k, v in _state.process_values.items() if v != process[k] and k not in outer}
+            # A setting that `update` changed meanwhile keeps its new value, unless an outer scope overrides it.
+            updated = {
+                name: value
+                for name, value in _state.process_values.items()
+                if value != process[name] and name not in outer
+            }
+            restored = {name: updated.get(name, before[name]) for name in changes}
             state.overrides = outer
-            state.settings = state.settings.replace(**{name: updated.get(name, before[name]) for name in changes})
+            state.settings = state.settings.replace(**restored)
 
 
 class Override:
     """Settings for a `with` block, or for each call of a function that it decorates."""
 
-    def __init__(self, changes: dict[str, Any]) -> None:
+    def __init__(self, changes: Mapping[str, object]) -> None:
         self._changes = changes
 
     def __enter__(self) -> None:
@@ -91,7 +100,7 @@ class Config:
             return _as_given(settings.values[name])
         return getattr(settings, name) if name in ("device", "cache_dir") else settings.values[name]
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"[config] Settings are not assigned. Call xt.config.update({name}={value!r}).")
 
     def __dir__(self) -> list[str]:
@@ -117,7 +126,7 @@ class Config:
         config = self
 
         class SettingFlag(flags.Flag):
-            def parse(self, argument: Any) -> None:
+            def parse(self, argument: object) -> None:
                 super().parse(argument)
                 config.update(**{self.name.removeprefix("xt_"): argument})
 

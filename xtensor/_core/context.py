@@ -4,8 +4,8 @@ the chain, where the context is None, ops run."""
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Self, TypeVar, cast
 
 from lowering.ir.source import Source
 from xtensor._base.source import user_source
@@ -17,7 +17,7 @@ from xtensor._core.values import Value
 if TYPE_CHECKING:
     from xtensor._core.op import Call
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., object])
 
 
 class Context:
@@ -40,53 +40,66 @@ class Context:
 
     def __enter__(self) -> Self:
         state = local.state
-        self.parent, state.context, self.alive = state.context, self, True
+        self.parent = state.context
+        self.alive = True
+        state.context = self
         return self
 
     def __exit__(self, *_: object) -> None:
-        local.state.context, self.alive = self.parent, False
+        local.state.context = self.parent
+        self.alive = False
 
 
 def apply(call: Call, operands: Sequence[Value]) -> Sequence[Value]:
+    """Applies a resolved op under the current context."""
     context = local.state.context
     return run_eagerly(call, operands) if context is None else context.apply(call, operands)
 
 
+def open_contexts() -> Iterator[Context]:
+    """Yields the current context and then its ancestors."""
+    context = local.state.context
+    while context is not None:
+        yield context
+        context = context.parent
+
+
 def current_source() -> Source:
+    """Returns the user's line that an op made at this moment belongs to."""
     return local.state.source or user_source()
 
 
 class Scope:
     """Runs a block under another context, with other settings, on behalf of another source line."""
 
-    __slots__ = ("entered", "left")
+    __slots__ = ("_inside", "_outside")
 
     def __init__(self, context: Context | None, settings: Settings, source: Source | None) -> None:
-        self.entered = context, settings, source
+        self._inside = (context, settings, source)
 
     def __enter__(self) -> None:
         state = local.state
-        self.left = state.context, state.settings, state.source
-        state.context, state.settings, state.source = self.entered
+        self._outside = (state.context, state.settings, state.source)
+        state.context, state.settings, state.source = self._inside
 
     def __exit__(self, *_: object) -> None:
         state = local.state
-        state.context, state.settings, state.source = self.left
+        state.context, state.settings, state.source = self._outside
 
 
 def eagerly() -> Scope:
-    """Leaves every transform for a block."""
+    """Runs a block outside every transform, so that its ops execute at once."""
     return Scope(None, local.state.settings.for_library, None)
 
 
 def as_library() -> Scope:
-    """Inside, promotion is the library's own, whatever mode the user chose."""
+    """Runs a block under the library's own promotion, whatever mode the user chose."""
     state = local.state
     return Scope(state.context, state.settings.for_library, state.source)
 
 
 def as_user() -> Scope:
-    """Returns to the user's promotion mode and source lines, to call a function of theirs."""
+    """Runs a block under the user's promotion mode and source lines again, to call a function of theirs."""
     state = local.state
     return Scope(state.context, state.settings.for_user, None)
 
@@ -95,7 +108,7 @@ def library(function: _Function) -> _Function:
     """Runs a whole function `as_library`."""
 
     @functools.wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: object, **kwargs: object) -> object:
         with as_library():
             return function(*args, **kwargs)
 

@@ -30,8 +30,11 @@ def run_eagerly(call: Call, operands: Sequence[Value]) -> Sequence[Value]:
             moved = source.moved(call.op.name, placement_on(device, True)) if device else source
             if moved.type is call.results[0]:
                 return [moved]
-            return [Buffer(moved.spec.placement.spec(call.results[0]), moved.live_array(call.op.name), moved.pending)]
-    inputs, outputs = [Var(value.type) for value in operands], [Var(result) for result in call.results]
+            spec = moved.spec.placement.spec(call.results[0])
+            return [Buffer(spec, moved.live_array(call.op.name), moved.pending)]
+    inputs = [Var(value.type) for value in operands]
+    outputs = [Var(result) for result in call.results]
     graph = Graph(inputs, [Node(call, inputs, outputs, None)], outputs)
-    program = build_program(call.op.name, graph, operands, call.settings, device, is_op=call.op is not control.call_op)
+    is_op = call.op is not control.call_op
+    program = build_program(call.op.name, graph, operands, call.settings, device, is_op=is_op)
     return call.programs.store(key, program).run(operands)

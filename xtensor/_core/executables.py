@@ -5,8 +5,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import os
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Hashable
 
 from lowering import dtypes
 from lowering.pipeline import Lowering
@@ -16,21 +15,23 @@ from xtensor._core.settings import Settings
 
 _TEXT_BETWEEN_COUNTS = 100_000  # characters of StableHLO, which compile to some hundreds of maps
 
-_executables: BoundedCache[tuple[Any, ...], _pjrt.Executable] = BoundedCache(2048, holds_programs=True)
+_executables: BoundedCache[Hashable, _pjrt.Executable] = BoundedCache(2048, holds_programs=True)
 _text_since_count = 0
 
 
 def compile_lowering(lowering: Lowering, device: _pjrt.Device | _pjrt.Mesh, settings: Settings) -> _pjrt.Executable:
-    text, options = lowering.text, lowering.options
+    text = lowering.text
+    options = lowering.options
     results = tuple((t.shape, t.dtype.dtype) for t in lowering.results if t.dtype is not dtypes.float0)
-    key = text, tuple(options.items()), device, results, settings.cache_dir
+    key = (text, tuple(options.items()), device, results, settings.cache_dir)
     if not lowering.callbacks and (found := _executables.get(key)) is not None:
         return found
     _pjrt.require_threads()
     _make_room(text)
     if lowering.callbacks:
         return _pjrt.compile_program(text, options, device, results, callbacks=lowering.callbacks)
-    return _executables.store(key, _pjrt.compile_program(text, options, device, results, cache_dir=settings.cache_dir))
+    executable = _pjrt.compile_program(text, options, device, results, cache_dir=settings.cache_dir)
+    return _executables.store(key, executable)
 
 
 def forget(executables: Collection[_pjrt.Executable | None]) -> None:
@@ -40,7 +41,10 @@ def forget(executables: Collection[_pjrt.Executable | None]) -> None:
 
 
 def _make_room(text: str) -> None:
-    """Each CPU kernel takes several maps, and XLA crashes if it gets none. The disk cache makes a reload quick."""
+    """Drops every cached program once half of the process's memory maps are in use.
+
+    Each CPU kernel takes several maps, and XLA crashes if it gets none. The disk cache makes a reload quick.
+    """
     global _text_since_count
     _text_since_count += len(text)
     if _text_since_count > _TEXT_BETWEEN_COUNTS:
@@ -52,7 +56,10 @@ def _make_room(text: str) -> None:
 
 
 def _forget_programs() -> None:
-    """A forked child must meet `require_threads`. It cannot destroy an executable, so it keeps them all."""
+    """Empties the caches in a forked child, so that its first op compiles and is stopped by `require_threads`.
+
+    The child cannot destroy an executable, so the executables are leaked.
+    """
     for cache in program_caches():
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(cache.values())))
         cache.clear()

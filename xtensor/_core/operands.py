@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -17,8 +17,14 @@ from xtensor._core.values import Buffer, Constant, NumpyScalar, Value
 from xtensor._pjrt import dlpack
 from xtensor.errors import ArgumentError, DTypeError, PrecisionWarning, _warn_once
 
-PYTHON_KINDS: dict[Any, str] = {bool: "b", int: "i", float: "f", complex: "c"}
-_BOOL, _INT, _UINT, _FLOAT, _COMPLEX = (SCALAR_TYPES[kind] for kind in "biufc")
+_Array = TypeVar("_Array", bound=np.ndarray | np.generic)
+
+PYTHON_KINDS: dict[type, str] = {bool: "b", int: "i", float: "f", complex: "c"}
+_BOOL = SCALAR_TYPES["b"]
+_INT = SCALAR_TYPES["i"]
+_UINT = SCALAR_TYPES["u"]
+_FLOAT = SCALAR_TYPES["f"]
+_COMPLEX = SCALAR_TYPES["c"]
 
 
 class ForeignArray(abc.ABC):
@@ -33,7 +39,7 @@ class ForeignArray(abc.ABC):
 
 
 class Compressed:
-    """A matrix that is stored in fewer bits. An op takes the tensor that it stands for, but a product need not."""
+    """A matrix that is stored in fewer bits. Ops dequantize it, but a product may read it as it is stored."""
 
     __slots__ = ()
 
@@ -52,9 +58,11 @@ OPERAND_TYPES = (Tensor, int, float, complex, np.ndarray, np.generic, ForeignArr
 
 
 def host_array(x: Any) -> np.ndarray:
+    """Returns the data of another library's array as a NumPy array."""
     if not hasattr(x, "detach"):
         return np.asarray(x) if hasattr(x, "__array__") else np.from_dlpack(x)
-    # PyTorch gives NumPy no bfloat16, and nobody a tensor that needs a gradient or is lazily conjugated.
+    # PyTorch cannot convert bfloat16 to NumPy, and refuses to export a tensor that needs a gradient or is lazily
+    # conjugated or negated.
     capsule = x.detach().resolve_conj().resolve_neg().cpu().__dlpack__()
     if dlpack.type_of(capsule)[1] not in dtypes.BY_NUMPY:
         raise _unknown_dtype("asarray", str(x.dtype))
@@ -62,7 +70,7 @@ def host_array(x: Any) -> np.ndarray:
 
 
 def to_value(x: Any, name: str) -> Value:
-    """The value of an operand of the op `name`."""
+    """Returns the value of an operand of the op `name`."""
     kind = type(x)
     if kind is Tensor:
         return x._value
@@ -83,10 +91,10 @@ def to_value(x: Any, name: str) -> Value:
         return from_numpy(x, name)
     if isinstance(x, ForeignArray):
         value = from_numpy(host_array(x), name)
-        return _weakened(value) if getattr(x, "weak_type", False) else value  # as one of JAX's may be
+        return _weakened(value) if getattr(x, "weak_type", False) else value  # a JAX array may be weak
     if isinstance(x, Compressed):
         return x.dequantize()._value
-    for python_type in (int, float, complex):  # an IntEnum, for one
+    for python_type in (int, float, complex):  # a subclass, such as an IntEnum
         if isinstance(x, python_type):
             return to_value(cast(Any, python_type)(x), name)
     require_dense(x, name)
@@ -110,12 +118,12 @@ def require_dense(x: object, name: str) -> None:
         )
 
 
-def as_tensor(x: Any, name: str) -> Tensor:
+def as_tensor(x: object, name: str) -> Tensor:
     return x if type(x) is Tensor else wrap(to_value(x, name))
 
 
-def canonical_array(array: Any, name: str) -> tuple[Any, TensorType]:
-    """`array` in the dtype that the settings give it, and its type."""
+def canonical_array(array: _Array, name: str) -> tuple[_Array, TensorType]:
+    """Returns `array` in the dtype that the settings give it, and its type."""
     if isinstance(array, np.ma.MaskedArray):
         raise ArgumentError(f"[{name}] A masked array would lose its mask. Pass array.filled(value).")
     given = numpy_dtype(array.dtype, name)
@@ -124,11 +132,12 @@ def canonical_array(array: Any, name: str) -> tuple[Any, TensorType]:
         if dtype.kind in "iu" and array.size:
             for bound in (array.min(), array.max()):
                 check_fits(name, int(bound), dtype)
-        array = array.astype(dtype.dtype)
+        array = cast(_Array, array.astype(dtype.dtype))
     return array, tensor_type(array.shape, dtype.strong)
 
 
-def from_numpy(array: Any, name: str, placement: Placement | None = None) -> Value:
+def from_numpy(array: np.ndarray | np.generic, name: str, placement: Placement | None = None) -> Value:
+    """Uploads an array. Without a `placement`, a 0-d array stays on the host as a constant."""
     array, type_ = canonical_array(array, name)
     if type_.dtype is dtypes.float0:
         return Constant(type_)
@@ -143,7 +152,9 @@ def from_numpy(array: Any, name: str, placement: Placement | None = None) -> Val
 
 
 def numpy_dtype(dtype: np.dtype[Any], name: str) -> DType:
-    found = dtypes.BY_NUMPY.get(dtype) or dtypes.BY_NUMPY.get(dtype.newbyteorder("="))
+    found = dtypes.BY_NUMPY.get(dtype)
+    if found is None:
+        found = dtypes.BY_NUMPY.get(dtype.newbyteorder("="))
     if found is None:
         raise _unknown_dtype(name, str(dtype))
     return found
@@ -153,7 +164,7 @@ def _unknown_dtype(name: str, shown: str) -> DTypeError:
     return DTypeError(f"[{name}] {shown} is not a dtype of xtensor. The dtypes are {', '.join(dtypes.BY_NAME)}.")
 
 
-def parse_dtype(dtype: Any, name: str) -> DType:
+def parse_dtype(dtype: object, name: str) -> DType:
     """Reads any spelling of a dtype. A Python type stands for the default of its kind."""
     if isinstance(dtype, DType):
         return dtype
@@ -170,7 +181,7 @@ def parse_dtype(dtype: Any, name: str) -> DType:
     raise _unknown_dtype(name, f"A {type(dtype).__name__}")
 
 
-def requested_dtype(dtype: Any, name: str) -> DType:
+def requested_dtype(dtype: object, name: str) -> DType:
     """Resolves a `dtype=` argument."""
     asked = parse_dtype(dtype, name)
     granted = local.state.settings.promotion.canonical(asked)
@@ -183,5 +194,5 @@ def default_dtype(kind: str) -> DType:
     return local.state.settings.promotion.default(kind)
 
 
-def dtype_or_default(dtype: Any, name: str, kind: str = "f") -> DType:
+def dtype_or_default(dtype: object, name: str, kind: str = "f") -> DType:
     return default_dtype(kind) if dtype is None else requested_dtype(dtype, name)

@@ -20,7 +20,8 @@ _PREFIX = "Tensor("
 def _elements(tensor: Tensor, prefix: str, separator: str) -> str:
     """Only the corners of a large tensor are fetched, with one spare row to stand for each gap."""
     options = np.get_printoptions()
-    edge, large = options["edgeitems"], tensor.size > options["threshold"]
+    edge = options["edgeitems"]
+    large = tensor.size > options["threshold"]
     if large:
         for axis, length in enumerate(tensor.shape):
             if length > 2 * edge + 1:
@@ -28,12 +29,13 @@ def _elements(tensor: Tensor, prefix: str, separator: str) -> str:
                 tensor = tensor[(slice(None),) * axis + (kept,)]
     array = np.asarray(tensor)
     if tensor.dtype is dtypes.bfloat16:  # NumPy would print more digits than bfloat16 holds
-        array = np.array([_shortest(x) for x in array.astype(np.float32).ravel().tolist()]).reshape(array.shape)
+        numbers = array.astype(np.float32).ravel().tolist()
+        array = np.array([_shortest(x) for x in numbers]).reshape(array.shape)
     return np.array2string(array, separator=separator, prefix=prefix, threshold=0 if large else None)
 
 
 def _shortest(x: float) -> float:
-    """The number of fewest digits that rounds to the bfloat16 `x`. Digits before the point are all kept."""
+    """Returns the number of fewest digits that rounds to the bfloat16 `x`. Digits before the point are all kept."""
     if 100 <= abs(x) < 1e8 or not math.isfinite(x):
         return x
     rounded = (float(f"{x:.{digits}g}") for digits in range(1, 6))
@@ -41,7 +43,7 @@ def _shortest(x: float) -> float:
 
 
 def _without_data(tensor: Tensor) -> str | None:
-    """What to print in place of elements, if there are none to print."""
+    """Returns what to print in place of the elements, or None if the tensor has elements to print."""
     value = innermost(tensor._value)
     if isinstance(value, Tracer):
         return "<traced>"
@@ -57,8 +59,10 @@ def _without_data(tensor: Tensor) -> str | None:
 
 def represent(tensor: Tensor) -> str:
     placeholder = _without_data(tensor)
-    parts = [placeholder or _show(tensor, _PREFIX, ", ")]
-    if placeholder or (tensor.size == 0 and tensor.ndim > 1) or tensor.size > np.get_printoptions()["threshold"]:
+    parts = [_show(tensor, _PREFIX, ", ") if placeholder is None else placeholder]
+    is_empty_matrix = tensor.size == 0 and tensor.ndim > 1
+    is_abridged = tensor.size > np.get_printoptions()["threshold"]
+    if placeholder is not None or is_empty_matrix or is_abridged:
         parts.append(f"shape={tensor.shape}")
     parts.append(f"dtype={tensor.dtype}")
     if tensor.weak_type:

@@ -19,18 +19,23 @@ _WORDS = {True: ("1", "true", "yes", "on"), False: ("0", "false", "no", "off")}
 
 
 class Setting(NamedTuple):
-    default: Any
-    parse: Callable[[Any], Any]  # takes a value or its text, and raises ValueError with the valid ones
+    default: object
+    parse: Callable[[Any], object]  # takes a value or its text, and raises a ValueError that lists the valid values
     help: str
 
 
-def _word(value: Any) -> str:
+def _word(value: object) -> str:
     return str(value).strip().lower()
 
 
-def _one_of(*choices: Any) -> Callable[[Any], Any]:
-    def parse(value: Any) -> Any:
-        by_text = {word: choice for choice in choices for word in _WORDS.get(choice, [str(choice)])}
+def _one_of(*choices: object) -> Callable[[object], object]:
+    by_text = {}
+    for choice in choices:
+        words = _WORDS[choice] if isinstance(choice, bool) else (str(choice),)
+        for word in words:
+            by_text[word] = choice
+
+    def parse(value: object) -> object:
         if _word(value) not in by_text:
             raise ValueError(f"the valid values are {', '.join(map(repr, choices))}")
         return by_text[_word(value)]
@@ -38,22 +43,25 @@ def _one_of(*choices: Any) -> Callable[[Any], Any]:
     return parse
 
 
-_boolean, _checks = _one_of(True, False), _one_of("deferred", True, False)
+_boolean = _one_of(True, False)
+_checks = _one_of("deferred", True, False)
 
 
-def _count(value: Any) -> int:
+def _count(value: int | str) -> int:
     if not str(value).strip().isdecimal() or int(value) < 1:
         raise ValueError("it must be a whole number, at least 1")
     return int(value)
 
 
-def _folder(value: Any) -> str | None:
+def _folder(value: object) -> str | None:
     if value is not None and not isinstance(value, str | os.PathLike):
         raise ValueError("it must be a path, or None for no cache")
-    return None if not value or _word(value) in ("none", *_WORDS[False]) else os.path.abspath(os.path.expanduser(value))
+    if not value or _word(value) in ("none", *_WORDS[False]):
+        return None
+    return os.path.abspath(os.path.expanduser(value))
 
 
-def parse_device_name(value: Any) -> tuple[str, int]:
+def parse_device_name(value: object) -> tuple[str, int]:
     match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", _word(value))
     if str(value).startswith("cuda-sim"):
         raise ValueError("the simulator holds no tensors. It is only a side of compare, record and conformance")
@@ -62,8 +70,11 @@ def parse_device_name(value: Any) -> tuple[str, int]:
     return match[1], int(match[2] or 0)
 
 
-def _device(value: Any) -> str | None:
-    return None if _word(value) in ("none", "") else "{}:{}".format(*parse_device_name(value))
+def _device(value: object) -> str | None:
+    if _word(value) in ("none", ""):
+        return None
+    kind, index = parse_device_name(value)
+    return f"{kind}:{index}"
 
 
 SETTINGS = {
@@ -85,7 +96,8 @@ def unknown_setting(name: str) -> str:
     return f"[config] There is no setting {name!r}. The settings are {', '.join(SETTINGS)}."
 
 
-def parse_setting(name: str, value: Any, origin: str | None = None) -> Any:
+def parse_setting(name: str, value: object, origin: str | None = None) -> Any:
+    """Returns the checked value of a setting. An error names `origin`, if given, in place of the setting."""
     if name not in SETTINGS:
         raise ArgumentError(unknown_setting(name))
     try:
@@ -97,13 +109,15 @@ def parse_setting(name: str, value: Any, origin: str | None = None) -> Any:
 
 
 def _refuse_near_misses() -> None:
+    """Raises for an environment variable that looks like a misspelled setting."""
     names = [name.upper() for name in SETTINGS]
     for variable in os.environ:
         if variable.upper().startswith("XT_") and variable.removeprefix("XT_") not in names:
             import difflib
 
-            for meant in difflib.get_close_matches(variable[3:].upper(), names, 1, 0.8):
-                raise ArgumentError(f"[config] {variable} is set, but is no setting. Did you mean XT_{meant}?")
+            close = difflib.get_close_matches(variable.upper().removeprefix("XT_"), names, n=1, cutoff=0.8)
+            if close:
+                raise ArgumentError(f"[config] {variable} is set, but is no setting. Did you mean XT_{close[0]}?")
 
 
 def from_environment() -> dict[str, Any]:
@@ -112,7 +126,7 @@ def from_environment() -> dict[str, Any]:
     for name in SETTINGS:
         variable = f"XT_{name.upper()}"
         text = os.environ.get(variable)
-        if text or (text is not None and name == "cache_dir"):
+        if text or (text == "" and name == "cache_dir"):  # an empty XT_CACHE_DIR turns the cache off
             values[name] = parse_setting(name, text, variable)
     return values
 
@@ -131,10 +145,11 @@ class Settings:
         self.debug_infs: bool = values["debug_infs"]
         self.checks: bool | str = values["checks"]
 
-    def replace(self, **changes: Any) -> Settings:
+    def replace(self, **changes: object) -> Settings:
         return snapshot({**self.values, **changes}, self.internal)
 
     def under(self, policy: fast_math.Policy) -> Settings:
+        """Returns these settings with the numerics of `policy`."""
         if policy.reproducible:
             return self.replace(reproducible=True)
         return self.replace(fast_math=policy, reproducible=False)
@@ -168,9 +183,9 @@ class Settings:
 
 
 @functools.lru_cache(maxsize=1024)
-def _interned(items: tuple[tuple[str, Any], ...], internal: bool) -> Settings:
+def _interned(items: tuple[tuple[str, object], ...], internal: bool) -> Settings:
     return Settings(dict(items), internal)
 
 
-def snapshot(values: Mapping[str, Any], internal: bool = False) -> Settings:
+def snapshot(values: Mapping[str, object], internal: bool = False) -> Settings:
     return _interned(tuple(values.items()), internal)

@@ -17,7 +17,7 @@ __all__ = ["uninterrupted"]
 native.bind_signals(threading.main_thread().ident)
 atexit.register(native.deliver_signals)
 
-# For the moment before a donation. The hold ends by itself, once the user's call has returned and been assigned.
+# Call this just before a donation. The hold ends by itself, once the user's call has returned and been assigned.
 hold_until_assigned: Callable[[], None] = native.hold_signals_until_assigned
 
 

@@ -16,6 +16,8 @@ from xtensor._core.values import Constant, Tracer, Value
 
 
 class Staged(Tracer):
+    """A value that is a variable of the graph being traced."""
+
     __slots__ = ("var",)
 
     def __init__(self, stage: Stage, var: Var) -> None:
@@ -43,10 +45,12 @@ class Stage(Context):
         self.captured: dict[Value, Var] = {}
 
     def new_input(self, type_: TensorType) -> Staged:
-        self.inputs.append(Var(type_))
-        return Staged(self, self.inputs[-1])
+        var = Var(type_)
+        self.inputs.append(var)
+        return Staged(self, var)
 
     def var_of(self, value: Value, name: str) -> Var:
+        """Returns the variable that stands for `value` in the graph. `name` is the op to blame if it has escaped."""
         if type(value) is Staged and value.context is self:
             return value.var
         if isinstance(value, Constant):
@@ -64,7 +68,7 @@ class Stage(Context):
             if type(value) is Staged and value.context is self:
                 inputs.append(value.var)
                 continue
-            if call.compute is not None and call.promoted[n] and value.type.scalar and type(value) is Constant:
+            if type(value) is Constant and value.type.scalar and call.compute is not None and call.promoted[n]:
                 check_fits(call.op.name, value.number, call.compute)
             inputs.append(self.var_of(value, call.op.name))
         outputs = list(map(Var, call.results))
@@ -88,6 +92,7 @@ class Closure(NamedTuple):
 
 
 def trace(description: str, function: Callable[..., Iterable[Value]], types: Iterable[TensorType]) -> Closure:
+    """Traces `function`, called on one value of each of `types`."""
     with Stage(description) as stage:
         return stage.finish(function(*[stage.new_input(type_) for type_ in types]))
 
@@ -104,7 +109,9 @@ def replay(graph: Graph, arguments: Sequence[Value]) -> list[Value]:
     try:
         for node in graph.nodes:
             state.source = node.source
-            values.update(zip(node.outputs, apply(cast(Call, node.instruction), [read(var) for var in node.inputs])))
+            operands = [read(var) for var in node.inputs]
+            results = apply(cast(Call, node.instruction), operands)
+            values.update(zip(node.outputs, results))
     finally:
         state.source = outer
     return [read(var) for var in graph.outputs]

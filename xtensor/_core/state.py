@@ -6,13 +6,16 @@ import contextvars
 import threading
 import weakref
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from lowering.ir.source import Source
 from xtensor import _pjrt
 from xtensor._core.settings import Settings, from_environment, snapshot
 
-_NO_OVERRIDES: Mapping[str, Any] = {}
+if TYPE_CHECKING:
+    from xtensor._core.context import Context
+
+_NO_OVERRIDES: Mapping[str, object] = {}
 # What open `override` scopes have set. The asyncio tasks of one thread each have their own.
 task_overrides = contextvars.ContextVar("xtensor overrides", default=_NO_OVERRIDES)
 
@@ -21,12 +24,12 @@ class ThreadState:
     __slots__ = ("__weakref__", "context", "overrides", "settings", "source")
 
     def __init__(self) -> None:
-        self.overrides = _NO_OVERRIDES  # those that `settings` follows
+        self.overrides = _NO_OVERRIDES  # the overrides that `settings` reflects
         self.settings: Settings = snapshot(process_values)
-        self.context: Any = None  # the innermost transform's context; None is eager execution
+        self.context: Context | None = None  # the innermost transform's context; None is eager execution
         self.source: Source | None = None  # set while ops are made on behalf of an earlier line
 
-    def adopt(self, overrides: Mapping[str, Any]) -> None:
+    def adopt(self, overrides: Mapping[str, object]) -> None:
         """Exchanges the overrides of the task that last ran on this thread for those of the task that runs now."""
         with _lock:
             restored = {name: process_values[name] for name in self.overrides}
@@ -47,7 +50,8 @@ def _new_state() -> ThreadState:
         return state
 
 
-def update_process(changes: dict[str, Any]) -> None:
+def update_process(changes: Mapping[str, object]) -> None:
+    """Changes settings on every thread, except where a thread has overridden them."""
     with _lock:
         process_values.update(changes)
         for state in _states:

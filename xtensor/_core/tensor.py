@@ -47,7 +47,9 @@ class Tensor(TensorMethods):
     @property
     def dtype(self) -> DType:
         type_ = self._value.type
-        return local.state.settings.promotion.settled(type_.element).dtype if type_.scalar else type_.dtype
+        if type_.scalar:
+            return local.state.settings.promotion.settled(type_.element).dtype
+        return type_.dtype
 
     @property
     def weak_type(self) -> bool:
@@ -80,7 +82,9 @@ class Tensor(TensorMethods):
     def sharding(self) -> _pjrt.Sharding | _pjrt.Device | None:
         """How it is split over its mesh, or else its device. As a `device=`, it places another tensor alike."""
         value = innermost(self._value)
-        return value.spec.placement.device if isinstance(value, Buffer) else cast("_pjrt.Device | None", self.device)
+        if isinstance(value, Buffer):
+            return value.spec.placement.device
+        return cast("_pjrt.Device | None", self.device)
 
     def block_until_ready(self) -> Tensor:
         """Waits for the ops that make this tensor, which run asynchronously."""
@@ -152,16 +156,16 @@ class Tensor(TensorMethods):
 
 
 def wrap(value: Value) -> Tensor:
-    """A new handle on `value`, owned by the current transform."""
+    """Returns a new handle on `value`, owned by the current transform."""
     tensor = object.__new__(Tensor)
     tensor._value = value
     context = local.state.context
-    tensor._owner = context and context.token
+    tensor._owner = None if context is None else context.token
     return tensor
 
 
 def wrap_argument(value: Value) -> Tensor:
-    """A handle that no transform owns, so that none may assign into it."""
+    """Returns a handle that no transform owns, so that no transform may assign into it."""
     tensor = object.__new__(Tensor)
     tensor._value = value
     tensor._owner = None
@@ -169,7 +173,7 @@ def wrap_argument(value: Value) -> Tensor:
 
 
 def read(name: str, value: Value) -> np.ndarray:
-    """The data of `value`, copied to the host."""
+    """Returns the data of `value`, copied to the host."""
     if isinstance(value, Buffer | Constant):
         return value.to_numpy(name)
     assert isinstance(value, Tracer)
@@ -200,7 +204,7 @@ def float0_error(name: str) -> DTypeError:
     )
 
 
-def check_fits(name: str, number: Any, dtype: DType) -> None:
+def check_fits(name: str, number: scalars.Scalar, dtype: DType) -> None:
     if scalars.fits(number, dtype):
         return
     if dtype.kind in "iu":
@@ -208,5 +212,7 @@ def check_fits(name: str, number: Any, dtype: DType) -> None:
         fix = f"Its range is {low} to {high}. Cast the tensor to a wider dtype, or pass dtype="
     else:
         fix = f"Use xt.finfo(xt.{dtype}).min or .max, an infinity, or a wider dtype"
-    shown = f"An int of {number.bit_length()} bits" if isinstance(number, int) and abs(number) > 1e40 else number
+    shown: object = number
+    if isinstance(number, int) and abs(number) > 1e40:
+        shown = f"An int of {number.bit_length()} bits"
     raise ScalarOverflowError(f"[{name}] {shown} does not fit {dtype}, the dtype that it must take here. {fix}.")

@@ -18,6 +18,7 @@ from xtensor.errors import DonatedTensorError, EscapedTracerError
 
 if TYPE_CHECKING:
     from xtensor._core.context import Context
+    from xtensor._ops.cones import Cone
 
 
 class Value:
@@ -25,7 +26,7 @@ class Value:
 
     __slots__ = ("spec", "type")
 
-    spec: Any
+    spec: Spec | TensorType
     type: TensorType
 
 
@@ -34,13 +35,16 @@ class Buffer(Value):
 
     __slots__ = ("array", "pending")
 
-    def __init__(self, spec: Spec, array: Any, pending: PendingChecks | None = None) -> None:
+    spec: Spec
+
+    def __init__(self, spec: Spec, array: _pjrt.RawArray, pending: PendingChecks | None = None) -> None:
         self.spec = spec
         self.type = spec.type
         self.array = array
         self.pending = pending
 
-    def live_array(self, name: str) -> Any:
+    def live_array(self, name: str) -> _pjrt.RawArray:
+        """Returns the array, or raises on behalf of the op `name` if it has been donated."""
         array = self.array
         if isinstance(array, Source) or array.is_deleted():
             where = f"the call at {array.quoted()}" if isinstance(array, Source) else "a jitted function"
@@ -51,8 +55,8 @@ class Buffer(Value):
             )
         return array
 
-    def sound_array(self, name: str) -> Any:
-        """For a reader. It waits for the checks that this value rests on, and raises one that failed."""
+    def sound_array(self, name: str) -> _pjrt.RawArray:
+        """Returns the array for reading. It first waits for this value's pending checks, and raises if one failed."""
         if self.pending is not None and local.state.settings.checks:
             self.pending.settle()
         return self.live_array(name)
@@ -64,7 +68,7 @@ class Buffer(Value):
             raise _pjrt.explain(error) from None
 
     def moved(self, name: str, placement: Placement) -> Buffer:
-        """This value under `placement`. On the same device it shares this buffer's memory."""
+        """Returns this value under `placement`. On the same device it shares this buffer's memory."""
         if placement is self.spec.placement:
             return self
         array = self.live_array(name)
@@ -78,9 +82,9 @@ class Constant(Value):
 
     __slots__ = ("number",)
 
-    def __init__(self, type: TensorType, number: Any = 0) -> None:
+    def __init__(self, type: TensorType, number: scalars.Scalar = 0) -> None:
         self.spec = self.type = type
-        self.number = number
+        self.number: Any = number  # its kind follows the dtype's, which mypy cannot see
 
     def to_numpy(self, name: str) -> np.ndarray:
         if self.type.dtype is dtypes.float0:
@@ -100,13 +104,14 @@ class Tracer(Value):
     __slots__ = ("cone", "context")
 
     context: Context
-    cone: Any  # set on a norm; see `_ops/cones.py`
+    cone: Cone  # set only on a norm
 
     def underlying(self) -> Value | None:
-        """The value that this one wraps element for element, if any."""
+        """Returns the value that this tracer wraps element for element, if there is one."""
         return None
 
     def origin(self) -> str:
+        """Returns a phrase for an error, which says where this tracer came from."""
         return f"traced by {self.context.description}"
 
     def escaped(self, name: str) -> EscapedTracerError:
