@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lowering import dtypes
 from lowering.dtypes import DType, Element, TensorType
@@ -21,6 +21,12 @@ from xtensor._core.tensor import Tensor
 from xtensor._core.values import NumpyScalar, Value
 from xtensor.errors import DTypeError, PrecisionWarning, TypePromotionError, _warn_once
 
+if TYPE_CHECKING:
+    from xtensor._core.program import Program
+    from xtensor._transforms.batch import BatchCall
+    from xtensor._transforms.forward import PushForward
+    from xtensor._transforms.tape import PullBack, RecordInOrder, RecordOnTape, Vjp
+
 _type_of = operator.attrgetter("type")
 
 
@@ -33,8 +39,11 @@ class Typing(NamedTuple):
 
 
 class Cotangent(NamedTuple):
-    """`mask`, if any, marks the elements that a `where` selected. The others count as exactly zero, though
-    `value` may hold anything there unless it is `cleared`."""
+    """A cotangent, and optionally a `mask` of the elements that a `where` selected.
+
+    The elements outside the mask count as exactly zero. `value` holds zeros there if it is `cleared`, and may hold
+    anything otherwise.
+    """
 
     value: Tensor
     mask: Tensor | None = None
@@ -62,15 +71,15 @@ class Call(Inferred):
         self.settings = settings
         self.differentiable = op.differentiable and any(t.dtype.kind in "fc" for t in typing.results)
         self.trap = None if settings.internal or len(operands) < 2 else _find_trap(self)
-        self.programs: BoundedCache[tuple[Any, ...], Any] = BoundedCache(64, holds_programs=True)
+        self.programs: BoundedCache[Hashable, Program] = BoundedCache(64, holds_programs=True)
 
 
 class Op:
     """A primitive: the front end's rules for the op `traced`, which `lowering.expand` declares.
 
     Rules get tensors already cast to the compute dtype, run under the library's promotion, and may return any
-    dtype: the driver casts back. An absent tangent is None. An op with `multiple_results` gets and gives lists
-    where others have one tensor.
+    dtype: the transform casts back. An absent tangent is None. The rules of an op with `multiple_results` take and
+    return lists of results, tangents and cotangents, where those of other ops have one tensor.
     """
 
     multiple_results = False
@@ -81,36 +90,52 @@ class Op:
     def __init__(self, traced: TracedOp) -> None:
         self.traced = traced
         self.name = traced.name
-        self.calls: BoundedCache[tuple[Any, ...], Call] = BoundedCache(4096)
+        self.calls: BoundedCache[Hashable, Call] = BoundedCache(4096)
         self.shortcuts = Shortcuts(4096, holds_programs=True)
 
     def infer(self, promotion: Promotion, *operands: Any, **params: Any) -> Typing:
+        """The type rule. It takes the operands' `TensorType`s."""
         raise NotImplementedError
 
-    def takes_float8(self, **params: Any) -> bool:
+    def takes_float8(self, **params: object) -> bool:
         return self.traced.moves or self.traced.inlined or self.traced.takes_float8
 
     def jvp(self, tangents: Sequence[Tensor | None], out: Any, *primals: Any, **params: Any) -> Any:
-        """The tangent of the result."""
+        """Returns the tangent of the result `out`."""
         raise NotImplementedError(f"[{self.name}] This op has no derivative.")
 
-    # `vjp(cotangent, wanted, out, *primals, **params)` gives a cotangent, or None, for each leading operand.
-    # Without one, or if it returns NotImplemented, reverse mode transposes `jvp`.
-    vjp: Any = None
-
     def batch(self, batched: Sequence[bool], *operands: Any, **params: Any) -> Any:
-        """The result, with a leading batch axis. The operands marked in `batched` have one."""
+        """Returns the result with a leading batch axis. The operands marked in `batched` have that axis."""
         raise NotImplementedError(f"[{self.name}] This op has no batching rule.")
 
-    # Ops that hold graphs, or that handle masks, replace a whole step of a transform by defining these.
-    # Each is described where it is called, in `forward`, `tape` and `batch`.
-    push_forward: Any = None
-    record_on_tape: Any = None
-    record_in_order: Any = None
-    pull_back: Any = None
-    batch_call: Any = None
+    # The optional rules, which are None unless a subclass defines them as methods. Each is described at its type, in
+    # the transform that calls it. Without `vjp` or `pull_back`, reverse mode transposes `jvp`. The last four replace a
+    # whole step of a transform, for ops that hold graphs or that handle masks.
+    if TYPE_CHECKING:  # mypy lets a method override a property, but not a variable
+
+        @property
+        def vjp(self) -> Vjp | None: ...
+
+        @property
+        def pull_back(self) -> PullBack | None: ...
+
+        @property
+        def push_forward(self) -> PushForward | None: ...
+
+        @property
+        def record_on_tape(self) -> RecordOnTape | None: ...
+
+        @property
+        def record_in_order(self) -> RecordInOrder | None: ...
+
+        @property
+        def batch_call(self) -> BatchCall | None: ...
+
+    else:
+        vjp = pull_back = push_forward = record_on_tape = record_in_order = batch_call = None
 
     def resolve(self, values: Sequence[Value], params: Params) -> Call:
+        """Returns the `Call` of this op for these operands' types and the current settings."""
         settings = local.state.settings
         key = (settings, *params.items(), *map(_type_of, values))
         call = self.calls.get(key)
@@ -118,13 +143,14 @@ class Op:
             call = self.calls.store(key, Call(self, params, [value.type for value in values], settings))
         return call
 
-    def bind(self, values: Sequence[Value], **params: Any) -> Sequence[Value]:
+    def bind(self, values: Sequence[Value], **params: object) -> Sequence[Value]:
         """Applies the op to values, under the current context."""
         call = self.resolve(values, params)
         context = local.state.context
         return run_eagerly(call, values) if context is None else context.apply(call, values)
 
     def __call__(self, *operands: Any, **params: Any) -> Any:
+        """Applies the op to tensors, numbers or arrays. Returns a tensor, or with `multiple_results` a list of them."""
         context = local.state.context
         if context is None:
             prefix = tuple(params.items()) if params else None
@@ -137,12 +163,13 @@ class Op:
         results = run_eagerly(call, values) if context is None else context.apply(call, values)
         if context is None and call.trap is None:
             program = call.programs.get(tuple([value.spec for value in values]))
-            add_shortcut(self.shortcuts, prefix, operands, program, values, list if self.multiple_results else None)
+            unflatten = list if self.multiple_results else None
+            add_shortcut(self.shortcuts, prefix, operands, program, values, unflatten)
         tensors = []
-        for value in results:
+        for value in results:  # `wrap`, written out to spare a Python frame
             tensor = object.__new__(Tensor)
             tensor._value = value
-            tensor._owner = context and context.token
+            tensor._owner = None if context is None else context.token
             tensors.append(tensor)
         return tensors if self.multiple_results else tensors[0]
 
@@ -151,7 +178,7 @@ class Op:
 
 
 def join(name: str, promotion: Promotion, elements: Sequence[Element]) -> Element:
-    """The promoted element type of the operands of `name`."""
+    """Returns the promoted element type of the operands of the op `name`."""
     try:
         return promotion.join(elements)
     except RefusedPair as pair:
@@ -161,20 +188,27 @@ def join(name: str, promotion: Promotion, elements: Sequence[Element]) -> Elemen
                 "Cast one operand with xt.astype(x, xt.float32)."
             ) from None
         usual = promotion_for("standard", promotion.x64, promotion.default_bits).join([pair.left, pair.right])
+        legend = " (* marks a weak type)" if pair.left.weak or pair.right.weak else ""
         raise TypePromotionError(
-            f"[{name}] The {promotion.mode!r} promotion mode does not mix {pair.left} and {pair.right}"
-            f"{' (* marks a weak type)' * (pair.left.weak or pair.right.weak)}. "
+            f"[{name}] The {promotion.mode!r} promotion mode does not mix {pair.left} and {pair.right}{legend}. "
             f"Cast one operand, or both, with xt.astype(x, xt.{usual.dtype})."
         ) from None
 
 
+def _is_narrow_float(type_: TensorType) -> bool:
+    return type_.dtype.kind in "fc" and type_.dtype.component.bits < 64
+
+
 def _find_trap(call: Call) -> Callable[[Sequence[Value]], None] | None:
-    """A check for the two ways in which float64 silently does harm, if these operand types allow either."""
+    """Returns a function that warns where float64 silently does harm, or None if these operand types rule that out.
+
+    A weak float32 may be widened after it has lost digits, or a NumPy scalar may widen a tensor.
+    """
     if call.compute is None or call.compute.component is not dtypes.float64:
         return None
-    if any(t.dtype.kind in "fc" and t.dtype.component.bits < 64 for t in call.results):
+    if any(map(_is_narrow_float, call.results)):
         return None  # float64 only keeps an integer operand's digits on the way to a narrower result
-    narrow = [t for t in call.operands if t.dtype.kind in "fc" and t.dtype.component.bits < 64]
+    narrow = [t for t in call.operands if _is_narrow_float(t)]
     if any(t.weak and t.dtype.component is dtypes.float32 for t in narrow):
         message = (
             f"[{call.op}] A weak float32 tensor is widened to float64, but its further digits are already lost. "

@@ -38,6 +38,7 @@ class Rearrangement(LinearOp):
     carries_mask = True
 
     def pull_back(self, call: Call, cotangent: Cotangent, wanted: Sequence[bool], out: Tensor, x: Tensor) -> Any:
+        assert self.vjp is not None
         value, mask, cleared = cotangent
         back: list[Any] = [y if y is None else self.vjp(y, wanted, out, x, **call.params)[0] for y in (value, mask)]
         return [Cotangent(back[0], back[1], cleared)]

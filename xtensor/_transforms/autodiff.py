@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lowering.dtypes import TensorType
@@ -37,8 +37,11 @@ __all__ = ["grad", "jvp", "stop_gradient", "value_and_grad", "vjp"]
 
 
 def materialized(tangents: Tangents, primals: Sequence[Value]) -> list[Value]:
-    """Zeros stand in for absent tangents, on their primals' devices."""
-    return [t or filled(tangent_type(x.type), 0, wrap(x))._value for t, x in zip(tangents, primals)]
+    """Returns the tangents with zeros, on the primal's device, in place of each absent tangent."""
+    return [
+        filled(tangent_type(primal.type), 0, wrap(primal))._value if tangent is None else tangent
+        for tangent, primal in zip(tangents, primals)
+    ]
 
 
 def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
@@ -54,21 +57,22 @@ def jvp(fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]
     values, in_tree = flatten_values("jvp", "primals", tuple(primals))
     given = read_tangents("jvp", "tangent", tuple(tangents), in_tree, types_of(values))
     flat = FlatFunction("jvp", fun, in_tree, has_aux)
-    results, found = push(flat, values, given, f"jvp({name_of(fun)})")
+    results, out_tangents = push(flat, values, given, f"jvp({name_of(fun)})")
     outputs = results[: flat.out_tree.num_leaves]
-    pair = to_tree(flat.out_tree, outputs), to_tree(flat.out_tree, materialized(found, outputs))
-    return (*pair, flat.aux(results)) if has_aux else pair
+    value = to_tree(flat.out_tree, outputs)
+    tangent = to_tree(flat.out_tree, materialized(out_tangents, outputs))
+    return (value, tangent, flat.aux(results)) if has_aux else (value, tangent)
 
 
 def pull(recording: Recording, cotangents: Tangents, primals: Sequence[Value]) -> list[Value]:
-    """The primals' cotangents. Outputs past the end of `cotangents` have none."""
-    padded = [*cotangents, *[None] * (len(recording.outputs) - len(cotangents))]
-    found = recording.pull(plain(padded))
+    """Returns the primals' cotangents. Outputs past the end of `cotangents` have no cotangent."""
+    absent = [None] * (len(recording.outputs) - len(cotangents))
+    found = recording.pull(plain([*cotangents, *absent]))
     with as_library():
         values = unmasked(found)
         if any(entry.settings.reproducible for entry in recording.entries):
-            # A zero is +0, as in any sum. Its sign would show where a loop or a branch had added zeros.
-            values = [x and (wrap(x) + 0)._value for x in values]
+            # Adding 0 turns -0 into +0. The sign of a zero would show where a loop or a branch had added zeros.
+            values = [None if x is None else (wrap(x) + 0)._value for x in values]
         return materialized(values, primals)
 
 
@@ -88,18 +92,24 @@ def vjp(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
     outputs = results[: out_tree.num_leaves]
     signature = MapSignature("vjp", out_tree, tuple(types_of(outputs)), in_tree)
     pullback = LinearMap(signature, lambda cotangents: pull(recording, cotangents, values))
-    pair = to_tree(out_tree, outputs), pullback
-    return (*pair, flat.aux(results)) if has_aux else pair
+    value = to_tree(out_tree, outputs)
+    return (value, pullback, flat.aux(results)) if has_aux else (value, pullback)
 
 
 def differentiated(
-    name: str, fun: Callable[..., Any], argnums: Any, args: Sequence[Any], kwargs: dict[str, Any], has_aux: bool
+    name: str,
+    fun: Callable[..., object],
+    argnums: int | Sequence[int],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    has_aux: bool,
 ) -> tuple[FlatFunction, list[Value], PyTreeDef]:
-    """`fun` as a flat function of the arguments in `argnums`, their leaves, and the structure of a derivative."""
+    """Returns `fun` as a flat function of the arguments in `argnums`, their leaves, and a derivative's structure."""
     free = positions(name, "argnums", argnums, len(args))
     values, in_tree = flatten_values(name, "Differentiated argument ", tuple([args[n] for n in free]))
     flat = FlatFunction(name, with_others_fixed(fun, args, free, kwargs), in_tree, has_aux)
-    return flat, values, in_tree.children()[0] if isinstance(argnums, int) else in_tree
+    derivative_tree = in_tree.children()[0] if isinstance(argnums, int) else in_tree
+    return flat, values, derivative_tree
 
 
 def check_inputs(name: str, values: Sequence[Value], holomorphic: bool, allow_int: bool) -> None:
@@ -137,7 +147,7 @@ def value_and_grad(
     description = f"grad({name_of(fun)})"
 
     @functools.wraps(fun, updated=())
-    def with_gradient(*args: Any, **kwargs: Any) -> Any:
+    def with_gradient(*args: object, **kwargs: object) -> tuple[Any, Any]:
         flat, values, gradient_tree = differentiated("grad", fun, argnums, args, kwargs, has_aux)
         check_inputs("grad", values, holomorphic, allow_int)
         results, recording = record(flat, values, description=description)
@@ -150,8 +160,12 @@ def value_and_grad(
         if type_.shape:
             raise ShapeError(f"[grad] The result must be a scalar, but has shape {type_.shape}. Sum it, or use xt.vjp.")
         check_output("grad", type_, holomorphic)
-        gradient = to_tree(gradient_tree, pull(recording, [filled(type_, 1, wrap(results[0]))._value], values))
-        return ((wrap(results[0]), flat.aux(results)) if has_aux else wrap(results[0])), gradient
+        seed = filled(type_, 1, wrap(results[0]))._value
+        gradient = to_tree(gradient_tree, pull(recording, [seed], values))
+        value = wrap(results[0])
+        if has_aux:
+            return (value, flat.aux(results)), gradient
+        return value, gradient
 
     return with_gradient
 
@@ -173,7 +187,7 @@ def grad(
     with_value = value_and_grad(fun, argnums, has_aux, holomorphic, allow_int)
 
     @functools.wraps(fun, updated=())
-    def gradient_of(*args: Any, **kwargs: Any) -> Any:
+    def gradient_of(*args: P.args, **kwargs: P.kwargs) -> object:
         value, gradient = with_value(*args, **kwargs)
         return (gradient, value[1]) if has_aux else gradient
 
@@ -203,4 +217,5 @@ def stop_gradient(x: Any) -> Any:
     3.0
     """
     values, treedef = flatten_values("stop_gradient", "The argument", x)
-    return to_tree(treedef, [stop_gradient_op.bind([v])[0] if isinstance(v, Tracer) else v for v in values])
+    stopped = [stop_gradient_op.bind([value])[0] if isinstance(value, Tracer) else value for value in values]
+    return to_tree(treedef, stopped)

@@ -13,9 +13,14 @@ from xtensor._core.tensor import wrap
 from xtensor._core.values import Tracer, Value
 from xtensor._ops.primitives import adapted, cast, promoted_operands, with_batch_axis
 
+# The results of a batched op, and which of them have the batch axis.
+BatchedCall = tuple[Sequence[Value], Sequence[bool]]
+# An op's `batch_call(call, values, batched)`, which replaces its `batch`. The values marked in `batched` have the axis.
+BatchCall = Callable[[Call, Sequence[Value], Sequence[bool]], BatchedCall]
+
 
 class Batched(Tracer):
-    """`stacked` has this value's dtype, though not always its weakness."""
+    """One lane of `stacked`, which has this value's dtype, though not always its weakness."""
 
     __slots__ = ("stacked",)
 
@@ -32,8 +37,14 @@ class Batch(Context):
     __slots__ = ()
 
     def split(self, values: Sequence[Value]) -> tuple[list[Value], list[bool]]:
-        ours = [value if type(value) is Batched and value.context is self else None for value in values]
-        return [x.stacked if x else value for value, x in zip(values, ours)], [x is not None for x in ours]
+        """Returns the values without this context's tracers, and which of them have the batch axis."""
+        unwrapped = list(values)
+        batched = [False] * len(values)
+        for n, value in enumerate(values):
+            if type(value) is Batched and value.context is self:
+                unwrapped[n] = value.stacked
+                batched[n] = True
+        return unwrapped, batched
 
     def apply(self, call: Call, operands: Sequence[Value]) -> Sequence[Value]:
         values, batched = self.split(operands)
@@ -42,30 +53,46 @@ class Batch(Context):
         op = call.record
         with Scope(self.parent, call.settings.for_library, local.state.source):
             if op.batch_call is not None:
-                # `batch_call(call, values, batched)` gives the results, and which of them have the axis.
                 results, have_axis = op.batch_call(call, values, batched)
             else:
-                found = op.batch(batched, *promoted_operands(call, _narrowed(call, values, batched)), **call.params)
+                operands_cast = promoted_operands(call, _narrowed(call, values, batched))
+                found = op.batch(batched, *operands_cast, **call.params)
+                tensors = found if op.multiple_results else [found]
                 results = [
-                    (x if x.dtype is type_.dtype else cast(x, type_.dtype.strong))._value
-                    for x, type_ in zip(found if op.multiple_results else [found], call.results, strict=True)
+                    x._value if x.dtype is type_.dtype else cast(x, type_.dtype.strong)._value
+                    for x, type_ in zip(tensors, call.results, strict=True)
                 ]
                 have_axis = [True] * len(results)
-        return [Batched(self, x, t) if on else x for x, t, on in zip(results, call.results, have_axis)]
+        return [
+            Batched(self, result, type_) if has_axis else result
+            for result, type_, has_axis in zip(results, call.results, have_axis)
+        ]
 
 
 def _narrowed(call: Call, values: Sequence[Value], batched: Sequence[bool]) -> list[Value]:
-    """A rule gets its operands already cast, so a weak one is promoted by an op that checks that it fits."""
+    """Converts each weak, batched operand that may overflow the compute dtype, with an op that checks that it fits.
+
+    A batching rule gets its operands already cast, so the op itself can no longer make that check.
+    """
     values = list(values)
+    if call.compute is None:
+        return values
     for n, (type_, promoted) in enumerate(zip(call.operands, call.promoted)):
-        if batched[n] and promoted and type_.weak and call.compute and fitting_range(type_.dtype, call.compute):
-            values[n] = adapted(cast(wrap(values[n]), type_.dtype.weak), call.compute.strong)._value
+        if batched[n] and promoted and type_.weak and fitting_range(type_.dtype, call.compute):
+            weak = cast(wrap(values[n]), type_.dtype.weak)
+            values[n] = adapted(weak, call.compute.strong)._value
     return values
 
 
 def stacked_type(type_: TensorType, size: int) -> TensorType:
+    """Returns the type of `size` values of `type_`, stacked along a new leading axis."""
     element = type_.dtype.strong if type_.scalar else type_.element
     return type_.with_shape((size, *type_.shape)).with_element(element)
+
+
+def row_type(stack: TensorType) -> TensorType:
+    """Returns the type of one slice along the leading axis."""
+    return stack.with_shape(stack.shape[1:])
 
 
 def batch_size(values: Sequence[Value], batched: Sequence[bool]) -> int:
@@ -86,10 +113,10 @@ def map_batch(
     batched: Sequence[bool],
     description: str = "vmap",
 ) -> tuple[list[Value], list[bool]]:
-    """Calls `function` on one lane of the batched values. Gives its results, and which have the axis."""
+    """Calls `function` on one lane of the batched values. Returns its results, and which have the batch axis."""
     with Batch(description) as context:
         lanes = [
-            Batched(context, value, value.type.with_shape(value.type.shape[1:])) if has_axis else value
+            Batched(context, value, row_type(value.type)) if has_axis else value
             for value, has_axis in zip(values, batched, strict=True)
         ]
         return context.split(function(*lanes))

@@ -57,6 +57,9 @@ class OnceThrough(GraphOp):
 
     carries_mask = True
 
+    def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
+        raise NotImplementedError
+
     def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
         count, skipped = len(call.results), len(primals) - len(call.subgraphs[0].inputs)
         active = [twin == n for n, twin in enumerate(twins)]

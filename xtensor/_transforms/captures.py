@@ -25,17 +25,21 @@ def is_traced(item: object) -> bool:
 
 
 class TensorSearch:
-    """Finds the traced tensors that a function with a custom rule may read. Tracing could not find them without running
-    rules that may never be needed, and that usually call themselves."""
+    """Finds the traced tensors that a function with a custom rule may read.
+
+    Tracing could find them only by running the rules, which may never be needed, and which usually call themselves.
+    """
 
     def __init__(self) -> None:
-        self._fruitless: Watch | None = None  # on all that an earlier search went through, if that met no tensor
+        # If the last search met no tensor, this watches all that it went through. While that holds, none is needed.
+        self._fruitless: Watch | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """A copy of the function starts afresh, since the guards hold what cannot be copied."""
         return TensorSearch, ()
 
     def traced_tensors(self, function: object, others: Sequence[object]) -> list[Tensor]:
+        """Returns the traced tensors that can be reached from `function` or from the objects `others`."""
         others = [item for item in others if type(item) not in ATOMS]
         earlier = self._fruitless
         if not others and earlier is not None and earlier.holds():
@@ -44,12 +48,15 @@ class TensorSearch:
         reach = Reach(notes, home=package_of(getattr(function, "__module__", None)))
         reach.escape(*[named(item, "") for item in (function, *others)])
         reach.finish()
-        self._fruitless = None if reach.whole.tensors or others else Watch(notes.read_guards.values())
+        if reach.whole.tensors or others:
+            self._fruitless = None
+        else:
+            self._fruitless = Watch(notes.read_guards.values())
         return list(filter(is_traced, reach.whole.tensors))
 
 
 class _WithoutData(Before):
-    """The data of an array leads to no tensor."""
+    """Notes that skip the data of arrays, which can lead to no tensor."""
 
     def watch(self, place: Place, found: Found) -> None:
         if not holds_data(place):
@@ -60,8 +67,9 @@ class _WithoutData(Before):
 
 
 def holds_state(root: object) -> bool:
-    """Whether it has a tensor or a module in a closure, a container or an attribute."""
-    pending, seen = [root], {}
+    """Whether `root` has a tensor or a module in a closure, a container or an attribute."""
+    pending = [root]
+    seen = {}  # it keeps each object alive, so that no other takes its id
     while pending:
         item = pending.pop()
         kind = type(item)

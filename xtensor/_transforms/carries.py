@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from lowering.dtypes import TensorType
 from xtensor._core.stage import Closure, trace
@@ -15,7 +14,8 @@ from xtensor._transforms.graphs import cast_to
 from xtensor.errors import ArgumentError, DTypeError, ShapeError, _held_warnings
 
 
-def next_carry(name: str, entering: PyTreeDef, returned: Any) -> list[Value]:
+def next_carry(name: str, entering: PyTreeDef, returned: object) -> list[Value]:
+    """Returns the leaves of the carry that a body `returned`, which must have the structure that entered it."""
     values, leaving = flatten_values(name, "The carry", returned)
     if entering != leaving:
         raise ArgumentError(
@@ -31,26 +31,33 @@ def trace_body(
     carry_tree: PyTreeDef,
     others: Sequence[TensorType] = (),
 ) -> tuple[Closure, list[Value]]:
-    """Traces `body(*carry, *others)`, whose first results are the next carry. A weak carry takes the type that the
-    body gives it, so this also returns the initial values, cast."""
+    """Traces `body(*carry, *others)`, whose first results are the next carry.
+
+    A weak carry takes the type that the body gives it, so this also returns the initial carry, cast to that type.
+    """
     types = [settled_type(type_) for type_ in types_of(carry)]
     while True:
-        held: list[Callable[[], None]] = []
-        token = _held_warnings.set(held)
+        warnings: list[Callable[[], None]] = []
+        token = _held_warnings.set(warnings)
         try:
             graph, captured = trace(f"the body of {name}", body, [*types, *others])
         finally:
             _held_warnings.reset(token)
         results = graph.output_types
-        firmer = [_next_type(name, carry_tree, n, *pair) for n, pair in enumerate(zip(types, results))]
-        # A Python scalar was only tried at the default width, so none of its digits are lost.
-        if not any(x.type.scalar and new is not old for x, new, old in zip(carry, firmer, types)):
-            for warn in held:
+        next_types = [
+            _next_type(name, carry_tree, n, entering, leaving)
+            for n, (entering, leaving) in enumerate(zip(types, results))
+        ]
+        # A Python scalar was only tried at the default width. It loses no digits, so such a trace's warnings are false.
+        retypes_a_scalar = any(x.type.scalar and new is not old for x, new, old in zip(carry, next_types, types))
+        if not retypes_a_scalar:
+            for warn in warnings:
                 warn()
-        if firmer == types:
-            wanted = (*types, *[settled_type(t) if t.scalar else t for t in results[len(types) :]])
-            return Closure(with_outputs_cast(graph, wanted), captured), cast_to(carry, types)
-        types = firmer
+        if next_types == types:
+            other_results = [settled_type(t) if t.scalar else t for t in results[len(types) :]]
+            graph = with_outputs_cast(graph, (*types, *other_results))
+            return Closure(graph, captured), cast_to(carry, types)
+        types = next_types
 
 
 def _next_type(name: str, carry_tree: PyTreeDef, index: int, entering: TensorType, leaving: TensorType) -> TensorType:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, overload
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, overload
 
 from lowering.dtypes import TensorType
 from lowering.expand import control
@@ -16,6 +16,7 @@ from xtensor._core.op import Call, Op, Typing
 from xtensor._core.stage import replay, trace
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Value
+from xtensor._transforms.batch import BatchedCall
 from xtensor._transforms.calls import CallOp, call_op
 from xtensor._transforms.flat import (
     FlatFunction,
@@ -31,8 +32,17 @@ from xtensor._transforms.flat import (
 )
 from xtensor._transforms.graphs import Flags, chosen, computing, derived, divide, trace_closed, written_out
 from xtensor._transforms.saving import Saving, recorded_as_needed
-from xtensor._transforms.split import CotangentForms, SplitGraph, forms_of, pack, packed_types, split, unpack
-from xtensor._transforms.tape import Cotangents, OrderedTapedCall, TapedCall
+from xtensor._transforms.split import (
+    BackwardGraph,
+    CotangentForms,
+    SplitGraph,
+    forms_of,
+    pack,
+    packed_types,
+    split,
+    unpack,
+)
+from xtensor._transforms.tape import Cotangents, OrderedTapedCall, TapedCall, Twins
 from xtensor.errors import ArgumentError
 
 SavingPolicy = str | Callable[[str], bool] | None
@@ -51,21 +61,23 @@ def _lean_split(graph: Graph, active: Flags) -> SplitGraph:
 
 
 class _Checkpoint(CallOp):
-    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Twins) -> OrderedTapedCall:
         def record(call: Call, saving: Saving) -> OrderedTapedCall:
-            if saving is Saving.EVERY:
-                return call_op.record_in_order(call_op.resolve(primals, {"graphs": call.subgraphs}), primals, twins)
+            if saving is Saving.EVERY:  # nothing is computed again, so this is an ordinary call
+                ordinary = call_op.resolve(primals, {"graphs": call.subgraphs})
+                return call_op.record_in_order(ordinary, primals, twins)
             return CallOp.record_in_order(self, call, primals, twins)
 
         return recorded_as_needed(call, record)
 
     def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
-        graph, flags, policy = call.subgraphs[0], tuple(active), call.params["policy"]
-        forward, _ = _saving(graph, flags, policy)
-        saves = len(forward.outputs) > len(graph.outputs)
-        results, saved = divide(
-            self.again(call, forward, primals) if saves else apply(call, primals), len(call.results)
-        )
+        (graph,) = call.subgraphs
+        flags = tuple(active)
+        policy = call.params["policy"]
+        forward = _under_policy(graph, flags, policy).forward
+        saves_results = len(forward.outputs) > len(graph.outputs)
+        found = self.again(call, forward, primals) if saves_results else apply(call, primals)
+        results, saved = divide(found, len(call.results))
 
         def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
             backward, forms = _recomputing(graph, flags, policy, forms_of(cotangents), tuple(wants_mask))
@@ -74,52 +86,71 @@ class _Checkpoint(CallOp):
         return results, _lean_split(graph, flags).active_outputs, pullback
 
 
+class _Recomputation(NamedTuple):
+    forward: Graph  # the checkpointed graph, with the values that the policy saves as more outputs
+    residuals: Graph  # computes the residuals from the inputs and those saved values
+
+
+def _saves(policy: SavingPolicy, instruction: Instruction) -> bool:
+    return policy(instruction.op.name) if callable(policy) else _POLICIES[policy](instruction)
+
+
 @derived
-def _saving(graph: Graph, active: Flags, policy: SavingPolicy) -> tuple[Graph, Graph]:
-    """`graph` with what the policy saves as more outputs, and the residuals as a graph of the inputs and those."""
-    whole, count = _lean_split(graph, active).forward, len(graph.outputs)
+def _under_policy(graph: Graph, active: Flags, policy: SavingPolicy) -> _Recomputation:
+    whole = _lean_split(graph, active).forward
+    count = len(graph.outputs)
     if policy is None:
-        return graph, computing(whole, whole.outputs[count:])
+        return _Recomputation(graph, computing(whole, whole.outputs[count:]))
     whole = written_out(whole, (control.call_op,))  # so that a policy sees the ops of an inner `jit`
-    keeps = (lambda instruction: policy(instruction.op.name)) if callable(policy) else _POLICIES[policy]
-    others = [node for node in whole.nodes if not keeps(node.instruction)]
-    rest = computing(Graph(whole.inputs, others, ()), whole.outputs[count:])
-    read, dropped = rest.use_counts(), set(others)
-    saved = [var for node in whole.nodes if node not in dropped for var in node.outputs if var in read]
-    forward = remove_dead_code(Graph(whole.inputs, whole.nodes, [*whole.outputs[:count], *saved]))
-    return forward, Graph([*whole.inputs, *saved], rest.nodes, rest.outputs)
+    results, residuals = divide(whole.outputs, count)
+    unsaved = [node for node in whole.nodes if not _saves(policy, node.instruction)]
+    recompute = computing(Graph(whole.inputs, unsaved, ()), residuals)
+    read = recompute.use_counts()
+    dropped = set(unsaved)
+    saved = []
+    for node in whole.nodes:
+        if node not in dropped:
+            saved += [var for var in node.outputs if var in read]
+    forward = remove_dead_code(Graph(whole.inputs, whole.nodes, results + saved))
+    return _Recomputation(forward, Graph([*whole.inputs, *saved], recompute.nodes, recompute.outputs))
 
 
 @derived
 def _recomputing(
     graph: Graph, active: Flags, policy: SavingPolicy, forms: CotangentForms, wants_mask: Flags
-) -> tuple[Graph, CotangentForms]:
-    parts, (_, recompute) = _lean_split(graph, active), _saving(graph, active, policy)
+) -> BackwardGraph:
+    """Returns a backward graph that takes the inputs and the saved values, and computes the residuals itself."""
+    parts = _lean_split(graph, active)
+    recompute = _under_policy(graph, active, policy).residuals
     backward, outgoing = parts.backward(forms, wants_mask)
 
     def pulled(*values: Value) -> list[Value]:
         kept, cotangents = divide(values, len(recompute.inputs))
         delayed = barrier_op.bind(values, waiting=len(kept))
-        return replay(backward, chosen(kept, parts.kept_inputs) + replay(recompute, delayed) + cotangents)
+        residuals = chosen(kept, parts.kept_inputs) + replay(recompute, delayed)
+        return replay(backward, residuals + cotangents)
 
-    return trace_closed(pulled, recompute.input_types + packed_types(forms, graph.output_types)), outgoing
+    types = recompute.input_types + packed_types(forms, graph.output_types)
+    return BackwardGraph(trace_closed(pulled, types), outgoing)
 
 
 class _Barrier(Op):
-    """Gives its first `waiting` operands, once all are ready, and hides from the compiler that they are the same."""
+    """Returns its first `waiting` operands once all its operands are ready. The compiler takes them for new values."""
 
     multiple_results = True
 
     def infer(self, promotion: Promotion, *operands: TensorType, waiting: int) -> Typing:
         return Typing(operands[:waiting])
 
-    def jvp(self, tangents: Sequence[Tensor | None], out: Any, *primals: Tensor, waiting: int) -> Any:
+    def jvp(
+        self, tangents: Sequence[Tensor | None], out: object, *primals: Tensor, waiting: int
+    ) -> Sequence[Tensor | None]:
         return tangents[:waiting]
 
-    def vjp(self, cotangents: Sequence[Tensor | None], *_: Any, waiting: int) -> Any:
+    def vjp(self, cotangents: Sequence[Tensor | None], *_: object, waiting: int) -> Sequence[Tensor | None]:
         return cotangents
 
-    def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
+    def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> BatchedCall:
         return self.bind(values, **call.params), batched[: len(call.results)]
 
 
@@ -164,13 +195,15 @@ def checkpoint(
     require_callable("checkpoint", fun)
 
     @functools.wraps(fun, updated=())
-    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+    def checkpointed(*args: object, **kwargs: object) -> object:
         static = positions("checkpoint", "static_argnums", static_argnums, len(args))
         free = [n for n in range(len(args)) if n not in static]
         values, in_tree = flatten_values("checkpoint", "Argument ", ([args[n] for n in free], kwargs))
-        flat = FlatFunction(
-            "checkpoint", lambda given, named: with_others_fixed(fun, args, free, named)(*given), in_tree
-        )
+
+        def of_traced(given: Sequence[object], named: Mapping[str, object]) -> object:
+            return with_others_fixed(fun, args, free, named)(*given)
+
+        flat = FlatFunction("checkpoint", of_traced, in_tree)
         graph, captured = trace(f"checkpoint({name_of(fun)})", flat, types_of(values))
         return to_tree(flat.out_tree, checkpoint_op.bind(captured + values, graphs=(graph,), policy=policy))
 

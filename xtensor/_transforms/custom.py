@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from lowering.dtypes import TensorType
 from xtensor import tree
 from xtensor._core.context import as_library
 from xtensor._core.state import local
@@ -32,7 +33,7 @@ from xtensor._transforms.flat import (
     types_of,
     with_others_fixed,
 )
-from xtensor._transforms.forward import Tangents, or_zeros
+from xtensor._transforms.forward import PushedCall, Tangents, or_zeros
 from xtensor._transforms.graphs import divide
 from xtensor._transforms.linear_maps import read_tangents
 from xtensor._transforms.rules import CustomRule, Saved, apply_rule
@@ -45,6 +46,8 @@ _rebinding = threading.RLock()
 
 
 class _WithRule:
+    """A function that is applied, under a transform, together with the rules that are set on it."""
+
     _watched_attributes = ("_fun", "_rules")
 
     def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
@@ -54,7 +57,7 @@ class _WithRule:
         self._fun = fun
         self._name = f"{kind}({name_of(fun)})"
         self._nondiff = as_tuple(kind, "nondiff_argnums", nondiff_argnums, int)
-        self._rules: tuple[Callable[..., Any], ...] = ()
+        self._rules: tuple[Callable[..., object], ...] = ()
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
@@ -64,7 +67,7 @@ class _WithRule:
     def _search(self) -> TensorSearch:
         return TensorSearch()
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -105,9 +108,11 @@ class custom_jvp(_WithRule):
         if self._nondiff:
             raise ArgumentError("[defjvps] With nondiff_argnums, use defjvp.")
 
-        def jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+        def jvp(primals: Sequence[object], tangents: Sequence[object]) -> tuple[object, object]:
             result = self(*primals)
-            terms = [call_user(rule, t, result, *primals) for rule, t in zip(jvps, tangents) if rule is not None]
+            terms = [
+                call_user(rule, tangent, result, *primals) for rule, tangent in zip(jvps, tangents) if rule is not None
+            ]
             with as_library():
                 return result, tree.map(lambda _, *parts: sum_of(parts), result, *terms)
 
@@ -141,36 +146,41 @@ class _UserRule(CustomRule):
     """One call of a function with a custom rule.
 
     A rule may run long after the transform that made the tensors it closes over has returned, as in `grad(jit(f))`. So
-    those become operands, and their `handles` point at the operands' new values while the rule runs.
+    those tensors become operands, and their `handles` point at the operands' new values while the rule runs.
     """
 
     _watched_attributes = ("function", "rules", "nondiff")
     out_tree: PyTreeDef
 
-    def __init__(self, owner: _WithRule, args: tuple[Any, ...]) -> None:
-        self.name, self.is_reverse = owner._name, isinstance(owner, custom_vjp)
-        self.function, self.rules = owner._fun, owner._rules
+    def __init__(self, owner: _WithRule, args: tuple[object, ...]) -> None:
+        self.name = owner._name
+        self.function = owner._fun
+        self.rules = owner._rules
+        self.is_reverse = isinstance(owner, custom_vjp)
         self.is_known_linear = isinstance(owner, linear_custom_vjp)
         fixed = sorted(positions(self.name, "nondiff_argnums", owner._nondiff, len(args)))
         self.free = [n for n in range(len(args)) if n not in fixed]
         self.nondiff = [args[n] for n in fixed]
         self.args = [x if n in fixed else None for n, x in enumerate(args)]
-        self.arguments, self.in_tree = flatten_values(self.name, "Argument ", tuple([args[n] for n in self.free]))
+        differentiable = tuple([args[n] for n in self.free])
+        self.arguments, self.in_tree = flatten_values(self.name, "Argument ", differentiable)
         self.handles = owner._search.traced_tensors(owner, self.nondiff)
         self.closed = len(self.handles)
 
     def take_operands(self) -> list[Value]:
-        """A node keeps its rule, which must not keep these alive."""
-        operands, self.arguments = [handle._value for handle in self.handles] + self.arguments, []
+        """Returns the operands and forgets the arguments, so that a node which keeps this rule does not keep them."""
+        operands = [handle._value for handle in self.handles] + self.arguments
+        self.arguments = []
         return operands
 
-    def _rule(self, index: int) -> Callable[..., Any]:
+    def _rule(self, index: int) -> Callable[..., object]:
         if not self.rules:
             raise ArgumentError(f"[{self.name}] It has no rule yet. Call {'defvjp' if self.is_reverse else 'defjvp'}.")
         return self.rules[index]
 
     @contextlib.contextmanager
     def _rebound(self, values: Sequence[Value]) -> Iterator[None]:
+        """Points the handles of the captured tensors at the first of `values`, for the length of a block."""
         with _rebinding if self.handles else contextlib.nullcontext():
             before = [handle._value for handle in self.handles]
             for handle, value in zip(self.handles, values):
@@ -181,19 +191,20 @@ class _UserRule(CustomRule):
                 for handle, value in zip(self.handles, before):
                     handle._value = value
 
-    def _call(self, function: Callable[..., Any], values: Sequence[Value]) -> Any:
+    def _call(self, function: Callable[..., object], values: Sequence[Value]) -> object:
         with self._rebound(values):
             arguments = to_arguments(self.in_tree, values[self.closed :])
             return _snapshot(with_others_fixed(function, self.args, self.free, {})(*arguments))
 
-    def _results(self, result: Any) -> list[Value]:
+    def _results(self, result: object) -> list[Value]:
+        """Returns the leaves of `result`. The first call sets `out_tree`, which later results must match."""
         values, out_tree = flatten_values(self.name, "The result", result)
         if getattr(self, "out_tree", out_tree) != out_tree:
             raise ArgumentError(f"[{self.name}] The function returns {self.out_tree}, but its rule returns {out_tree}.")
         self.out_tree = out_tree
         return values
 
-    def _pair(self, returned: Any, second: str) -> Sequence[Any]:
+    def _pair(self, returned: object, second: str) -> Sequence[object]:
         if not isinstance(returned, tuple | list) or len(returned) != 2:
             raise ArgumentError(f"[{self.name}] The rule must return a pair, (result, {second}).")
         return returned
@@ -203,11 +214,14 @@ class _UserRule(CustomRule):
         return self._results(self._call(self.function, values))
 
     @observed
-    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
         arguments = primals[self.closed :]
-        given = [to_arguments(self.in_tree, x) for x in (arguments, materialized(tangents[self.closed :], arguments))]
+        of_arguments = materialized(tangents[self.closed :], arguments)
+        primal_tree = to_arguments(self.in_tree, arguments)
+        tangent_tree = to_arguments(self.in_tree, of_arguments)
         with self._rebound(primals):
-            result, tangent = self._pair(_snapshot(call_user(self._rule(0), *self.nondiff, *given)), "tangent")
+            returned = call_user(self._rule(0), *self.nondiff, primal_tree, tangent_tree)
+            result, tangent = self._pair(_snapshot(returned), "tangent")
         results = self._results(result)
         return results, read_tangents(self.name, "rule's tangent", tangent, self.out_tree, types_of(results))
 
@@ -217,9 +231,10 @@ class _UserRule(CustomRule):
         results = self._results(result)
         leaves, saved_tree = tree.flatten(saved)
         closed, arguments = divide(primals, self.closed)
-        in_types, out_types = types_of(arguments), types_of(results)
+        in_types = types_of(arguments)
+        out_types = types_of(results)
         residuals = closed + [leaf._value for leaf in leaves if type(leaf) is Tensor]
-        others = [Tensor if type(leaf) is Tensor else leaf for leaf in leaves]
+        others = [Tensor if type(leaf) is Tensor else leaf for leaf in leaves]  # the class marks a residual's place
 
         @observed
         def backward(residuals: Sequence[Value], cotangents: Tangents) -> Tangents:
@@ -228,21 +243,23 @@ class _UserRule(CustomRule):
             cotangent = to_arguments(self.out_tree, map(or_zeros, cotangents, out_types))
             with self._rebound(residuals):
                 found = _snapshot(call_user(self._rule(1), *self.nondiff, saved, cotangent))
-            return [*[None] * self.closed, *self._read_cotangents(found, in_types)]
+            of_closed = [None] * self.closed
+            return [*of_closed, *self._read_cotangents(found, in_types)]
 
         return results, residuals, backward
 
-    def _read_cotangents(self, found: Any, in_types: Sequence[Any]) -> Tangents:
+    def _read_cotangents(self, found: object, in_types: Sequence[TensorType]) -> Tangents:
         parts = self.in_tree.children()
         if not isinstance(found, tuple | list) or len(found) != len(parts):
             raise ArgumentError(
                 f"[{self.name}] bwd must return a tuple of {len(parts)} cotangents, one for each differentiable "
                 "argument. Write (g,) for one."
             )
-        spread = tuple([part.unflatten([None] * part.num_leaves) if x is None else x for x, part in zip(found, parts)])
-        return read_tangents(self.name, "returned cotangent", spread, self.in_tree, in_types)
+        # A None for a whole argument stands for a None at each of its leaves.
+        spread = [part.unflatten([None] * part.num_leaves) if x is None else x for x, part in zip(found, parts)]
+        return read_tangents(self.name, "returned cotangent", tuple(spread), self.in_tree, in_types)
 
 
-def _snapshot(result: Any) -> Any:
-    """New handles, since a function may return the very handle that is about to be pointed back."""
+def _snapshot(result: object) -> object:
+    """Returns `result` with new handles, since it may hold a handle that `_rebound` is about to point back."""
     return tree.map(lambda leaf: wrap_argument(leaf._value) if type(leaf) is Tensor else leaf, result)

@@ -35,7 +35,7 @@ from xtensor.errors import ArgumentError
 
 __all__ = ["FfiKernel", "PtxKernel", "custom_kernel"]
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+PTX_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _LARGEST_BLOCK = (1024, 1024, 64)
@@ -100,13 +100,14 @@ class PtxKernel:
     def __init__(
         self, ptx: str, /, grid: int | Sequence[int], block: int | Sequence[int], shared_bytes: int = 0
     ) -> None:
-        text = _COMMENT.sub("", ptx) if isinstance(ptx, str) else ""
+        text = PTX_COMMENT.sub("", ptx) if isinstance(ptx, str) else ""
         entries = _ENTRY.findall(text)
         if len(entries) != 1:
             raise ArgumentError(f"[PtxKernel] The PTX must be text with one .entry, but it has {len(entries)}.")
         ((name, parameters),) = entries
         # XLA and the simulator find a kernel by its name, which two texts may share.
-        self._name = f"{name}_{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}"
+        digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+        self._name = f"{name}_{digest[:12]}"
         self._text = _ENTRY.sub(lambda entry: f".entry {self._name}({entry[2]})", text)
         self._parameters = parameters.count(".param")
         self._grid = _launch_lengths("grid", grid, _LARGEST_GRID)
@@ -141,7 +142,8 @@ def _launch_lengths(what: str, given: object, largest: tuple[int, ...]) -> tuple
     fit = [isinstance(n, numbers.Integral) and 1 <= int(n) <= most for n, most in zip(lengths, largest)]
     if not 1 <= len(lengths) <= 3 or not all(fit):
         raise ArgumentError(f"[PtxKernel] {what} is one to three integers from 1 up to {largest}, not {given!r}.")
-    return (*map(int, lengths), *[1] * (3 - len(lengths)))  # type: ignore[arg-type]
+    padding = [1] * (3 - len(lengths))
+    return (*map(int, lengths), *padding)  # type: ignore[arg-type]
 
 
 _Choice = FfiKernel | PtxKernel | Callable[..., FfiKernel | PtxKernel | None] | None
@@ -174,12 +176,13 @@ def custom_kernel(
             raise ArgumentError(f"[{name}] {what} must be a finite number that is not negative, not {bound!r}.")
 
     @functools.wraps(fun, updated=())
-    def with_kernels(*args: Any, **kwargs: Any) -> Any:
+    def with_kernels(*args: object, **kwargs: object) -> Any:
         if kwargs:
             raise ArgumentError(f"[{name}] A kernel takes its tensors by position. Pass {min(kwargs)} without a name.")
         given, in_tree = flatten_values(name, "Argument ", args)
         operands = settle(given)
-        found, out_tree = flatten_values(name, "The result", call_user(fun, *to_arguments(in_tree, operands)))
+        returned = call_user(fun, *to_arguments(in_tree, operands))
+        found, out_tree = flatten_values(name, "The result", returned)
         results = settle(found)
         if any(value.type.dtype is float0 for value in operands + results):
             raise float0_error(name)
@@ -191,7 +194,8 @@ def custom_kernel(
             if (kernel := _chosen(name, backend, choice, structs, takes_batches)) is not None:
                 calls.append((backend, kernel._call(name, backend, len(operands) + len(results))))
         kernels = UserKernel(name, tuple(calls), (float(rtol), float(atol)), takes_batches)
-        return tree.unflatten(out_tree, offer(kernels, list(map(wrap, results)), list(map(wrap, operands))))
+        offered = offer(kernels, list(map(wrap, results)), list(map(wrap, operands)))
+        return tree.unflatten(out_tree, offered)
 
     return Jitted(with_kernels)
 

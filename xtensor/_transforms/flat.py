@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from lowering.dtypes import DType, Shape, TensorType, tensor_type
@@ -46,16 +46,20 @@ class ShapeDtypeStruct:
 
 
 def declared_type(x: Any) -> TensorType:
-    """The type of anything with a shape and a dtype."""
+    """Returns the type of anything with a shape and a dtype."""
     dtype = requested_dtype(x.dtype, "ShapeDtypeStruct")
     return tensor_type(tuple(x.shape), dtype.weak if getattr(x, "weak_type", False) else dtype.strong)
 
 
-def name_of(function: Any) -> str:
-    return getattr(function, "__name__", None) or name_of(getattr(function, "func", type(function)))
+def name_of(function: object) -> str:
+    """Returns a name for messages: the function's own, or that of a partial's function, or that of its class."""
+    name = getattr(function, "__name__", None)
+    if name:
+        return name
+    return name_of(getattr(function, "func", type(function)))
 
 
-def require_callable(name: str, function: Any) -> None:
+def require_callable(name: str, function: object) -> None:
     if not callable(function):
         raise ArgumentError(f"[{name}] Expected a function, but got a {type(function).__name__}.")
 
@@ -65,8 +69,8 @@ def leaf_path(treedef: PyTreeDef, index: int) -> str:
     return tree.keystr(paths[index][0])
 
 
-def flatten_values(name: str, what: str, pytree: Any) -> tuple[list[Value], PyTreeDef]:
-    """`what` names the pytree in an error, as in "result"."""
+def flatten_values(name: str, what: str, pytree: object) -> tuple[list[Value], PyTreeDef]:
+    """Returns the values of a pytree's leaves, and its structure. An error calls the pytree `what`."""
     leaves, treedef = tree.flatten(pytree)
     for n, leaf in enumerate(leaves):
         if not isinstance(leaf, OPERAND_TYPES):
@@ -82,10 +86,12 @@ def to_tree(treedef: PyTreeDef, values: Iterable[Value]) -> Any:
 
 
 def to_arguments(treedef: PyTreeDef, values: Iterable[Value]) -> Any:
+    """Like `to_tree`, with handles that cannot be assigned into."""
     return treedef.unflatten([wrap_argument(value) for value in values])
 
 
 def settle(values: Iterable[Value]) -> list[Value]:
+    """Gives each Python scalar among `values` the dtype that it would have as a tensor."""
     return [settled(wrap(value))._value if value.type.scalar else value for value in values]
 
 
@@ -105,7 +111,7 @@ class FlatFunction:
 
     out_tree: PyTreeDef
 
-    def __init__(self, name: str, function: Callable[..., Any], in_tree: PyTreeDef, has_aux: bool = False) -> None:
+    def __init__(self, name: str, function: Callable[..., object], in_tree: PyTreeDef, has_aux: bool = False) -> None:
         self.name = name
         self.function = function
         self.in_tree = in_tree
@@ -125,22 +131,23 @@ class FlatFunction:
 
     def aux(self, results: Sequence[Value]) -> Any:
         rest = iter(results[self.out_tree.num_leaves :])
-        return self._aux_tree.unflatten([wrap(next(rest)) if type(x) is Tensor else x for x in self._aux_leaves])
+        leaves = [wrap(next(rest)) if type(leaf) is Tensor else leaf for leaf in self._aux_leaves]
+        return self._aux_tree.unflatten(leaves)
 
 
-def is_ours(function: Callable[..., Any]) -> bool:
+def is_ours(function: Callable[..., object]) -> bool:
     return str(getattr(function, "__module__", "")).startswith("xtensor.")
 
 
-def call_user(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Library code that hands its own function to a transform stays library code."""
+def call_user(function: Callable[..., R], *args: object, **kwargs: object) -> R:
+    """Calls a function that a transform was given, under the user's settings unless it is one of the library's own."""
     if local.state.settings.internal and not is_ours(function):
         with as_user():
             return function(*args, **kwargs)
     return function(*args, **kwargs)
 
 
-def positions(name: str, option: str, numbers: Any, count: int) -> tuple[int, ...]:
+def positions(name: str, option: str, numbers: object, count: int) -> tuple[int, ...]:
     """Resolves an option such as `argnums` against a call with `count` positional arguments."""
     numbers = as_tuple(name, option, numbers, int)
     if not all(-count <= n < count for n in numbers):
@@ -151,19 +158,26 @@ def positions(name: str, option: str, numbers: Any, count: int) -> tuple[int, ..
     return found
 
 
-def as_tuple(name: str, option: str, given: Any, kind: type) -> tuple[Any, ...]:
-    items = () if given is None else tuple(given) if isinstance(given, tuple | list | range | set) else (given,)
+def as_tuple(name: str, option: str, given: object, kind: type) -> tuple[Any, ...]:
+    """Reads an option that is None, one item of the type `kind`, or a collection of such items."""
+    items: tuple[Any, ...]
+    if given is None:
+        items = ()
+    elif isinstance(given, tuple | list | range | set):
+        items = tuple(given)
+    else:
+        items = (given,)
     if not all(type(item) is kind for item in items):
         raise ArgumentError(f"[{name}] {option} must be one {kind.__name__} or a sequence of them, not {given!r}.")
     return items
 
 
 def with_others_fixed(
-    function: Callable[..., Any], args: Sequence[Any], free: Sequence[int], kwargs: dict[str, Any]
-) -> Callable[..., Any]:
-    """`function`, of only the arguments at the positions `free`."""
+    function: Callable[..., R], args: Sequence[object], free: Sequence[int], kwargs: Mapping[str, object]
+) -> Callable[..., R]:
+    """Returns `function` as a function of only the arguments at the positions `free`."""
 
-    def partial(*given: Any) -> Any:
+    def partial(*given: object) -> R:
         merged = list(args)
         for position, argument in zip(free, given):
             merged[position] = argument

@@ -14,6 +14,10 @@ from xtensor._core.values import Tracer, Value
 from xtensor._ops.primitives import broadcast, cast, filled, promoted_operands
 
 Tangents = Sequence[Value | None]
+# The results of an op, and their tangents.
+PushedCall = tuple[Sequence[Value], Tangents]
+# An op's `push_forward(call, primals, tangents)`, which runs the op itself and replaces its `jvp`.
+PushForward = Callable[[Call, Sequence[Value], Tangents], PushedCall]
 
 
 class Dual(Tracer):
@@ -39,21 +43,27 @@ class Forward(Context):
         ]
 
     def split(self, values: Sequence[Value]) -> tuple[list[Value], list[Value | None]]:
-        ours = [value if type(value) is Dual and value.context is self else None for value in values]
-        primals = [value if dual is None else dual.primal for value, dual in zip(values, ours)]
-        return primals, [dual and dual.tangent for dual in ours]
+        """Returns the values without this context's tracers, and their tangents."""
+        primals = list(values)
+        tangents: list[Value | None] = [None] * len(values)
+        for n, value in enumerate(values):
+            if type(value) is Dual and value.context is self:
+                primals[n] = value.primal
+                tangents[n] = value.tangent
+        return primals, tangents
 
     def apply(self, call: Call, operands: Sequence[Value]) -> Sequence[Value]:
         primals, tangents = self.split(operands)
         if not call.differentiable or not any(tangents):
             return self.pass_on(call, primals)
-        # `push_forward(call, primals, tangents)` gives the results and their tangents, all as values.
-        step = call.record.push_forward or _push_forward
+        push_forward = call.record.push_forward
+        if push_forward is None:
+            push_forward = _push_with_jvp
         with Scope(self.parent, call.settings.for_library, local.state.source):
-            return self.pair(*step(call, primals, tangents))
+            return self.pair(*push_forward(call, primals, tangents))
 
 
-def _push_forward(call: Call, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
+def _push_with_jvp(call: Call, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
     results = apply(call, primals)
     return results, result_tangents(call, primals, results, tangents)
 
@@ -62,12 +72,18 @@ def result_tangents(call: Call, primals: Sequence[Value], results: Sequence[Valu
     """Applies the op's `jvp` rule, in the compute dtype."""
     op = call.record
     operands = promoted_operands(call, primals)
-    widened = [None if t is None else cast(wrap(t), x._value.type.element) for t, x in zip(tangents, operands)]
+    widened = [
+        None if tangent is None else cast(wrap(tangent), operand._value.type.element)
+        for tangent, operand in zip(tangents, operands)
+    ]
     outs = [wrap(value) for value in results]
-    found = op.jvp(widened, outs if op.multiple_results else outs[0], *operands, **call.params)
+    if op.multiple_results:
+        found = op.jvp(widened, outs, *operands, **call.params)
+    else:
+        found = [op.jvp(widened, outs[0], *operands, **call.params)]
     return [
         None if tangent is None or not is_inexact(value.type) else conform(tangent, value.type)._value
-        for tangent, value in zip(found if op.multiple_results else [found], results, strict=True)
+        for tangent, value in zip(found, results, strict=True)
     ]
 
 
@@ -90,6 +106,6 @@ def or_zeros(tangent: Value | None, primal: TensorType) -> Value:
 def push(
     function: Callable[..., Sequence[Value]], primals: Sequence[Value], tangents: Tangents, description: str = "jvp"
 ) -> tuple[list[Value], list[Value | None]]:
-    """The results of `function` and their tangents."""
+    """Returns the results of `function` and their tangents."""
     with Forward(description) as context:
         return context.split(function(*context.pair(primals, tangents)))

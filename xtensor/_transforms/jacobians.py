@@ -15,9 +15,9 @@ from xtensor._ops.creation import eye
 from xtensor._ops.primitives import cast, filled, reshaped, with_axis_moved
 from xtensor._transforms.autodiff import check_inputs, check_output, differentiated, materialized, pull
 from xtensor._transforms.batch import map_batch, stack_if
-from xtensor._transforms.flat import P, require_callable, settle, settled_type
+from xtensor._transforms.flat import P, require_callable, settle, settled_type, types_of
 from xtensor._transforms.forward import is_inexact, push
-from xtensor._transforms.graphs import divide, scattered
+from xtensor._transforms.graphs import chosen, divide, scattered
 from xtensor._transforms.tape import record
 from xtensor.errors import DTypeError
 
@@ -25,13 +25,16 @@ __all__ = ["hessian", "jacfwd", "jacrev"]
 
 
 def _basis(type_: TensorType, total: int, offset: int) -> Value:
-    """`total` tensors like `type_`, of which those from `offset` on are its unit vectors."""
+    """Returns a stack of `total` tensors like `type_`: its unit vectors from `offset` on, and zeros elsewhere."""
     with as_library():
         units = reshaped(eye(total, type_.size, k=-offset, dtype=type_.dtype), (total, *type_.shape))
-        return (units if type_.scalar else cast(units, type_.element))._value
+        if not type_.scalar:
+            units = cast(units, type_.element)
+        return units._value
 
 
 def _block(stacked: Tensor, output: TensorType, input_: TensorType, like: TensorType) -> Tensor:
+    """Returns the block of a Jacobian for one result and one argument, in the dtype of `like`."""
     block = reshaped(stacked, output.shape + input_.shape)
     return cast(block, settled_type(like).element) if is_inexact(like) else block
 
@@ -47,34 +50,39 @@ def jacfwd(
     require_callable("jacfwd", fun)
 
     @functools.wraps(fun, updated=())
-    def jacobian(*args: Any, **kwargs: Any) -> Any:
+    def jacobian(*args: object, **kwargs: object) -> object:
         flat, values, in_tree = differentiated("jacfwd", fun, argnums, args, kwargs, has_aux)
         check_inputs("jacfwd", values, holomorphic, allow_int=False)
         if not holomorphic and any(value.type.dtype.kind == "c" for value in values):
             raise DTypeError("[jacfwd] An argument is complex. Set holomorphic=True, or use xt.jvp.")
         active = [is_inexact(value.type) for value in values]
-        *offsets, total = accumulate([value.type.size * on for value, on in zip(values, active)], initial=0)
-        basis = [_basis(value.type, total, offset) for value, offset, on in zip(values, offsets, active) if on]
+        sizes = [value.type.size if is_active else 0 for value, is_active in zip(values, active)]
+        *offsets, total = accumulate(sizes, initial=0)
+        basis = [_basis(value.type, total, offset) for value, offset in chosen(zip(values, offsets), active)]
 
         def along(*units: Value) -> list[Value]:
-            typed = [t and cast(wrap(t), x.type.element)._value for t, x in zip(scattered(units, active), values)]
-            results, tangents = push(flat, values, typed, "jacfwd")
+            directions = [
+                None if unit is None else cast(wrap(unit), value.type.element)._value
+                for unit, value in zip(scattered(units, active), values)
+            ]
+            results, tangents = push(flat, values, directions, "jacfwd")
             return materialized(tangents, results[: flat.out_tree.num_leaves]) + results
 
         found, have_axis = map_batch(along, basis, [True] * len(basis), "jacfwd")
         count = flat.out_tree.num_leaves
         columns, results = divide(found, count)
+        stacks = stack_if([True] * count, columns, have_axis[:count], total)
         rows = []
-        for output, stacked in zip(results, stack_if([True] * count, columns, have_axis[:count], total)):
-            last = with_axis_moved(wrap(stacked), 0, output.type.ndim)
-            rows.append(
-                in_tree.unflatten(
-                    _block(last[..., offset : offset + x.type.size], output.type, x.type, output.type)
-                    if on
-                    else _no_block(output.type, x.type)
-                    for x, offset, on in zip(values, offsets, active)
-                )
-            )
+        for output, stacked in zip(types_of(results), stacks):
+            columns_last = with_axis_moved(wrap(stacked), 0, output.ndim)
+            row = []
+            for input_, offset, is_active in zip(types_of(values), offsets, active):
+                if is_active:
+                    own_columns = columns_last[..., offset : offset + input_.size]
+                    row.append(_block(own_columns, output, input_, like=output))
+                else:
+                    row.append(_no_block(output, input_))
+            rows.append(in_tree.unflatten(row))
         blocks = flat.out_tree.unflatten(rows)
         return (blocks, flat.aux(results)) if has_aux else blocks
 
@@ -82,7 +90,7 @@ def jacfwd(
 
 
 def _no_block(output: TensorType, input_: TensorType) -> Tensor:
-    """float0 zeros, for an integer argument or result."""
+    """Returns float0 zeros, the block for an integer argument or result."""
     return filled(tensor_type(output.shape + input_.shape, float0.strong), 0)
 
 
@@ -101,23 +109,26 @@ def jacrev(
     require_callable("jacrev", fun)
 
     @functools.wraps(fun, updated=())
-    def jacobian(*args: Any, **kwargs: Any) -> Any:
+    def jacobian(*args: object, **kwargs: object) -> object:
         flat, values, in_tree = differentiated("jacrev", fun, argnums, args, kwargs, has_aux)
         check_inputs("jacrev", values, holomorphic, allow_int)
         results, recording = record(flat, values, description="jacrev")
 
-        def row(position: int) -> Any:
+        def row(position: int) -> object:
             output = results[position].type
             if not is_inexact(output):
                 return in_tree.unflatten(_no_block(output, x.type) for x in values)
             check_output("jacrev", output, holomorphic)
 
             def back(unit: Value) -> list[Value]:
-                return settle(pull(recording, [None] * position + [unit], values))
+                of_earlier_results = [None] * position
+                return settle(pull(recording, [*of_earlier_results, unit], values))
 
             found, have_axis = map_batch(back, [_basis(output, output.size, 0)], [True], "jacrev")
             stacks = stack_if([True] * len(found), found, have_axis, output.size)
-            return in_tree.unflatten(_block(wrap(s), output, x.type, x.type) for s, x in zip(stacks, values))
+            return in_tree.unflatten(
+                _block(wrap(stack), output, input_, like=input_) for stack, input_ in zip(stacks, types_of(values))
+            )
 
         blocks = flat.out_tree.unflatten([row(n) for n in range(flat.out_tree.num_leaves)])
         return (blocks, flat.aux(results)) if has_aux else blocks

@@ -22,7 +22,7 @@ from xtensor._transforms.graphs import computing
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
 
-def read_tangents(name: str, what: str, given: Any, treedef: PyTreeDef, types: Sequence[TensorType]) -> Tangents:
+def read_tangents(name: str, what: str, given: object, treedef: PyTreeDef, types: Sequence[TensorType]) -> Tangents:
     """Checks a pytree of tangents or cotangents against the primals' types. None marks one that is absent."""
     try:
         leaves = treedef.flatten_up_to(given)
@@ -30,13 +30,27 @@ def read_tangents(name: str, what: str, given: Any, treedef: PyTreeDef, types: S
         raise ArgumentError(
             f"[{name}] The {what}s must have the structure {treedef}, but have {tree.structure(given)}."
         ) from None
+
+    def subject(n: int) -> str:
+        return f"[{name}] The {what}{leaf_path(treedef, n)}"
+
     return [
-        _read_tangent(name, leaf, type_, lambda n=n: f"[{name}] The {what}{leaf_path(treedef, n)}")  # type: ignore[misc]
+        _read_tangent(name, leaf, type_, functools.partial(subject, n))
         for n, (leaf, type_) in enumerate(zip(leaves, types))
     ]
 
 
-def _read_tangent(name: str, leaf: Any, primal: TensorType, subject: Callable[[], str]) -> Value | None:
+def _may_be_nonzero(name: str, value: Value) -> bool:
+    """For the tangent of an integer. A traced tangent cannot be read, and counts as nonzero if it is a float."""
+    if value.type.dtype is dtypes.float0:
+        return False
+    known = innermost(value)
+    if isinstance(known, Tracer):
+        return is_inexact(value.type)
+    return bool(read(name, known).any())
+
+
+def _read_tangent(name: str, leaf: object, primal: TensorType, subject: Callable[[], str]) -> Value | None:
     if leaf is None:
         return None
     if not isinstance(leaf, OPERAND_TYPES):
@@ -46,16 +60,14 @@ def _read_tangent(name: str, leaf: Any, primal: TensorType, subject: Callable[[]
     if type_.shape != primal.shape and (is_inexact(primal) or not type_.scalar):
         raise ShapeError(f"{subject()} has shape {type_.shape}, but must have its primal's, {primal.shape}.")
     if not is_inexact(primal):
-        known = innermost(value)
-        if type_.dtype is not dtypes.float0 and (
-            is_inexact(type_) if isinstance(known, Tracer) else read(name, known).any()
-        ):
+        if _may_be_nonzero(name, value):
             raise DTypeError(
                 f"{subject()} is not zero, but its primal is {settled_type(primal).dtype}, which has no derivative. "
                 "Pass None, or cast the primal to a float."
             )
         return None
-    adapts = (type_.weak or primal.weak) and (type_.dtype.kind != "c" or primal.dtype.kind == "c")
+    loses_imaginary_part = type_.dtype.kind == "c" and primal.dtype.kind != "c"
+    adapts = (type_.weak or primal.weak) and not loses_imaginary_part
     if type_.dtype is dtypes.float0 or (type_.dtype is not primal.dtype and not adapts):
         raise DTypeError(
             f"{subject()} is {settled_type(type_).dtype}, but must have its primal's dtype. "
@@ -65,15 +77,16 @@ def _read_tangent(name: str, leaf: Any, primal: TensorType, subject: Callable[[]
 
 
 class MapSignature(NamedTuple):
-    name: str
+    name: str  # "vjp" or "linearize"
     in_tree: PyTreeDef
-    primals: tuple[TensorType, ...]  # whose tangents or cotangents it takes
+    primals: tuple[TensorType, ...]  # the types of the values whose tangents or cotangents the map takes
     out_tree: PyTreeDef
 
 
 class LinearMap:
     def __init__(self, signature: MapSignature, apply: Callable[[Tangents], Sequence[Value]]) -> None:
-        self._signature, self._apply = signature, apply
+        self._signature = signature
+        self._apply = apply
 
     def __call__(self, *tangents: Any) -> Any:
         name, in_tree, primals, out_tree = self._signature
@@ -82,8 +95,10 @@ class LinearMap:
         return to_tree(out_tree, self._apply(read_tangents(name, what, given, in_tree, primals)))
 
     @functools.cached_property
-    def _parts(self) -> tuple[list[Any], tuple[MapSignature, Graph]]:
-        name, _, primals, _ = self._signature
+    def _parts(self) -> tuple[list[object], tuple[MapSignature, Graph]]:
+        """The map as a pytree: its residuals, and as static data the graph that takes them and then the tangents."""
+        name = self._signature.name
+        primals = self._signature.primals
 
         def flat(*values: Value) -> Sequence[Value]:
             return self._apply([x if x.type is primal else None for x, primal in zip(values, primals)])
@@ -92,7 +107,7 @@ class LinearMap:
         return list(map(wrap, residuals)), (self._signature, computing(graph, graph.outputs))
 
 
-def _from_parts(static: tuple[MapSignature, Graph], residuals: Sequence[Any]) -> LinearMap:
+def _from_parts(static: tuple[MapSignature, Graph], residuals: Sequence[object]) -> LinearMap:
     signature, graph = static
 
     def apply(tangents: Tangents) -> Sequence[Value]:

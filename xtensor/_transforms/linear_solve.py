@@ -28,8 +28,8 @@ from xtensor._transforms.flat import (
     to_tree,
     types_of,
 )
-from xtensor._transforms.forward import Tangents, or_zeros, push
-from xtensor._transforms.graphs import chosen, computing, divide, runner
+from xtensor._transforms.forward import PushedCall, Tangents, or_zeros, push
+from xtensor._transforms.graphs import chosen, computing, divide, not_none, runner
 from xtensor._transforms.linearity import (
     CONSTANT,
     LINEAR,
@@ -57,7 +57,7 @@ class Space(NamedTuple):
     structure: PyTreeDef
     types: Sequence[TensorType]
 
-    def leaves_of(self, what: str, vector: Any) -> list[Value]:
+    def leaves_of(self, what: str, vector: object) -> list[Value]:
         """Checks the structure and the shapes of a vector. `what` names it in the error."""
         values, structure = flatten_values(self.name, what, vector)
         found = [value.type.shape for value in values]
@@ -86,23 +86,25 @@ class Space(NamedTuple):
         return trace(self.name, lambda *values: self.cast(applied(closure, values)), self.types)
 
     def function_of(self, closure: Closure) -> TreeMap:
-        """A traced map, as a function of a pytree."""
+        """Returns a traced map as a function of a pytree."""
 
-        def function(vector: Any) -> Any:
+        def function(vector: object) -> object:
             values = self.cast(self.leaves_of("The argument of the linear map", vector))
             return to_tree(self.structure, applied(closure, values))
 
         return function
 
     def holding(self, others: Sequence[TensorType]) -> Space:
-        """This space, with floating dtypes that are wide enough for values of the other types too."""
+        """Returns this space, with floating dtypes that are wide enough for values of the other types too."""
         promotion = local.state.settings.for_library.promotion
-        elements = [promoted_element(self.name, promotion, pair, "fc", "f") for pair in zip(self.types, others)]
-        types = [t.with_element(promotion.settled(element).dtype.strong) for t, element in zip(self.types, elements)]
+        types = []
+        for own, other in zip(self.types, others):
+            element = promoted_element(self.name, promotion, (own, other), "fc", "f")
+            types.append(own.with_element(promotion.settled(element).dtype.strong))
         return self._replace(types=types)
 
     def fitted_to(self, what: str, function: TreeMap) -> tuple[Space, Closure]:
-        """A space that also holds the results of `function`, and that function as a map on it."""
+        """Returns a space that also holds the results of `function`, and that function as a map on the space."""
         first = self.holding(self.types)
         closure = first.traced(what, function)
         if closure.graph.output_types == first.types:
@@ -116,18 +118,18 @@ def applied(closure: Closure, values: Sequence[Value]) -> list[Value]:
 
 
 def dependence_of(closure: Closure) -> Dependence:
-    """How the results of a traced function depend on its arguments."""
+    """Returns how the results of a traced function depend on its arguments."""
     graph, captured = closure
     arguments = len(graph.inputs) - len(captured)
     return joined(of_graph(graph, (CONSTANT,) * len(captured) + (LINEAR,) * arguments))
 
 
 def transposed(demand: Demand, closure: Closure) -> Closure:
-    """The transpose of a traced map. Raises if that is not known to be linear."""
+    """Returns the transpose of a traced map. Raises if the map is not known to be linear."""
 
     def linear(seeds: Tangents) -> Tangents:
         with Linearity(demand) as proof:
-            results = applied(closure, list(filter(None, proof.arguments(seeds))))
+            results = applied(closure, not_none(proof.arguments(seeds)))
         return proof.proved(results)
 
     def pulled(*cotangents: Value) -> list[Value]:
@@ -158,7 +160,7 @@ class _Graphs(NamedTuple):
 
 
 class _Solve(CustomRule):
-    """Runs `first`. A tangent is solved for with `system`, and a cotangent with `adjoint`."""
+    """A solve that runs the graph `first`. A tangent is solved for with `system`, and a cotangent with `adjoint`."""
 
     closed = 0
     is_reverse = True
@@ -170,8 +172,8 @@ class _Solve(CustomRule):
         self.first = first
         self.system = system
         self.adjoint = adjoint
-        self.count = len(system.operator.outputs)  # of a vector's leaves
-        self.shared = len(first.inputs) - self.count  # the operands before the right side
+        self.count = len(system.operator.outputs)  # how many leaves a vector has
+        self.shared = len(first.inputs) - self.count  # how many operands come before the right side
 
     def primal(self, *values: Value) -> Sequence[Value]:
         return call_op.bind(values, graphs=(self.first,))
@@ -187,12 +189,14 @@ class _Solve(CustomRule):
         extra = spoiled(operands, f"a further result of {self.name}")
         return (solution,) * self.count + (extra,) * (len(self.first.outputs) - self.count)
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
-        """`A dx = db - dA x`."""
+    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
+        """The solution's tangent `dx` solves `A dx = db - dA x`."""
         results = apply_rule(self, primals)
-        shared, solution = primals[: self.shared], results[: self.count]
+        shared = primals[: self.shared]
+        solution = results[: self.count]
         of_shared, of_right_side = divide(tangents, self.shared)
-        _, moved = push(runner(self.system.operator), [*shared, *solution], [*of_shared, *[None] * self.count])
+        of_solution = [None] * self.count
+        _, moved = push(runner(self.system.operator), [*shared, *solution], [*of_shared, *of_solution])
         if not any(moved) and not any(of_right_side):
             return results, [None] * len(results)
         right_side = []
@@ -201,11 +205,12 @@ class _Solve(CustomRule):
                 total = sum_of([None if term is None else wrap(term) for term in (given, change)])
                 right_side.append(or_zeros(None if total is None else total._value, x.type))
         again = _Solve(self.name, self.system.solver, self.system, self.adjoint)
-        return results, [*apply_rule(again, [*shared, *right_side]), *[None] * (len(results) - self.count)]
+        of_aux = [None] * (len(results) - self.count)
+        return results, [*apply_rule(again, [*shared, *right_side]), *of_aux]
 
     def forward(self, primals: Sequence[Value], active: Sequence[bool]) -> Saved:
         results = apply_rule(self, primals)
-        wanted = [*active[: self.shared], *[False] * self.count]
+        wanted = list(active[: self.shared]) + [False] * self.count
 
         def backward(residuals: Sequence[Value], cotangents: Tangents) -> Tangents:
             """The right side's cotangent `y` solves `A.T y = dx`, and the matrix's is `-y x.T`."""
@@ -231,22 +236,27 @@ def _negated(values: Tangents) -> Tangents:
 
 
 def solved(name: str, first: Closure, derivatives: Callable[[], Derivatives], b: Sequence[Value]) -> Sequence[Value]:
-    """The results of the solver `first`, which start with the solution."""
+    """Returns the results of the solver `first`, which start with the solution."""
     if local.state.context is None:
         return call_op.bind([*first.captured, *b], graphs=(first.graph,))
     system, adjoint = derivatives()
-    graphs, shared = sharing_captured([first, *system, *(adjoint if isinstance(adjoint, System) else ())])
-    backward = _Graphs(*graphs[3:]) if isinstance(adjoint, System) else adjoint
-    return apply_rule(_Solve(name, graphs[0], _Graphs(*graphs[1:3]), backward), [*shared, *b])
+    closures = [first, *system]
+    if isinstance(adjoint, System):
+        closures += adjoint
+    (first_graph, operator, solver, *adjoint_graphs), shared = sharing_captured(closures)
+    backward = _Graphs(*adjoint_graphs) if isinstance(adjoint, System) else adjoint
+    rule = _Solve(name, first_graph, _Graphs(operator, solver), backward)
+    return apply_rule(rule, [*shared, *b])
 
 
 def adjoint_of(name: str, system: System, solver_of: Callable[[Closure], Closure] | None) -> System | NotLinearError:
-    """The transposed system, or the reason why there is none. Without `solver_of`, the solver is transposed too."""
+    """Returns the transposed system, or the reason why there is none. Without `solver_of`, it transposes the solver."""
     of_map = Demand(name, "the linear map", "Write the map with linear ops alone, or use forward mode.")
     of_solver = Demand(name, "the solver", "Pass transpose_solve= or symmetric=True, or use forward mode.")
     try:
         operator = transposed(of_map, system.operator)
-        return System(operator, transposed(of_solver, system.solver) if solver_of is None else solver_of(operator))
+        solver = transposed(of_solver, system.solver) if solver_of is None else solver_of(operator)
+        return System(operator, solver)
     except NotLinearError as error:
         return error
 
@@ -293,7 +303,8 @@ def custom_linear_solve(
         def checked_results(*given: Value) -> list[Value]:
             results = flat(*given)
             solution, aux = divide(results, flat.out_tree.num_leaves)
-            return space.cast(space.leaves_of(f"The result of {what}", to_tree(flat.out_tree, solution))) + aux
+            leaves = space.leaves_of(f"The result of {what}", to_tree(flat.out_tree, solution))
+            return space.cast(leaves) + aux
 
         return trace(name, checked_results, space.types), flat
 
@@ -301,35 +312,41 @@ def custom_linear_solve(
 
     def given_transpose(vecmat: Closure) -> Closure:
         assert transpose_solve is not None
-        return _without_aux(traced_solver("transpose_solve", transpose_solve, vecmat)[0], space)
+        solver, _ = traced_solver("transpose_solve", transpose_solve, vecmat)
+        return _without_aux(solver, space)
 
     def derivatives() -> Derivatives:
         system = System(operator, _without_aux(first, space))
-        if symmetric:
-            return system, system if transpose_solve is None else System(operator, given_transpose(operator))
-        return system, adjoint_of(name, system, None if transpose_solve is None else given_transpose)
+        if transpose_solve is None:
+            adjoint = system if symmetric else adjoint_of(name, system, None)
+        elif symmetric:
+            adjoint = System(operator, given_transpose(operator))
+        else:
+            adjoint = adjoint_of(name, system, given_transpose)
+        return system, adjoint
 
     results = solved(name, first, derivatives, space.cast(values))
     solution = to_tree(structure, results[: len(values)])
     return (solution, flat.aux(results)) if has_aux else solution
 
 
-def solving_any_map(name: str, matvec: TreeMap, b: Any, like: Any, solve: Solver) -> Any:
+def solving_any_map(name: str, matvec: TreeMap, b: object, like: object, solve: Solver) -> object:
     """`custom_linear_solve` for an unknown of the types of `like`, and a solver that inverts whichever map it gets."""
     values, structure = flatten_values(name, "The unknown", like)
     space = Space(name, structure, types_of(values))
     right_side = space.cast(space.leaves_of("The result of f", b))
-    calls = []
+    calls_matvec = False
 
-    def noted(vector: Any) -> Any:
-        calls.append(True)
+    def noted(vector: object) -> object:
+        nonlocal calls_matvec
+        calls_matvec = True
         return matvec(vector)
 
     def solver_of(function: TreeMap) -> Closure:
         return space.traced_map("The result of tangent_solve", lambda y: call_user(solve, function, y))
 
     solver = solver_of(noted)
-    if not calls:  # The solver knows its map by other means, so it cannot be given the transpose.
+    if not calls_matvec:  # The solver knows its map by other means, so it cannot be given the transpose.
         return to_tree(structure, applied(solver, right_side))
 
     def derivatives() -> Derivatives:

@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 from lowering import dtypes
 from lowering.expand import control
 from lowering.expand.composite import composite_op
-from lowering.ir.checks import Requirement as Check
+from lowering.ir.checks import Requirement
 from lowering.ir.graph import Graph, Literal, Var
 from lowering.ir.source import Source
 from xtensor._core.context import Context, as_library, current_source
@@ -95,7 +95,7 @@ def _groups(call: Call) -> Sequence[_Group]:
 
 
 def joined(parts: Sequence[Dependence]) -> Dependence:
-    """The dependence of a sum of the parts, or of a choice among them."""
+    """Returns the dependence of a sum of the parts, or of a choice among them."""
     faults = [part.fault for part in parts if part.fault]
     return Dependence(
         varies=any(part.varies for part in parts),
@@ -105,7 +105,7 @@ def joined(parts: Sequence[Dependence]) -> Dependence:
 
 
 def spoiled(operands: Sequence[Dependence], fault: str) -> Dependence:
-    """The dependence of a function of the operands that is not linear."""
+    """Returns the dependence of a function of the operands that is not linear. `fault` names that function."""
     together = joined(operands)
     if not together.varies:
         return CONSTANT
@@ -118,18 +118,20 @@ def _at(what: str, source: Source | None) -> str:
 
 def _of_plain_op(call: Call, operands: Dependences, source: Source | None) -> Dependence:
     varying = {n for n, operand in enumerate(operands) if operand.varies}
-    keeps_fractions = all(map(is_inexact, call.results))
-    groups = [group for group in _groups(call) if varying <= set(group) and (keeps_fractions or not varying)]
-    if groups:
-        # A product is zero if either factor is, so the best of the groups holds.
-        return min([joined([operands[n] for n in group]) for group in groups], key=lambda found: found.offset)
+    groups = [group for group in _groups(call) if varying <= set(group)]
+    rounds_to_integers = not all(map(is_inexact, call.results))
+    if groups and not (varying and rounds_to_integers):
+        candidates = [joined([operands[n] for n in group]) for group in groups]
+        # A product is zero if either factor is, so a group without an offset decides.
+        return min(candidates, key=lambda candidate: candidate.offset)
     if call.record is stop_gradient_op and not varying:
         return operands[0]
     return spoiled(operands, _at(call.op.name, source) if varying else "")
 
 
 def _of_branches(call: Call, operands: Dependences) -> Dependences:
-    index, given = operands[0], operands[1:]
+    index = operands[0]
+    given = operands[1:]
     if index.varies:  # An integer is never linear, so it has a fault already.
         return (index,) * len(call.results)
     found = [of_graph(graph, given) for graph in call.subgraphs]
@@ -157,7 +159,7 @@ def _of_loop(call: Call, operands: Dependences, source: Source | None) -> Depend
 
 
 def _of_call(call: Call, operands: Dependences, source: Source | None) -> Dependences:
-    """The dependence of each result of one op."""
+    """Returns the dependence of each result of one op."""
     op = call.op
     if op is control.switch_op:
         return _of_branches(call, operands)
@@ -176,7 +178,7 @@ def _of_call(call: Call, operands: Dependences, source: Source | None) -> Depend
 
 @derived
 def of_graph(graph: Graph, inputs: Dependences) -> Dependences:
-    """The dependence of each output of `graph`."""
+    """Returns the dependence of each output of `graph`."""
     known = dict(zip(graph.inputs, inputs, strict=True))
 
     def read(var: Var) -> Dependence:
@@ -223,7 +225,8 @@ class Demand(NamedTuple):
         problem = f"This derivative needs the transpose of {self.subject}, which is not linear: it maps zero to {{}}"
         with as_library():
             size = abs(stop_gradient_op(wrap(value)))
-            checked(size, Check(self.name, "ArgumentError", problem, self.fix), size == 0, effectful=True)
+            requirement = Requirement(self.name, "ArgumentError", problem, self.fix)
+            checked(size, requirement, size == 0, effectful=True)
 
 
 class Linearity(Context):
@@ -264,7 +267,7 @@ class Linearity(Context):
         return marked
 
     def proved(self, results: Tangents) -> Tangents:
-        """The results, for use after this context has ended. Raises unless they are linear in the arguments."""
+        """Returns the results for use after this context has ended. Raises unless they are linear in the arguments."""
         for result in results:
             if result is None or not is_inexact(result.type):
                 continue

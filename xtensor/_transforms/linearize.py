@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
+from lowering.ir.graph import Var
+from xtensor._core.op import Call
 from xtensor._core.stage import Stage, Staged, replay
 from xtensor._core.values import Value
 from xtensor._transforms.autodiff import materialized
 from xtensor._transforms.flat import FlatFunction, flatten_values, name_of, require_callable, to_tree, types_of
-from xtensor._transforms.forward import or_zeros, push
+from xtensor._transforms.forward import Tangents, or_zeros, push
 from xtensor._transforms.graphs import computing
 from xtensor._transforms.linear_maps import LinearMap, MapSignature
 
@@ -30,25 +32,27 @@ class _Linearization(Stage):
 
     __slots__ = ()
 
-    def shadow(self, staged: Any, computed: Value) -> Value:
+    def shadow(self, staged: Value, computed: Value) -> Value:
+        assert isinstance(staged, Staged)
         value = _Shadowed(self, staged.var)
         value.computed = computed
         return value
 
-    def owns(self, value: Value) -> bool:
+    def owns(self, value: Value) -> TypeGuard[_Shadowed]:
         return type(value) is _Shadowed and value.context is self
 
-    def computed(self, values: Sequence[Any]) -> list[Value]:
+    def computed(self, values: Sequence[Value]) -> list[Value]:
         return [value.computed if self.owns(value) else value for value in values]
 
-    def var_of(self, value: Any, name: str) -> Any:
+    def var_of(self, value: Value, name: str) -> Var:
         return value.var if self.owns(value) else super().var_of(value, name)
 
-    def apply(self, call: Any, operands: Sequence[Value]) -> Sequence[Value]:
+    def apply(self, call: Call, operands: Sequence[Value]) -> Sequence[Value]:
         results = self.pass_on(call, self.computed(operands))
         if not any(map(self.owns, operands)):
             return results
-        return list(map(self.shadow, super().apply(call, operands), results))
+        staged = super().apply(call, operands)
+        return list(map(self.shadow, staged, results))
 
 
 def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> Any:
@@ -68,8 +72,12 @@ def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> 
         out_tree = flat.out_tree
         whole, captured = stage.finish(materialized(found, results[: out_tree.num_leaves]))
     graph = computing(whole, whole.outputs)
-    results, in_types = stage.computed(results), types_of(values)
-    signature = MapSignature("linearize", in_tree, tuple(in_types), out_tree)
-    pushforward = LinearMap(signature, lambda given: replay(graph, captured + list(map(or_zeros, given, in_types))))
-    pair = to_tree(out_tree, results[: out_tree.num_leaves]), pushforward
-    return (*pair, flat.aux(results)) if has_aux else pair
+    results = stage.computed(results)
+    in_types = types_of(values)
+
+    def apply(tangents: Tangents) -> list[Value]:
+        return replay(graph, captured + list(map(or_zeros, tangents, in_types)))
+
+    pushforward = LinearMap(MapSignature("linearize", in_tree, tuple(in_types), out_tree), apply)
+    value = to_tree(out_tree, results[: out_tree.num_leaves])
+    return (value, pushforward, flat.aux(results)) if has_aux else (value, pushforward)

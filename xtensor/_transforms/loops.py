@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from lowering import dtypes
 from lowering.dtypes import TensorType, tensor_type
 from lowering.expand import control
 from lowering.ir.checks import Requirement
-from lowering.ir.graph import Graph, Var
+from lowering.ir.graph import Graph, Params, Var
 from lowering.ir.promotion import Promotion
 from xtensor._core.context import apply, as_library, current_source
 from xtensor._core.op import Call, Typing
@@ -22,15 +22,16 @@ from xtensor._ops import reductions
 from xtensor._ops.base import to_integer
 from xtensor._ops.checks import checked
 from xtensor._ops.promote import promoted
-from xtensor._transforms.batch import batch_size, stack_if
+from xtensor._transforms.batch import BatchedCall, batch_size, stack_if
 from xtensor._transforms.branches import as_index, sharing_captured, switch_op
 from xtensor._transforms.calls import GraphOp
 from xtensor._transforms.carries import next_carry, trace_body
 from xtensor._transforms.flat import call_user, flatten_values, require_callable, to_arguments, to_tree, types_of
-from xtensor._transforms.forward import Tangents, or_zeros
+from xtensor._transforms.forward import PushedCall, Tangents
 from xtensor._transforms.graphs import (
     Flags,
     chosen,
+    chosen_tangents,
     computing,
     derived,
     divide,
@@ -42,7 +43,12 @@ from xtensor._transforms.graphs import (
     with_tangents,
 )
 from xtensor._transforms.scan import interleaved, joined, scan_op
-from xtensor._transforms.tape import Cotangents, OrderedTapedCall, TapedCall, active_outputs, record
+from xtensor._transforms.tape import (
+    OrderedTapedCall,
+    TapedCall,
+    Twins,
+    record_as_call,
+)
 from xtensor.errors import ArgumentError, DTypeError
 
 __all__ = ["fori_loop", "while_loop"]
@@ -54,70 +60,83 @@ class _While(GraphOp):
     """Its graphs are the condition and the body. Both take the constants and then the carry. `max_steps`, if
     given, is a bound that the condition is known to keep."""
 
-    def infer(self, promotion: Promotion, *operands: TensorType, graphs: Sequence[Graph], **_: Any) -> Typing:
+    def infer(self, promotion: Promotion, *operands: TensorType, graphs: Sequence[Graph], **_: object) -> Typing:
         return Typing(graphs[1].output_types)
 
-    def run(self, graphs: tuple[Graph, ...], groups: Sequence[Sequence[Value]], max_steps: int | None) -> Any:
+    def run(
+        self, graphs: tuple[Graph, ...], groups: Sequence[Sequence[Value]], max_steps: int | None
+    ) -> Sequence[Value]:
         return self.bind(joined(groups), graphs=graphs, groups=tuple(map(len, groups)), max_steps=max_steps)
 
     def _live(self, call: Call, given: Sequence[bool]) -> Flags:
-        before, carry = divide(given, call.groups.fixed)
-        return fixpoint(carry, lambda flags: with_tangents(call.subgraphs[1], (*before, *flags))[1])
+        """Returns which carries ever have a tangent, if the `given` operands start with one."""
+        _, body = call.subgraphs
+        of_constants, of_carry = divide(given, call.groups.fixed)
+        return fixpoint(of_carry, lambda flags: with_tangents(body, (*of_constants, *flags)).outputs)
 
-    def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> Any:
-        (condition, body), fixed = call.subgraphs, call.groups.fixed
+    def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
+        condition, body = call.subgraphs
+        fixed = call.groups.fixed
         live = self._live(call, present(tangents))
         given = present(tangents[:fixed]) + live
-        body, _ = with_tangents(body, given, live)
-        unread = [Var(type_) for type_ in chosen(condition.input_types, given)]
-        graphs = tuple(
-            Graph(joined(interleaved(inputs, given, fixed)), graph.nodes, graph.outputs)
-            for graph, inputs in ((condition, [*condition.inputs, *unread]), (body, body.inputs))
-        )
-        seeds = [or_zeros(t, x.type) for t, x in chosen(zip(tangents, primals), given)]
-        found = self.run(graphs, interleaved([*primals, *seeds], given, fixed), call.params["max_steps"])
-        return found[: len(live)], scattered(found[len(live) :], live)
+        body = with_tangents(body, given, live).graph
+
+        def regrouped(graph: Graph, inputs: Sequence[Var]) -> Graph:
+            return Graph(joined(interleaved(inputs, given, fixed)), graph.nodes, graph.outputs)
+
+        unread_tangents = [Var(type_) for type_ in chosen(condition.input_types, given)]
+        graphs = (regrouped(condition, [*condition.inputs, *unread_tangents]), regrouped(body, body.inputs))
+        seeds = chosen_tangents(tangents, primals, given)
+        groups = interleaved([*primals, *seeds], given, fixed)
+        last, last_tangents = divide(self.run(graphs, groups, call.params["max_steps"]), len(live))
+        return last, scattered(last_tangents, live)
+
+    def _as_scan(self, call: Call) -> Params:
+        """Returns the parameters of a `scan` of `max_steps` steps that computes the same, and so has a derivative."""
+        condition, body = call.subgraphs
+        fixed, carried, _ = call.groups
+        step = _guarded_step(body, condition, fixed)
+        return {"graphs": (step,), "groups": (fixed, carried, 0), "length": call.params["max_steps"], "reverse": False}
 
     def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
-        fixed, max_steps = call.groups.fixed, call.params["max_steps"]
-        if max_steps is None:
+        if call.params["max_steps"] is None:
             source = current_source()
 
-            def refuse(*_: Any) -> Cotangents:
+            def refuse(*_: object) -> NoReturn:
                 raise ArgumentError(
                     f"[while_loop] Reverse mode must store every step, so it needs a bound on the loop at {source}. "
                     "Pass max_steps= to while_loop, give fori_loop Python integers as bounds, or use xt.jvp."
                 )
 
             return apply(call, primals), self._live(call, active), refuse
-        step = _guarded_step(call.subgraphs[1], call.subgraphs[0], fixed)
-        results, recording = record(
-            lambda *values: scan_op.run(step, [*divide(values, fixed), []], max_steps, False), primals, active
-        )
-        return results, active_outputs(recording), lambda cotangents, _: recording.pull(cotangents)
+        params = self._as_scan(call)
+        return record_as_call(lambda *values: scan_op.bind(values, **params), primals, active)
 
-    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
-        fixed, max_steps = call.groups.fixed, call.params["max_steps"]
-        if max_steps is None:
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Twins) -> OrderedTapedCall:
+        if call.params["max_steps"] is None:
             return self.record_on_tape(call, primals, present(twins)), range(len(call.results))
-        step = _guarded_step(call.subgraphs[1], call.subgraphs[0], fixed)
-        groups = (fixed, len(primals) - fixed, 0)
-        params = {"graphs": (step,), "groups": groups, "length": max_steps, "reverse": False}
-        return scan_op.record_in_order(scan_op.resolve(primals, params), primals, twins)
+        scan = scan_op.resolve(primals, self._as_scan(call))
+        return scan_op.record_in_order(scan, primals, twins)
 
-    def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
-        (condition, body), fixed = call.subgraphs, call.groups.fixed
+    def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> BatchedCall:
+        condition, body = call.subgraphs
+        fixed = call.groups.fixed
         size = batch_size(values, batched)
-        before, carry = divide(batched, fixed)
-        wide = fixpoint(carry, lambda flags: with_batch(body, (*before, *flags), size)[1])
-        test, (lanes_differ,) = with_batch(condition, (*before, *wide), size)
-        if lanes_differ:  # run until every lane has finished, and hold those that have
+        of_constants, of_carry = divide(batched, fixed)
+
+        def spread(body: Graph, start: Sequence[bool]) -> Flags:
+            return fixpoint(start, lambda flags: with_batch(body, (*of_constants, *flags), size).outputs)
+
+        have_axis = spread(body, of_carry)
+        test, (lanes_differ,) = with_batch(condition, (*of_constants, *have_axis), size)
+        if lanes_differ:  # Run until every lane has finished, and hold the carries of the lanes that finish early.
             body = _guarded_step(body, condition, fixed)
-            wide = fixpoint(wide, lambda flags: with_batch(body, (*before, *flags), size)[1])
-            test = _any_lane(with_batch(condition, (*before, *wide), size)[0])
-        graphs = test, with_batch(body, (*before, *wide), size, wide)[0]
-        groups = [values[:fixed], stack_if(wide, values[fixed:], carry, size)]
-        return self.run(graphs, groups, call.params["max_steps"]), wide
+            have_axis = spread(body, have_axis)
+            test = _any_lane(with_batch(condition, (*of_constants, *have_axis), size).graph)
+        step = with_batch(body, (*of_constants, *have_axis), size, have_axis).graph
+        constants, carry = divide(values, fixed)
+        groups = [constants, stack_if(have_axis, carry, of_carry, size)]
+        return self.run((test, step), groups, call.params["max_steps"]), have_axis
 
 
 while_op = _While(control.while_op)
@@ -125,21 +144,24 @@ while_op = _While(control.while_op)
 
 @derived
 def _guarded_step(body: Graph, condition: Graph, fixed: int) -> Graph:
-    """The body, as a step that leaves the carry alone once the condition is false."""
+    """Returns the body as a step that leaves the carry alone once the condition is false."""
     inputs = [Var(type_) for type_ in body.input_types]
     hold = Graph(inputs, [], inputs[fixed:])
 
     def step(*values: Value) -> Sequence[Value]:
-        return switch_op.bind([as_index(wrap(replay(condition, values)[0])), *values], graphs=(hold, body))
+        (goes_on,) = replay(condition, values)
+        return switch_op.bind([as_index(wrap(goes_on)), *values], graphs=(hold, body))
 
     return trace_closed(step, body.input_types)
 
 
 @derived
 def _any_lane(condition: Graph) -> Graph:
-    return trace_closed(
-        lambda *values: [reductions.any(wrap(replay(condition, values)[0]))._value], condition.input_types
-    )
+    def in_any_lane(*values: Value) -> list[Value]:
+        (goes_on,) = replay(condition, values)
+        return [reductions.any(wrap(goes_on))._value]
+
+    return trace_closed(in_any_lane, condition.input_types)
 
 
 def while_loop(
@@ -155,13 +177,15 @@ def while_loop(
     name = "while_loop"
     require_callable(name, cond_fun)
     require_callable(name, body_fun)
-    max_steps = None if max_steps is None else max(to_integer(name, "max_steps", max_steps), 0)
+    if max_steps is not None:
+        max_steps = max(to_integer(name, "max_steps", max_steps), 0)
     carry, carry_tree = flatten_values(name, "init_val", init_val)
     count = len(carry)
     counter = [] if max_steps is None else [Constant(_COUNTER, 0)]
 
     def body(*values: Value) -> list[Value]:
-        following = next_carry(name, carry_tree, call_user(body_fun, to_arguments(carry_tree, values[:count])))
+        result = call_user(body_fun, to_arguments(carry_tree, values[:count]))
+        following = next_carry(name, carry_tree, result)
         with as_library():
             return following + [(wrap(steps) + 1)._value for steps in values[count:]]
 
@@ -172,8 +196,11 @@ def while_loop(
             raise DTypeError(
                 f"[{name}] cond_fun must return one bool, but returned {types_of(found)}. Use xt.any or xt.all."
             )
+        if max_steps is None:
+            return found
         with as_library():
-            return found if max_steps is None else [(wrap(found[0]) & (wrap(values[-1]) < max_steps))._value]
+            is_within_bound = wrap(values[-1]) < max_steps
+            return [(wrap(found[0]) & is_within_bound)._value]
 
     stepping, first = trace_body(name, body, carry, carry_tree, types_of(counter))
     testing = trace(f"the condition of {name}", condition, types_of(first + counter))
@@ -182,9 +209,10 @@ def while_loop(
     if max_steps is not None and local.state.settings.checks:
         problem = f"The condition still holds after max_steps={max_steps} steps"
         fix = "Raise max_steps, or count the steps in the carry and stop in the condition."
-        unlimited = [*captured, *last[:count], Constant(_COUNTER, -1)]
+        unlimited = [*captured, *last[:count], Constant(_COUNTER, -1)]  # with this count, the bound never stops it
         (goes_on,) = replay(computing(graphs[0], graphs[0].outputs), unlimited)
-        checked(wrap(goes_on), Requirement(name, "LoopLimitError", problem, fix, ((0, 0),)), effectful=True)
+        requirement = Requirement(name, "LoopLimitError", problem, fix, ranges=((0, 0),))
+        checked(wrap(goes_on), requirement, effectful=True)
     return to_tree(carry_tree, last[:count])
 
 
@@ -216,9 +244,10 @@ def fori_loop(
 
     stepping, first = trace_body("fori_loop", body, carry, carry_tree, [start.type])
     if isinstance(start, Tracer) or isinstance(stop, Tracer):
-        graphs, captured = sharing_captured([trace("fori_loop", condition, types_of([*first, start])), stepping])
-        last = while_op.run(graphs, [captured, [*first, start]], None)
+        testing = trace("fori_loop", condition, types_of([*first, start]))
+        graphs, captured = sharing_captured([testing, stepping])
+        last = while_op.run(graphs, [captured, [*first, start]], max_steps=None)
     else:
         length = max(int(read("fori_loop", stop)) - int(read("fori_loop", start)), 0)
-        last = scan_op.run(stepping.graph, [stepping.captured, [*first, start], []], length, False)
+        last = scan_op.run(stepping.graph, [stepping.captured, [*first, start], []], length, reverse=False)
     return to_tree(carry_tree, last[:-1])

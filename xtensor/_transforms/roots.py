@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lowering.ir.graph import Graph
+from lowering.ir.graph import Graph, Var
 from xtensor._core.context import as_library
 from xtensor._core.stage import replay, trace
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
 from xtensor._transforms.autodiff import jvp, materialized, stop_gradient
 from xtensor._transforms.flat import FlatFunction, flatten_values, require_callable, settle, to_tree, types_of
-from xtensor._transforms.forward import Tangents, push
+from xtensor._transforms.forward import PushedCall, Tangents, push
 from xtensor._transforms.graphs import cast_to, divide, runner
 from xtensor._transforms.linear_solve import solving_any_map
 from xtensor._transforms.linearity import NotLinearError
@@ -21,26 +21,36 @@ from xtensor.errors import ArgumentError
 
 
 class _Root(CustomRule):
-    """It gives its last operands, the root. Before them stand what the equation captures, and what its solver does."""
+    """The identity on a root, with the root's implicit derivative.
 
-    name, closed, is_reverse = "custom_root", 0, False
+    Its operands are the values that `equation` captures, then those that `linear_solve` captures, and then the `count`
+    leaves of the root.
+    """
+
+    name = "custom_root"
+    closed = 0
+    is_reverse = False
 
     def __init__(self, equation: Graph, linear_solve: Graph | NotLinearError, count: int) -> None:
-        self.equation, self.linear_solve, self.count = equation, linear_solve, count
+        self.equation = equation
+        self.linear_solve = linear_solve
+        self.count = count
         self.function = runner(equation)
 
     def primal(self, *values: Value) -> Sequence[Value]:
         return values[len(values) - self.count :]
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
         if isinstance(self.linear_solve, NotLinearError):
             raise self.linear_solve
-        first = len(self.equation.inputs) - self.count
-        parameters, others, _ = divide(primals, first, len(self.linear_solve.inputs) - 2 * self.count)
+        parameter_count = len(self.equation.inputs) - self.count
+        other_count = len(self.linear_solve.inputs) - 2 * self.count
+        parameters, others, _ = divide(primals, parameter_count, other_count)
         root = list(apply_rule(self, primals))  # so that this tangent has derivatives too
-        residuals, moved = push(self.function, parameters + root, [*tangents[:first], *[None] * self.count])
+        of_root = [None] * self.count
+        errors, moved = push(self.function, parameters + root, [*tangents[:parameter_count], *of_root])
         with as_library():
-            steps = replay(self.linear_solve, others + root + materialized(moved, residuals))
+            steps = replay(self.linear_solve, others + root + materialized(moved, errors))
             return root, [(-wrap(step))._value for step in cast_to(steps, types_of(root))]
 
 
@@ -67,29 +77,37 @@ def custom_root(
     for function in (f, solve, tangent_solve):
         require_callable(name, function)
     guess, arguments = flatten_values(name, "initial_guess", (initial_guess,))
-    guess, (structure,) = settle(guess), arguments.children()
+    guess = settle(guess)
+    (structure,) = arguments.children()
     solver = FlatFunction(name, lambda x: solve(f, x), arguments, has_aux)
     search, captured = trace(name, lambda *values: settle(solver(*values)), types_of(guess))
-    found = replay(search, [x._value for x in stop_gradient(list(map(wrap, captured + guess)))])
+    constants = stop_gradient(list(map(wrap, captured + guess)))
+    found = replay(search, [x._value for x in constants])
     root = found[: len(guess)]
 
-    def like_the_guess(label: str, flat: FlatFunction, results: Sequence[Any]) -> None:
-        if flat.out_tree != structure or [x.type.shape for x in results] != [x.type.shape for x in guess]:
+    def require_like_the_guess(label: str, flat: FlatFunction, results: Sequence[Value | Var]) -> None:
+        shapes = [x.type.shape for x in results]
+        if flat.out_tree != structure or shapes != [x.type.shape for x in guess]:
             raise ArgumentError(f"[{name}] {label} must return the structure and shapes of initial_guess.")
 
-    like_the_guess("solve", solver, root)
+    require_like_the_guess("solve", solver, root)
     flat = FlatFunction(name, f, arguments)
     equation, parameters = trace(name, flat, types_of(root))
-    like_the_guess("f", flat, equation.outputs)
-    pair = flatten_values(name, "initial_guess", (initial_guess, initial_guess))[1]
+    require_like_the_guess("f", flat, equation.outputs)
+    _, pair = flatten_values(name, "initial_guess", (initial_guess, initial_guess))
 
-    def step(x: Any, y: Any) -> Any:
-        return solving_any_map(name, lambda t: jvp(f, (x,), (t,))[1], y, x, tangent_solve)
+    def step(x: object, y: object) -> object:
+        def linearized(tangent: object) -> object:
+            return jvp(f, (x,), (tangent,))[1]
+
+        return solving_any_map(name, linearized, y, x, tangent_solve)
 
     linear_solve: Graph | NotLinearError
     try:
         linear_solve, others = trace(name, FlatFunction(name, step, pair), types_of(root) + equation.output_types)
     except NotLinearError as error:  # `f` has no forward derivative, which matters only if the root needs one
-        linear_solve, others = error, []
-    result = to_tree(structure, apply_rule(_Root(equation, linear_solve, len(root)), parameters + others + root))
+        linear_solve = error
+        others = []
+    rule = _Root(equation, linear_solve, len(root))
+    result = to_tree(structure, apply_rule(rule, parameters + others + root))
     return (result, solver.aux(found)) if has_aux else result

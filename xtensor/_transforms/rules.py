@@ -4,31 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from lowering.dtypes import TensorType
 from lowering.expand import control
 from lowering.ir.graph import Graph, Params
-from xtensor._core.context import Scope
+from xtensor._core.context import Context, Scope, open_contexts
 from xtensor._core.op import Call
 from xtensor._core.stage import replay, trace
 from xtensor._core.state import local
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Value
 from xtensor._ops.primitives import add_op, cast, sum_op
-from xtensor._transforms.batch import batch_size, map_batch, stack_if
+from xtensor._transforms.batch import BatchedCall, batch_size, map_batch, stack_if
 from xtensor._transforms.branches import yields_to
 from xtensor._transforms.calls import GraphOp
 from xtensor._transforms.flat import types_of
-from xtensor._transforms.forward import Forward, Tangents, is_inexact, or_zeros, push
-from xtensor._transforms.graphs import Flags, chosen, divide, present, scattered, with_batch
+from xtensor._transforms.forward import Forward, PushedCall, Tangents, is_inexact, or_zeros, push
+from xtensor._transforms.graphs import Flags, chosen, divide, not_none, present, scattered, with_batch
 from xtensor._transforms.linearity import Demand, Dependences, Linearity
-from xtensor._transforms.tape import Cotangents, Tape, TapedCall, active_outputs, plain, record, transpose, unmasked
+from xtensor._transforms.tape import (
+    Cotangents,
+    Tape,
+    TapedCall,
+    active_outputs,
+    plain,
+    record,
+    record_as_call,
+    transpose,
+    unmasked,
+)
 from xtensor._transforms.watching.recording import is_recording
 from xtensor.errors import ArgumentError
 
 Backward = Callable[[Sequence[Value], Tangents], Tangents]  # takes the residuals and the results' cotangents
-Saved = tuple[Sequence[Value], Sequence[Value], Backward]
+Saved = tuple[Sequence[Value], Sequence[Value], Backward]  # the results, the residuals, and the backward function
 
 _ITERATIVE_FIX = "For an iterative solver, use xt.custom_linear_solve, xt.linalg.cg or xt.linalg.gmres."
 
@@ -38,7 +48,7 @@ class CustomRule:
     transpose of the other, which must be linear.
 
     The first `closed` operands are not arguments but tensors that the function closes over. The rule says nothing
-    of those, so their derivative is that of the function's own ops.
+    of those tensors, so their derivative comes from the function's own ops.
     """
 
     name: str
@@ -52,41 +62,47 @@ class CustomRule:
     def primal(self, *values: Value) -> Sequence[Value]:
         raise NotImplementedError
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
         raise NotImplementedError
 
     def forward(self, primals: Sequence[Value], active: Sequence[bool]) -> Saved:
-        """The results, the residuals, and the function that gives at least the active operands' cotangents."""
+        """Returns the results, the residuals, and a function that gives at least the active operands' cotangents."""
         raise NotImplementedError
 
     def dependences(self, operands: Dependences) -> Dependences | None:
-        """How the results depend on a tangent, given how the operands do. None leaves that to the function's ops."""
+        """Returns how the results depend on a tangent, given how the operands do, or None if the function's ops say."""
         return None
 
     def __repr__(self) -> str:
         return self.name
 
 
-def _added(first: Tangents, second: Tangents) -> Tangents:
-    return [cast(add_op(wrap(a), wrap(b)), a.type.element)._value if a and b else a or b for a, b in zip(first, second)]
+def _added(first: Value | None, second: Value | None) -> Value | None:
+    if first is None:
+        return second
+    if second is None:
+        return first
+    return cast(add_op(wrap(first), wrap(second)), first.type.element)._value
 
 
-def push_rule(rule: CustomRule, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
+def push_rule(rule: CustomRule, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
+    """Forward mode: the rule pushes the arguments' tangents, and the function's ops those of the captured tensors."""
     closed, given = divide(tangents, rule.closed)
-    through_closure = [*closed, *[None] * len(given)]
+    through_closure = closed + [None] * len(given)
     if not any(given):
         return push(rule.primal, primals, through_closure)
-    explicit = [*[None] * len(closed), *given]
+    explicit = [None] * len(closed) + given
     if rule.is_reverse and not rule.defines_both:
         results, found = _push_by_transposing(rule, primals, explicit)
     else:
         results, found = rule.jvp(primals, explicit)
-    return results, _added(found, push(rule.primal, primals, through_closure)[1]) if any(closed) else found
+    if not any(closed):
+        return results, found
+    _, from_closure = push(rule.primal, primals, through_closure)
+    return results, list(map(_added, found, from_closure))
 
 
-def _push_by_transposing(
-    rule: CustomRule, primals: Sequence[Value], tangents: Tangents
-) -> tuple[Sequence[Value], Tangents]:
+def _push_by_transposing(rule: CustomRule, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
     results, residuals, backward = rule.forward(primals, present(tangents))
 
     def linear(seeds: Tangents) -> Tangents:
@@ -101,65 +117,88 @@ def _push_by_transposing(
     return results, unmasked(transpose(linear, results, wanted, plain(tangents)))
 
 
-_transposing: ContextVar[tuple[Any, ...]] = ContextVar("transposing", default=())
+class _Transposition(NamedTuple):
+    """A rule whose `jvp` is being transposed."""
+
+    identity: object
+    outside: Context | None  # the context that was current when that began
 
 
-def _identity(rule: CustomRule) -> Any:
-    """The same for a function that is defined anew at each call."""
+_transposing: ContextVar[tuple[_Transposition, ...]] = ContextVar("transposing", default=())
+
+
+def _identity(rule: CustomRule) -> object:
+    """Returns what identifies the rule's function, even if that function is defined anew at each call."""
     return getattr(rule.function, "__code__", rule.function)
 
 
 def _is_applied_to_a_tangent(rule: CustomRule) -> bool:
-    """By its own `jvp`, while that is transposed. A tape further out sees only primals, and needs the rule."""
-    contexts = [local.state.context]
-    while contexts[-1] is not None:
-        contexts.append(contexts[-1].parent)
+    """Whether the rule's function is being called by its own `jvp`, while that `jvp` is transposed.
+
+    A tape further out than the transposition sees only primals, and so still needs the rule.
+    """
+    contexts = [*open_contexts(), None]
     return any(identity == _identity(rule) and outside in contexts for identity, outside in _transposing.get())
 
 
 def record_rule(rule: CustomRule, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
+    """Reverse mode: the rule gives the arguments' cotangents, and the function's ops those of the captured tensors."""
     closed, given = divide(active, rule.closed)
     if not rule.is_reverse and _is_applied_to_a_tangent(rule):
-        closed, given = list(active), []
+        closed = list(active)
+        given = []
     if not any(closed):
         return _record_explicit(rule, primals, active)
-    results: Sequence[Value]
-    results, recording = record(rule.primal, primals, closed + [False] * len(given))
+    through_closure = record_as_call(rule.primal, primals, closed + [False] * len(given))
     if not any(given):
-        return results, active_outputs(recording), lambda cotangents, _: recording.pull(cotangents)
-    results, _, explicit = _record_explicit(rule, primals, [False] * len(closed) + given)
+        return through_closure
+    _, _, pull_closed = through_closure
+    results, _, pull_arguments = _record_explicit(rule, primals, [False] * len(closed) + given)
 
     def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
-        return [*recording.pull(cotangents)[: rule.closed], *explicit(cotangents, wants_mask)[rule.closed :]]
+        of_closed = pull_closed(cotangents, wants_mask)[: rule.closed]
+        of_arguments = pull_arguments(cotangents, wants_mask)[rule.closed :]
+        return [*of_closed, *of_arguments]
 
     return results, [is_inexact(result.type) for result in results], pullback
 
 
 def _record_explicit(rule: CustomRule, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
-    if rule.is_reverse:
-        results, residuals, backward = rule.forward(primals, active)
-        inexact = [is_inexact(result.type) for result in results]
-        return results, inexact, lambda cotangents, _: plain(backward(residuals, unmasked(cotangents)))
+    """Records the rule itself: its `forward` if it has one, and otherwise the transpose of its `jvp`."""
+    if not rule.is_reverse:
+        return _record_by_transposing(rule, primals, active)
+    results, residuals, backward = rule.forward(primals, active)
 
+    def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
+        return plain(backward(residuals, unmasked(cotangents)))
+
+    return results, [is_inexact(result.type) for result in results], pullback
+
+
+def _record_by_transposing(rule: CustomRule, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
     outside = local.state.context
     fix = f"Make the rule linear in the tangents, or write it with xt.custom_vjp. {_ITERATIVE_FIX}"
 
     def linear(*seeds: Value) -> list[Value]:
-        outer = _transposing.set((*_transposing.get(), (_identity(rule), outside)))
+        outer = _transposing.set((*_transposing.get(), _Transposition(_identity(rule), outside)))
         try:
             with Linearity(Demand(rule.name, "its rule", fix)) as proof:
                 results, tangents = rule.jvp(primals, proof.arguments(scattered(seeds, active)))
         finally:
             _transposing.reset(outer)
-        results, tangents = list(map(proof.inner, results)), proof.proved(tangents)
-        return [*results, *[tangent or result for tangent, result in zip(tangents, results)]]
+        results = list(map(proof.inner, results))
+        tangents = proof.proved(tangents)
+        # The result fills the place of an absent tangent. It is not on the tape, so that output is not active.
+        return results + [result if tangent is None else tangent for tangent, result in zip(tangents, results)]
 
     # The tangents are linear in the seeds, so a tape of them at zero is the transpose.
-    found, recording = record(linear, [or_zeros(None, x.type) for x in chosen(primals, active)], masks=True)
+    zeros = [or_zeros(None, x.type) for x in chosen(primals, active)]
+    found, recording = record(linear, zeros, masks=True)
     count = len(found) // 2
 
     def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
-        return scattered(recording.pull([*[None] * count, *cotangents]), active)
+        of_results = [None] * count
+        return scattered(recording.pull([*of_results, *cotangents]), active)
 
     return found[:count], active_outputs(recording)[count:], pullback
 
@@ -174,7 +213,9 @@ def apply_rule(rule: CustomRule, values: Sequence[Value]) -> Sequence[Value]:
     if isinstance(context, Forward):
         primals, tangents = context.split(values)
         with outside:
-            return context.pair(*push_rule(rule, primals, tangents)) if any(tangents) else apply_rule(rule, primals)
+            if not any(tangents):
+                return apply_rule(rule, primals)
+            return context.pair(*push_rule(rule, primals, tangents))
     if isinstance(context, Tape):
         primals, inputs = context.split(values)
         with outside:
@@ -192,7 +233,7 @@ def apply_rule(rule: CustomRule, values: Sequence[Value]) -> Sequence[Value]:
 
 
 class _Wrapper(CustomRule):
-    """Another rule, in another form."""
+    """A rule that adapts another `rule`, and has its traits."""
 
     _watched_attributes = ("rule",)
 
@@ -221,22 +262,29 @@ class _Traced(_Wrapper):
     def primal(self, *values: Value) -> Sequence[Value]:
         return replay(self.graph, values)
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
         results, found = self.rule.jvp(primals[self.captured :], tangents[self.captured :])
         return self._as_declared(results), self._as_declared(found)
 
     def forward(self, primals: Sequence[Value], active: Sequence[bool]) -> Saved:
         results, residuals, backward = self.rule.forward(primals[self.captured :], active[self.captured :])
-        return self._as_declared(results), residuals, lambda *given: [*[None] * self.captured, *backward(*given)]
+
+        def with_captured(residuals: Sequence[Value], cotangents: Tangents) -> Tangents:
+            of_captured = [None] * self.captured
+            return [*of_captured, *backward(residuals, cotangents)]
+
+        return self._as_declared(results), residuals, with_captured
 
     def _as_declared(self, values: Tangents) -> list[Any]:
+        """Casts the rule's results, or their tangents, to the types of the graph's outputs. A None stays None."""
         types = self.graph.output_types
-        if len(values) != len(types) or not all(x is None or _compatible(x.type, t) for x, t in zip(values, types)):
+        agree = all(x is None or _compatible(x.type, type_) for x, type_ in zip(values, types))
+        if len(values) != len(types) or not agree:
             raise ArgumentError(
                 f"[{self.name}] The function returns {types}, but its rule returns "
-                f"{[x.type for x in values if x]}. They must agree."
+                f"{types_of(not_none(values))}. They must agree."
             )
-        return [x and cast(wrap(x), type_.element)._value for x, type_ in zip(values, types)]
+        return [None if x is None else cast(wrap(x), type_.element)._value for x, type_ in zip(values, types)]
 
 
 def _compatible(first: TensorType, second: TensorType) -> bool:
@@ -261,41 +309,48 @@ class _Batched(_Wrapper):
         def on_one_lane(*lanes: Value) -> list[Value]:
             results = function(*scattered(lanes, present(values)))
             outgoing.extend(present(results))
-            return list(filter(None, results))
+            return not_none(results)
 
-        found, have_axis = map_batch(on_one_lane, list(filter(None, values)), chosen(batched, values))
+        found, have_axis = map_batch(on_one_lane, not_none(values), chosen(batched, present(values)))
         return scattered(stack_if([True] * len(found), found, have_axis, self.size), outgoing)
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> tuple[Sequence[Value], Tangents]:
-        def pushed(*lanes: Any) -> Tangents:
-            results, found = self.rule.jvp(*divide(lanes, len(primals)))
-            return [*results, *found]
+    def jvp(self, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
+        def pushed(*lanes: Value | None) -> Tangents:
+            lane_primals, lane_tangents = divide(lanes, len(primals))
+            results, out_tangents = self.rule.jvp(not_none(lane_primals), lane_tangents)
+            return [*results, *out_tangents]
 
-        found = self._map(pushed, [*primals, *tangents], self.batched * 2)
-        return found[: len(found) // 2], found[len(found) // 2 :]
+        found = self._map(pushed, [*primals, *tangents], self.batched + self.batched)
+        results, out_tangents = divide(found, len(found) // 2)
+        return results, out_tangents
 
     def forward(self, primals: Sequence[Value], active: Sequence[bool]) -> Saved:
-        inner: list[Any] = []
+        count: int
+        lane_backward: Backward
 
-        def on_one_lane(*lanes: Value) -> list[Value]:
-            results, residuals, backward = self.rule.forward(lanes, active)
-            inner.extend((len(results), backward))
+        def forward_on_one_lane(*lanes: Value) -> list[Value]:
+            nonlocal count, lane_backward
+            results, residuals, lane_backward = self.rule.forward(lanes, active)
+            count = len(results)
             return [*results, *residuals]
 
-        found, have_axis = map_batch(on_one_lane, primals, self.batched)
-        count, inner_backward = inner
+        found, have_axis = map_batch(forward_on_one_lane, primals, self.batched)
+        results, residuals = divide(found, count)
+        results_batched, residuals_batched = divide(have_axis, count)
+
+        def backward_on_one_lane(*lanes: Value | None) -> Tangents:
+            lane_residuals, lane_cotangents = divide(lanes, len(residuals_batched))
+            return lane_backward(not_none(lane_residuals), lane_cotangents)
 
         def backward(residuals: Sequence[Value], cotangents: Tangents) -> Tangents:
-            stacks = self._map(
-                lambda *lanes: inner_backward(*divide(lanes, len(residuals))),
-                [*residuals, *cotangents],
-                have_axis[count:] + [True] * count,
-            )
+            stacks = self._map(backward_on_one_lane, [*residuals, *cotangents], residuals_batched + [True] * count)
+            # An operand that all lanes share gets the sum of their cotangents.
             return [
-                x if x is None or own else sum_op(wrap(x), axes=(0,))._value for x, own in zip(stacks, self.batched)
+                stack if stack is None or has_axis else sum_op(wrap(stack), axes=(0,))._value
+                for stack, has_axis in zip(stacks, self.batched)
             ]
 
-        return stack_if([True] * count, found[:count], have_axis[:count], self.size), found[count:], backward
+        return stack_if([True] * count, results, results_batched, self.size), residuals, backward
 
 
 class _Custom(GraphOp):
@@ -309,13 +364,13 @@ class _Custom(GraphOp):
     def _rule(self, call: Call) -> CustomRule:
         return _Traced(call.subgraphs[0], call.params["rule"], call.params["captured"])
 
-    def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> Any:
+    def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
         return push_rule(self._rule(call), primals, tangents)
 
     def record_on_tape(self, call: Call, primals: Sequence[Value], active: Sequence[bool]) -> TapedCall:
         return record_rule(self._rule(call), primals, active)
 
-    def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
+    def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> BatchedCall:
         size = batch_size(values, batched)
         graph, have_axis = with_batch(call.subgraphs[0], tuple(batched), size, (True,) * len(call.results))
         rule = _Batched(self._rule(call), tuple(batched), size)

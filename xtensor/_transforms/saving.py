@@ -17,7 +17,7 @@ from typing import cast
 from lowering.expand import control
 from lowering.ir.graph import Graph, Instruction, Node
 from lowering.passes.dead_code import remove_dead_code
-from xtensor._core.context import Context, Scope
+from xtensor._core.context import Context, Scope, open_contexts
 from xtensor._core.op import Call, Cotangent
 from xtensor._core.stage import Stage
 from xtensor._core.state import local
@@ -26,13 +26,15 @@ from xtensor._core.values import Value
 from xtensor._ops.primitives import batch_all
 from xtensor._ops.tips import Marker
 from xtensor._transforms.graphs import derived
-from xtensor._transforms.tape import Cotangents, OrderedTapedCall, Tape
+from xtensor._transforms.tape import Cotangents, OrderedTapedCall, Tape, Twins, record_as_operand
 
 
 class Saving(enum.Enum):
+    """How many residuals a derivative saves."""
+
     FEWEST = enum.auto()
     EVERY = enum.auto()
-    UNDECIDED = enum.auto()
+    UNDECIDED = enum.auto()  # it is being traced, so it is recorded both ways
 
 
 class Decided(Context):
@@ -49,20 +51,19 @@ class Decided(Context):
 
 
 def current_saving() -> Saving:
-    """What a derivative must save, by what its ops will be handed to."""
-    context = local.state.context
-    while context is not None:
+    """Returns what a derivative must save, which depends on the contexts that will see its ops."""
+    for context in open_contexts():
         if isinstance(context, Decided):
             return context.saving
         if isinstance(context, Tape):
             return Saving.EVERY
         if isinstance(context, Stage):
             return Saving.UNDECIDED
-        context = context.parent
     return Saving.FEWEST
 
 
 def _recomputes(instruction: Instruction) -> bool:
+    """Whether the instruction is a reproducible loop or `checkpoint`."""
     if instruction.op not in (control.scan_op, control.while_op, control.checkpoint_op):
         return False
     return any(node.instruction.policy.reproducible for node in instruction.subgraphs[-1].walk())
@@ -97,15 +98,8 @@ class _Versions(Marker):
         first, second = tangents
         return first if first is None or second is None else self(first, second)
 
-    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
-        """The result is the very value of the second operand, so their cotangents are one running sum."""
-
-        def pullback(cotangents: Cotangents, _: Sequence[bool]) -> Cotangents:
-            of_result, of_first, of_second = cotangents
-            return [of_first, of_result or of_second]
-
-        is_active = twins[1] is not None
-        return (primals[1:], [is_active], pullback), [2 if is_active else 0]
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Twins) -> OrderedTapedCall:
+        return record_as_operand(1, primals, twins)
 
     def batch(self, batched: Sequence[bool], value: Tensor, *others: Tensor) -> Tensor:
         return self(*batch_all(batched, [value, *others]))
@@ -115,7 +109,7 @@ _versions_op = _Versions(control.marker_op)
 
 
 def reproducibly() -> Scope:
-    """Inside, a marker's cotangents are added in order."""
+    """Runs a block in reproducible mode, so that the cotangents of a marker in it are added in order."""
     state = local.state
     return Scope(state.context, state.settings.replace(reproducible=True), state.source)
 
@@ -132,18 +126,21 @@ def _joined_cotangents(first: Cotangent | None, second: Cotangent | None) -> Cot
 
 
 def recorded_as_needed(call: Call, record: Callable[[Call, Saving], OrderedTapedCall]) -> OrderedTapedCall:
-    """Records an op that holds graphs, in one way or in both."""
+    """Calls `record` with the saving that the context needs, or with both savings if that is still undecided."""
     if not (_recomputes(call) or any(map(has_a_choice, call.subgraphs))):
         return record(call, Saving.FEWEST)
     saving = current_saving()
     if saving is not Saving.UNDECIDED:
         return record(call, saving)
     with Decided(Saving.FEWEST):
-        (results, active, lean), same = record(call, Saving.FEWEST)
+        (results, active, pull_lean), same = record(call, Saving.FEWEST)
     with Decided(Saving.EVERY):
-        (others, _, flat), _ = record(_without_effects(call), Saving.EVERY)
+        (flat_results, _, pull_flat), _ = record(_without_effects(call), Saving.EVERY)
 
     def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
-        return list(map(_joined_cotangents, lean(cotangents, wants_mask), flat(cotangents, wants_mask)))
+        lean = pull_lean(cotangents, wants_mask)
+        flat = pull_flat(cotangents, wants_mask)
+        return list(map(_joined_cotangents, lean, flat))
 
-    return (list(map(_joined, results, others)), active, pullback), same
+    joined_results = list(map(_joined, results, flat_results))
+    return (joined_results, active, pullback), same

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from lowering.dtypes import TensorType
 from lowering.expand import control
@@ -17,28 +17,46 @@ from xtensor._core.values import Value
 from xtensor._ops.base import to_shape
 from xtensor._ops.primitives import filled, with_axis_moved
 from xtensor._ops.shapes import concat
-from xtensor._transforms.batch import batch_size, stack_if, stacked_type
+from xtensor._pjrt import PyTreeDef
+from xtensor._transforms.batch import BatchedCall, batch_size, row_type, stack_if, stacked_type
 from xtensor._transforms.calls import GraphOp
 from xtensor._transforms.carries import next_carry, trace_body
 from xtensor._transforms.flat import call_user, flatten_values, leaf_path, require_callable, to_arguments, to_tree
 from xtensor._transforms.flat_loop import run_carrying
-from xtensor._transforms.forward import Tangents, or_zeros
-from xtensor._transforms.graphs import chosen, divide, fixpoint, present, scattered, with_batch, with_tangents
+from xtensor._transforms.forward import PushedCall, Tangents
+from xtensor._transforms.graphs import (
+    Flags,
+    chosen,
+    chosen_tangents,
+    divide,
+    fixpoint,
+    present,
+    scattered,
+    with_batch,
+    with_tangents,
+)
 from xtensor._transforms.saving import Saving, recorded_as_needed
 from xtensor._transforms.split import forms_of, pack, pack_as, unpack, widest
 from xtensor._transforms.split_loop import SplitLoop, split_loop
-from xtensor._transforms.tape import Cotangents, OrderedTapedCall, TapedCall, added
+from xtensor._transforms.tape import Cotangents, OrderedTapedCall, TapedCall, Twins, sum_if_present
 from xtensor.errors import ArgumentError, ShapeError
 
+_Item = TypeVar("_Item")
 
-def interleaved(items: Sequence[Any], flags: Sequence[bool], *counts: int) -> list[list[Any]]:
-    """Regroups primals followed by the flagged ones' tangents, so that each group has its own tangents."""
+
+def interleaved(items: Sequence[_Item], flags: Sequence[bool], *counts: int) -> list[list[_Item]]:
+    """Divides primals into groups of these `counts` and a rest, and follows each group with its own tangents.
+
+    `items` are all the primals, and then the tangents of the primals that are marked in `flags`.
+    """
     primals, tangents = divide(items, len(flags))
     tangent_counts = [sum(group) for group in divide(flags, *counts)[:-1]]
-    return [a + b for a, b in zip(divide(primals, *counts), divide(tangents, *tangent_counts))]
+    primal_groups = divide(primals, *counts)
+    tangent_groups = divide(tangents, *tangent_counts)
+    return [group + of_group for group, of_group in zip(primal_groups, tangent_groups)]
 
 
-def joined(groups: Sequence[Sequence[Any]]) -> list[Any]:
+def joined(groups: Sequence[Sequence[_Item]]) -> list[_Item]:
     return [item for group in groups for item in group]
 
 
@@ -56,28 +74,40 @@ class _Scan(GraphOp):
         sizes = tuple(map(len, groups))
         return self.bind(joined(groups), graphs=(body,), groups=sizes, length=length, reverse=reverse)
 
-    def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> Any:
-        (body,), (fixed, carried, _) = call.subgraphs, call.groups
-        before, carry, after = divide(present(tangents), fixed, carried)
-        live = fixpoint(carry, lambda flags: with_tangents(body, (*before, *flags, *after))[1][:carried])
-        given = (*before, *live, *after)
-        graph, outgoing = with_tangents(body, given, live + (False,) * (len(body.outputs) - carried))
+    def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> PushedCall:
+        (body,) = call.subgraphs
+        fixed, carried, _ = call.groups
+        of_constants, of_carry, of_xs = divide(present(tangents), fixed, carried)
+
+        def after_one_step(flags: Flags) -> Flags:
+            return with_tangents(body, (*of_constants, *flags, *of_xs)).outputs[:carried]
+
+        live = fixpoint(of_carry, after_one_step)
+        given = (*of_constants, *live, *of_xs)
+        forced = live + (False,) * (len(body.outputs) - carried)
+        graph, outgoing = with_tangents(body, given, forced)
         graph = Graph(
             joined(interleaved(graph.inputs, given, fixed, carried)),
             graph.nodes,
             joined(interleaved(graph.outputs, outgoing, carried)),
         )
-        seeds = [or_zeros(t, x.type) for t, x in chosen(zip(tangents, primals), given)]
+        seeds = chosen_tangents(tangents, primals, given)
         groups = interleaved([*primals, *seeds], given, fixed, carried)
         found = self.run(graph, groups, call.params["length"], call.params["reverse"])
         last, last_tangents, ys, y_tangents = divide(found, carried, sum(live), len(outgoing) - carried)
         return last + ys, scattered(last_tangents + y_tangents, outgoing)
 
     def _record(self, loop: SplitLoop, call: Call, primals: Sequence[Value]) -> TapedCall:
-        """The way back takes what the constants' sums start from, before the results' cotangents."""
-        (fixed, carried, _), length, reverse = (call.params[name] for name in ("groups", "length", "reverse"))
-        constants, initial, xs = groups = divide(primals, fixed, carried)
-        results, stacks = divide(self.run(loop.forward, groups, length, reverse), len(call.results))
+        """Runs the forward loop, for both `record_on_tape` and `record_in_order`.
+
+        The pullback takes a cotangent for each constant, which that constant's sum starts from, and then the results'.
+        """
+        fixed, carried, _ = call.groups
+        length = call.params["length"]
+        reverse = call.params["reverse"]
+        constants, initial, xs = divide(primals, fixed, carried)
+        outputs = self.run(loop.forward, [constants, initial, xs], length, reverse)
+        results, stacks = divide(outputs, len(call.results))
         # What the body computes from its constants must not be computed, and so be checked, if the body never runs.
         if length:
             invariants = replay(loop.hoisted, constants + initial)
@@ -87,8 +117,8 @@ class _Scan(GraphOp):
         def pullback(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
             last, rows = divide(cotangents, fixed + carried)
             body, forms, products = loop.backward(forms_of(last), forms_of(rows), tuple(wants_mask))
-            first = [loop.sum_type(x.type) for x in constants] + list(call.results[:carried])
-            start = pack_as(forms[: fixed + carried], last, first)
+            start_types = [loop.sum_type(x.type) for x in constants] + list(call.results[:carried])
+            start = pack_as(forms[: fixed + carried], last, start_types)
             sliced = chosen(xs, loop.kept_slices) + stacks + pack(rows)
             operands = [invariants, start, sliced]
             run = functools.partial(self.run, length=length, reverse=not reverse)
@@ -97,7 +127,7 @@ class _Scan(GraphOp):
             else:
                 packed = list(run(body, operands))
             found = unpack(forms, packed)
-            stacked = [cotangent and cotangent.value._value for cotangent in found[fixed + carried :]]
+            stacked = [None if of_x is None else of_x.value._value for of_x in found[fixed + carried :]]
             for n, product in products.items():
                 found[n] = Cotangent(wrap(product.over_all_steps([*sliced, *stacked])))
             return found
@@ -108,68 +138,108 @@ class _Scan(GraphOp):
         fixed, carried, _ = call.groups
         loop = split_loop(call.subgraphs[0], tuple(active), fixed, carried, False, Saving.FEWEST)
         results, live, pullback = self._record(loop, call, primals)
-        return results, live, lambda cotangents, wants_mask: pullback([*[None] * fixed, *cotangents], wants_mask)
 
-    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
+        def from_empty_sums(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
+            sums = [None] * fixed
+            return pullback([*sums, *cotangents], wants_mask)
+
+        return results, live, from_empty_sums
+
+    def record_in_order(self, call: Call, primals: Sequence[Value], twins: Twins) -> OrderedTapedCall:
         return recorded_as_needed(call, lambda call, saving: self._record_in_order(call, primals, twins, saving))
 
-    def _record_in_order(
-        self, call: Call, primals: Sequence[Value], twins: Sequence[int | None], saving: Saving
-    ) -> OrderedTapedCall:
-        (fixed, carried, _), count = call.groups, len(call.results)
+    def _record_in_order(self, call: Call, primals: Sequence[Value], twins: Twins, saving: Saving) -> OrderedTapedCall:
+        fixed, carried, _ = call.groups
+        count = len(call.results)
         loop = split_loop(call.subgraphs[0], present(twins), fixed, carried, True, saving)
         results, live, pullback = self._record(loop, call, primals)
 
         def adding(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
-            last, rows, sums, starts, of_xs = divide(cotangents, carried, count - carried, fixed, carried)
+            of_results, so_far = divide(cotangents, count)
+            last, rows = divide(of_results, carried)
+            sums, starts, of_xs = divide(so_far, fixed, carried)
             for n, start in enumerate(starts):
-                # A carry that is stacked too is used there last, so its row comes before the next step's contributions.
+                # If a carry is also stacked, the stack is its last use in the unrolled program. So the cotangent of
+                # its row comes first in its sum, before the contributions of the next step.
                 stacked = None
                 for y, twin in enumerate(loop.twins[carried:]):
-                    if twin == loop.twins[n] < count:
-                        stacked = _sum_of(stacked, rows[y], call.results[carried + y])
+                    if twin == loop.twins[n] and twin < count:
+                        stacked = sum_if_present(stacked, rows[y], call.results[carried + y])
                         rows[y] = None
                 seeds, final = _one_step_later(call, call.results[n], start, stacked)
                 rows.append(seeds)
-                last[n] = _sum_of(last[n], final, call.results[n])
+                last[n] = sum_if_present(last[n], final, call.results[n])
             found, of_rows = divide(pullback([*sums, *last, *rows], wants_mask), fixed + carried)
-            return found + list(map(_sum_of, of_xs, of_rows, call.operands[fixed + carried :]))
+            return found + list(map(sum_if_present, of_xs, of_rows, call.operands[fixed + carried :]))
 
         return (results, live, adding), range(count)
 
-    def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
-        (body,), (fixed, carried, _) = call.subgraphs, call.groups
+    def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> BatchedCall:
+        (body,) = call.subgraphs
+        fixed, carried, _ = call.groups
         size = batch_size(values, batched)
-        before, carry, after = divide(batched, fixed, carried)
-        wide = fixpoint(carry, lambda flags: with_batch(body, (*before, *flags, *after), size)[1][:carried])
-        graph, have_axis = with_batch(
-            body, (*before, *wide, *after), size, wide + (False,) * (len(body.outputs) - carried)
-        )
+        of_constants, of_carry, of_xs = divide(batched, fixed, carried)
+
+        def after_one_step(flags: Flags) -> Flags:
+            return with_batch(body, (*of_constants, *flags, *of_xs), size).outputs[:carried]
+
+        carries_axis = fixpoint(of_carry, after_one_step)
+        forced = carries_axis + (False,) * (len(body.outputs) - carried)
+        graph, have_axis = with_batch(body, (*of_constants, *carries_axis, *of_xs), size, forced)
         constants, first, xs = divide(values, fixed, carried)
-        groups = [constants, stack_if(wide, first, carry, size), _swapped(xs, after)]
-        last, ys = divide(self.run(graph, groups, call.params["length"], call.params["reverse"]), carried)
+        groups = [constants, stack_if(carries_axis, first, of_carry, size), _swapped(xs, of_xs)]
+        found = self.run(graph, groups, call.params["length"], call.params["reverse"])
+        last, ys = divide(found, carried)
         return last + _swapped(ys, have_axis[carried:]), have_axis
 
 
 scan_op = _Scan(control.scan_op)
 
 
-def _sum_of(first: Cotangent | None, second: Cotangent | None, type_: TensorType) -> Cotangent | None:
-    return added(first, second, type_) if first and second else first or second
+def _one_step_later(
+    call: Call, row: TensorType, first: Cotangent | None, rows: Cotangent | None
+) -> tuple[Cotangent | None, Cotangent | None]:
+    """Shifts a stack of cotangents by one step of the loop, with `first` in the first step's place.
 
+    Returns the shifted stack, and the last step's row, which the shift pushes out.
+    """
+    reverse = call.params["reverse"]
+    forms = widest(forms_of([first]), forms_of([rows]))
+    packed_first = pack_as(forms, [first], [row])
+    packed_rows = pack_as(forms, [rows], [stacked_type(row, call.params["length"])])
+    extended = []
+    for entering, stack in zip(packed_first, packed_rows):
+        new_row = wrap(entering)[None]
+        extended.append(concat([wrap(stack), new_row] if reverse else [new_row, wrap(stack)]))
 
-def _one_step_later(call: Call, row: TensorType, first: Cotangent | None, rows: Cotangent | None) -> Cotangents:
-    """`first` and then all but the last of `rows`, in the order of the steps; and that last one."""
-    forms, length, reverse = widest(forms_of([first]), forms_of([rows])), call.params["length"], call.params["reverse"]
-    parts = pack_as(forms, [first], [row]), pack_as(forms, [rows], [stacked_type(row, length)])
-    whole = [concat([wrap(x)[None], wrap(rest)][:: -1 if reverse else 1]) for x, rest in zip(*parts)]
-    indices = (slice(1, None), 0) if reverse else (slice(-1), -1)
-    return [unpack(forms, [x[index]._value for x in whole])[0] for index in indices]
+    def part(index: slice | int) -> Cotangent | None:
+        return unpack(forms, [stack[index]._value for stack in extended])[0]
+
+    if reverse:
+        return part(slice(1, None)), part(0)
+    return part(slice(None, -1)), part(-1)
 
 
 def _swapped(values: Sequence[Value], flags: Sequence[bool]) -> list[Value]:
     """Exchanges the batch axis and the axis of steps."""
     return [with_axis_moved(wrap(value), 0, 1)._value if flag else value for value, flag in zip(values, flags)]
+
+
+def _number_of_steps(length: int | None, stacks: Sequence[Value], xs_tree: PyTreeDef) -> int:
+    labels: dict[int, str] = {}  # for each length, the words that say in an error where it first came from
+    if length is not None:
+        labels[to_shape("scan", length)[0]] = "length is"
+    for n, stack in enumerate(stacks):
+        if not stack.type.shape:
+            raise ShapeError(f"[scan] xs{leaf_path(xs_tree, n)} has no axis to scan along. Close over it instead.")
+        if stack.type.shape[0] not in labels:
+            labels[stack.type.shape[0]] = f"xs{leaf_path(xs_tree, n)} has"
+    if not labels:
+        raise ShapeError("[scan] Give xs or length.")
+    if len(labels) > 1:
+        found = ", ".join(f"{label} {size}" for size, label in labels.items())
+        raise ShapeError(f"[scan] The numbers of steps differ: {found}.")
+    return next(iter(labels))
 
 
 def scan(
@@ -193,16 +263,8 @@ def scan(
     require_callable(name, f)
     carry, carry_tree = flatten_values(name, "init", init)
     stacks, xs_tree = flatten_values(name, "xs", xs)
-    lengths = {} if length is None else {to_shape(name, length)[0]: "length is"}
-    for n, stack in enumerate(stacks):
-        if not stack.type.shape:
-            raise ShapeError(f"[{name}] xs{leaf_path(xs_tree, n)} has no axis to scan along. Close over it instead.")
-        if stack.type.shape[0] not in lengths:
-            lengths[stack.type.shape[0]] = f"xs{leaf_path(xs_tree, n)} has"
-    if len(lengths) != 1:
-        found = ", ".join(f"{label} {size}" for size, label in lengths.items())
-        raise ShapeError(f"[{name}] " + (f"The numbers of steps differ: {found}." if found else "Give xs or length."))
-    y_trees = []
+    length = _number_of_steps(length, stacks, xs_tree)
+    y_trees = []  # one for each time that the body is traced
 
     def body(*values: Value) -> list[Value]:
         current, row = divide(values, len(carry))
@@ -214,7 +276,8 @@ def scan(
         y_trees.append(y_tree)
         return following + ys
 
-    rows = [stack.type.with_shape(stack.type.shape[1:]) for stack in stacks]
+    rows = [row_type(stack.type) for stack in stacks]
     (graph, captured), first = trace_body(name, body, carry, carry_tree, rows)
-    last, ys = divide(scan_op.run(graph, [captured, first, stacks], next(iter(lengths)), bool(reverse)), len(carry))
+    results = scan_op.run(graph, [captured, first, stacks], length, bool(reverse))
+    last, ys = divide(results, len(carry))
     return to_tree(carry_tree, last), to_tree(y_trees[-1], ys)

@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from lowering.dtypes import TensorType
 from xtensor import tree
 from xtensor._core.placement import placement_on
 from xtensor._core.values import Buffer, Constant, Value
@@ -28,23 +27,25 @@ def shard(x: Any, mesh: Mesh, /, *axes: str | Sequence[str] | None) -> Any:
     """
     sharding = Sharding(mesh, *axes)
 
-    def place(path: Any, leaf: Any) -> Any:
+    def place(path: tree._Path, leaf: object) -> object:
         shape = tuple(getattr(leaf, "shape", ()))
         chosen = sharding if shape else Sharding(mesh)
         chosen._divide(shape, describe_leaf(path))
-        return dataclasses.replace(leaf, sharding=chosen) if isinstance(leaf, ShapeDtypeStruct) else put(leaf, chosen)
+        if isinstance(leaf, ShapeDtypeStruct):
+            return dataclasses.replace(leaf, sharding=chosen)
+        return put(leaf, chosen)
 
     return tree.map_with_path(place, x)
 
 
-def describe_leaf(path: Any) -> str:
+def describe_leaf(path: tree._Path) -> str:
     return f"The leaf {tree.keystr(path)}" if path else "A tensor"
 
 
 def placeholder(struct: ShapeDtypeStruct) -> Value:
-    """What stands for `struct` as an argument that is lowered but never run."""
-    type_: TensorType = declared_type(struct)
+    """Returns a value that stands for `struct`, as an argument that is lowered but never run."""
+    type_ = declared_type(struct)
     if not isinstance(struct.sharding, Sharding):
         return Constant(type_)
-    struct.sharding.shard_shape(type_.shape)
+    struct.sharding.shard_shape(type_.shape)  # raises if the mesh does not divide the shape
     return Buffer(placement_on(struct.sharding, True).spec(type_), None)

@@ -28,7 +28,16 @@ from xtensor._transforms.graphs import (
     written_out,
 )
 from xtensor._transforms.saving import Saving
-from xtensor._transforms.split import CotangentForm, CotangentForms, pack_as, packed_types, split, unpack, widest
+from xtensor._transforms.split import (
+    CotangentForm,
+    CotangentForms,
+    SplitGraph,
+    pack_as,
+    packed_types,
+    split,
+    unpack,
+    widest,
+)
 
 _CHEAPER_THAN_MEMORY = frozenset(
     {arithmetic.add_op, arithmetic.subtract_op, arithmetic.multiply_op, arithmetic.negative_op}
@@ -40,7 +49,7 @@ class StackedProduct(NamedTuple):
     of the stacks, after the loop, is much faster than a small one in each step."""
 
     node: Node
-    factors: tuple[int, ...]  # among the stacks that the backward loop slices, and then those that it fills
+    factors: tuple[int, ...]  # positions among the stacks that the backward loop slices, and then those that it fills
 
     def over_all_steps(self, stacks: Sequence[Value | None]) -> Value:
         step = cast(Call, self.node.instruction)
@@ -51,8 +60,10 @@ class StackedProduct(NamedTuple):
             "preferred": step.results[0].dtype.accumulator,
         }
         call = Call(step.record, params, [x.type for x in operands], step.settings)
-        inputs, outputs = [Var(x.type) for x in operands], [Var(call.results[0])]
-        return replay(Graph(inputs, [Node(call, inputs, outputs, self.node.source)], outputs), operands)[0]
+        inputs = [Var(x.type) for x in operands]
+        outputs = [Var(call.results[0])]
+        graph = Graph(inputs, [Node(call, inputs, outputs, self.node.source)], outputs)
+        return replay(graph, operands)[0]
 
 
 class BackwardLoop(NamedTuple):
@@ -62,24 +73,34 @@ class BackwardLoop(NamedTuple):
 
 
 class SplitLoop:
-    """A body's residuals, sorted by where the backward loop finds them. `hoisted` computes those that are the same
-    in every step, once, from the constants and the first carry. Slices of the operands are sliced again, and plain
-    arithmetic is done again. `forward` stacks only the rest.
+    """The bodies of the forward and backward loops, and where the backward loop finds each residual.
 
-    `in_order`, each step adds its contributions to a constant's sum one at a time, as an unrolled loop would. The
-    cotangents of its outputs are then followed by a row for each carry, which that carry's contributions are added to.
-    To save `EVERY` residual, it stacks all but the constants and the carries that never change.
+    `hoisted` computes the residuals that are the same in every step, once, from the constants and the first carry.
+    Slices of the operands are sliced again, and plain arithmetic is done again. `forward` stacks only the rest. With
+    `Saving.EVERY`, it stacks every residual but the constants and the carries that never change.
+
+    With `in_order`, each backward step adds its contributions to a constant's sum one at a time, as an unrolled loop
+    would. The step then also takes, after its outputs' cotangents, a row for each carry, to which it adds that carry's
+    contributions.
     """
 
     def __init__(self, body: Graph, active: Flags, fixed: int, carried: int, in_order: bool, saving: Saving) -> None:
-        count, self._in_order = len(body.outputs), in_order
+        count = len(body.outputs)
         if saving is Saving.EVERY:  # A call would give a residual and a result that are one value as two.
             body = written_out(body, (control.call_op, control.checkpoint_op))
         if in_order:
-            body = passing_on(body, tuple(range(len(active))), (*range(fixed, fixed + carried), *range(fixed)))
-        before, carry, after = divide(active, fixed, carried)
-        live = fixpoint(carry, lambda flags: split(body, (*before, *flags, *after), saving).active_outputs[:carried])
-        self._parts = parts = split(body, (*before, *live, *after), saving)
+            own_twins = tuple(range(len(active)))
+            carry_then_constants = (*range(fixed, fixed + carried), *range(fixed))
+            body = passing_on(body, own_twins, carry_then_constants)
+        of_constants, of_carry, of_xs = divide(active, fixed, carried)
+
+        def split_for(of_carry: Flags) -> SplitGraph:
+            return split(body, (*of_constants, *of_carry, *of_xs), saving)
+
+        live = fixpoint(of_carry, lambda flags: split_for(flags).active_outputs[:carried])
+        parts = split_for(live)
+        self._parts = parts
+        self._in_order = in_order
         self._groups = fixed, carried
         self._body = body
         self.active_outputs = live + parts.active_outputs[carried:count]
@@ -94,7 +115,7 @@ class SplitLoop:
         self.forward = Graph(whole.inputs, whole.nodes, outputs[:count] + stacked)
 
     def _save_fewest(self, whole: Graph, residuals: list[Var]) -> list[Var]:
-        """Decides where each residual is found, and gives those to stack."""
+        """Decides where the backward loop finds each residual, and returns the residuals to stack."""
         fixed, carried = self._groups
         constants, carry, slices = divide(whole.inputs, fixed, carried)
         invariant = set(constants)
@@ -110,9 +131,11 @@ class SplitLoop:
         return stacked
 
     def _save_every(self, whole: Graph, residuals: list[Var]) -> list[Var]:
+        """Like `_save_fewest`, but computes nothing again. It stacks a saved carry both before and after a step."""
         constants, befores, slices = divide(whole.inputs, *self._groups)
         afters = whole.outputs[: len(befores)]
-        invariant = {*constants, *[before for before, after in zip(befores, afters) if before is after]}
+        unchanged = [before for before, after in zip(befores, afters) if before is after]
+        invariant = {*constants, *unchanged}
         stacked = [var for var in residuals if var not in invariant]
         made = whole.producers()
         for position, (before, after) in enumerate(zip(befores, afters)):
@@ -127,10 +150,16 @@ class SplitLoop:
         return stacked
 
     def sum_type(self, constant: TensorType) -> TensorType:
-        return constant if self._in_order else constant.with_element(constant.dtype.accumulator.strong)
+        """Returns the type in which the backward loop sums the cotangents of a constant."""
+        if self._in_order:
+            return constant
+        return constant.with_element(constant.dtype.accumulator.strong)
 
     def backward(self, last: CotangentForms, rows: CotangentForms, wants_mask: Flags) -> BackwardLoop:
-        """`last` has the forms that the constants' sums start from, and then those of the last carry."""
+        """Returns the backward loop for cotangents of these forms.
+
+        `last` has the forms that the constants' sums start from, and then the last carry's. `rows` has the stacks'.
+        """
         key = last, rows, wants_mask
         if key not in self._backward:
             self._backward[key] = self._trace_backward(*key)
@@ -138,80 +167,96 @@ class SplitLoop:
 
     def _trace_backward(self, last: CotangentForms, rows: CotangentForms, wants_mask: Flags) -> BackwardLoop:
         fixed, carried = self._groups
-        types = self._body.input_types
-        wants_mask = (*wants_mask[:fixed], *[True] * carried, *wants_mask[fixed + carried :])
+        constant_types, carry_types, slice_types = divide(self._body.input_types, fixed, carried)
+        of_constants, _, of_slices = divide(wants_mask, fixed, carried)
+        wants_mask = tuple(of_constants + [True] * carried + of_slices)
+        # The backward loop carries the sums and the carry's cotangents, so their forms must hold still across a step.
         start = widest(last)
         while True:
-            summed, live = start[:fixed], start[fixed:]
-            graph, found = self._parts.backward(live + rows + summed * self._in_order, wants_mask)
-            if (grown := widest(start, found[: fixed + carried])) == start:
+            sum_forms = start[:fixed]
+            carry_forms = start[fixed:]
+            arriving = carry_forms + rows
+            if self._in_order:
+                arriving += sum_forms
+            graph, leaving = self._parts.backward(arriving, wants_mask)
+            grown = widest(start, leaving[: fixed + carried])
+            if grown == start:
                 break
             start = grown
-        carry_types, filled_forms = types[fixed : fixed + carried], widest(found[fixed + carried :])
-        products = {} if self._in_order else self._stacked_products(graph, found, len(packed_types(live, carry_types)))
-        summed = tuple([CotangentForm.ABSENT if n in products else form for n, form in enumerate(summed)])
-        sum_types = list(map(self.sum_type, types[:fixed]))
-        unchanging = self.hoisted.outputs
+        slice_forms = widest(leaving[fixed + carried :])
+        packed_carry = packed_types(carry_forms, carry_types)
+        products = {} if self._in_order else self._stacked_products(graph, leaving, len(packed_carry))
+        sum_forms = tuple([CotangentForm.ABSENT if n in products else form for n, form in enumerate(sum_forms)])
+        sum_types = list(map(self.sum_type, constant_types))
         groups = [
-            [var.type for var in unchanging],
-            packed_types(summed, sum_types),
-            packed_types(live, carry_types),
+            self.hoisted.output_types,
+            packed_types(sum_forms, sum_types),
+            packed_carry,
             [var.type for var in self._sliced],
         ]
 
         def step(*values: Value) -> list[Value]:
-            invariants, sums, carry, sliced, packed = divide(values, *map(len, groups))
-            saved = dict(zip([*unchanging, *self._sliced], invariants + sliced))
+            invariants, sums, carry, sliced, of_rows = divide(values, *map(len, groups))
+            saved = dict(zip([*self.hoisted.outputs, *self._sliced], invariants + sliced))
             residuals = replay(self._restore, [saved[var] for var in self._restore.inputs])
-            given = residuals + carry + packed + sums * self._in_order
-            terms, earlier, slices = divide(unpack(found, replay(graph, given)), fixed, carried)
-            added = pack_as(summed, terms, sum_types)
-            added = added if self._in_order else list(map(_added, sums, added))
-            return [
-                *added,
-                *pack_as(live, earlier, carry_types),
-                *pack_as(filled_forms, slices, types[fixed + carried :]),
-            ]
+            given = residuals + carry + of_rows
+            if self._in_order:
+                given += sums
+            terms, earlier, slices = divide(unpack(leaving, replay(graph, given)), fixed, carried)
+            next_sums = pack_as(sum_forms, terms, sum_types)
+            if not self._in_order:  # In order, the graph has added its terms to the sums itself.
+                next_sums = list(map(_added, sums, next_sums))
+            next_carry = pack_as(carry_forms, earlier, carry_types)
+            return next_sums + next_carry + pack_as(slice_forms, slices, slice_types)
 
-        inputs = [type_ for group in groups for type_ in group] + packed_types(
-            rows, self._body.output_types[carried:][: len(rows)]
-        )
-        return BackwardLoop(trace_closed(step, inputs), summed + live + filled_forms, products)
+        row_types = self._body.output_types[carried : carried + len(rows)]
+        inputs = [type_ for group in groups for type_ in group] + packed_types(rows, row_types)
+        return BackwardLoop(trace_closed(step, inputs), sum_forms + carry_forms + slice_forms, products)
 
-    def _stacked_products(self, graph: Graph, found: CotangentForms, carries: int) -> dict[int, StackedProduct]:
-        """`graph` is one step backward, and gives the operands' cotangents in the forms `found`."""
+    def _stacked_products(self, graph: Graph, forms: CotangentForms, carries: int) -> dict[int, StackedProduct]:
+        """Finds the constants whose cotangent in each step is a product of two rows of stacks.
+
+        `graph` is one step backward. It takes `carries` packed values for the carry's cotangents, and returns the
+        operands' cotangents in `forms`.
+        """
         producers = graph.producers()
 
         def identity(var: Var | None) -> Hashable:
-            """In mixed precision, each use of a cotangent casts it anew."""
-            node = producers.get(var) if var else None
-            if node and node.instruction.op is conversion.convert_op:
+            """Equal casts of one value count as one, since in mixed precision each use of a cotangent casts it anew."""
+            node = None if var is None else producers.get(var)
+            if node is not None and node.instruction.op is conversion.convert_op:
                 return *node.inputs, node.outputs[0].type
             return var
 
-        residuals, _, packed = divide(graph.inputs, len(self._restore.outputs), carries)
-        outputs = iter(graph.outputs)
-        parts = [
-            [next(outputs) for _ in packed_types((form,), [var.type])] for form, var in zip(found, self._body.inputs)
-        ]
-        given = [
-            None if form in (CotangentForm.ABSENT, CotangentForm.MASKED) else part[0]
-            for form, part in zip(found, parts)
-        ]
-        terms, _, filled = divide(given, *self._groups)
+        # Each operand's cotangent, unless it is absent or still needs its mask.
+        cotangents: list[Var | None] = []
+        position = 0
+        for form, operand in zip(forms, self._body.inputs):
+            is_usable = form in (CotangentForm.PLAIN, CotangentForm.MASKED_AND_CLEARED)
+            cotangents.append(graph.outputs[position] if is_usable else None)
+            position += len(packed_types((form,), [operand.type]))
+        terms, _, of_slices = divide(cotangents, *self._groups)
+
+        residuals, _, of_rows = divide(graph.inputs, len(self._restore.outputs), carries)
         inner = dict(zip(self._restore.outputs, residuals))
-        rows = {identity(var): n for n, var in enumerate([*map(inner.get, self._sliced), *packed, *filled])}
+        sliced = [inner.get(var) for var in self._sliced]
+        rows = {identity(var): n for n, var in enumerate([*sliced, *of_rows, *of_slices])}
         products = {}
         for n, term in enumerate(terms):
-            node = producers.get(term) if term else None
-            if node and node.instruction.op is contraction.dot_op and all(identity(var) in rows for var in node.inputs):
-                products[n] = StackedProduct(node, tuple(rows[identity(var)] for var in node.inputs))
+            node = None if term is None else producers.get(term)
+            if node is None or node.instruction.op is not contraction.dot_op:
+                continue
+            factors = [identity(var) for var in node.inputs]
+            if all(factor in rows for factor in factors):
+                products[n] = StackedProduct(node, tuple([rows[factor] for factor in factors]))
         return products
 
 
 def _added(total: Value, term: Value) -> Value:
-    """Of two cotangents, or of their masks."""
-    return (wrap(total) | wrap(term) if total.type.dtype.kind == "b" else add_op(wrap(total), wrap(term)))._value
+    """Adds two cotangents, or joins two masks."""
+    if total.type.dtype.kind == "b":
+        return (wrap(total) | wrap(term))._value
+    return add_op(wrap(total), wrap(term))._value
 
 
 def _reads_only(node: Node, known: Collection[Var]) -> bool:
@@ -219,8 +264,12 @@ def _reads_only(node: Node, known: Collection[Var]) -> bool:
 
 
 def _from_fewest(forward: Graph, residuals: list[Var], invariant: set[Var]) -> Graph:
-    """Computes `residuals` from those of them, and the invariants, that are not plain arithmetic on others."""
-    known, nodes = {*residuals, *invariant}, []
+    """Returns a graph that computes `residuals` from as few saved values as plain arithmetic allows.
+
+    Its inputs are invariants, and the residuals that are not plain arithmetic on invariants and other residuals.
+    """
+    known = {*residuals, *invariant}
+    nodes = []
     for node in forward.nodes:
         is_cheap = node.instruction.op in _CHEAPER_THAN_MEMORY
         if is_cheap and node.outputs[0] not in invariant and _reads_only(node, known):
@@ -228,8 +277,11 @@ def _from_fewest(forward: Graph, residuals: list[Var], invariant: set[Var]) -> G
             nodes.append(node)
     nodes = remove_dead_code(Graph([], nodes, residuals)).nodes
     made = {node.outputs[0] for node in nodes}
-    read = dict.fromkeys([*residuals, *[var for node in nodes for var in node.inputs if not isinstance(var, Literal)]])
-    return Graph([var for var in read if var not in made], nodes, residuals)
+    read = list(residuals)
+    for node in nodes:
+        read += [var for var in node.inputs if not isinstance(var, Literal)]
+    inputs = [var for var in dict.fromkeys(read) if var not in made]
+    return Graph(inputs, nodes, residuals)
 
 
 @derived

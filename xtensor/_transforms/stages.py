@@ -11,7 +11,7 @@ from lowering.passes.traced.splits import requested_split
 from lowering.pipeline import Lowering
 from xtensor import _pjrt
 from xtensor._core.executables import compile_lowering
-from xtensor._core.placement import Placement
+from xtensor._core.placement import DeviceLike, Placement
 from xtensor._core.program import choose_placement, lower_for, partitioning_for
 from xtensor._core.shortcuts import Repeater, Shortcuts
 from xtensor._core.state import local
@@ -22,9 +22,9 @@ from xtensor.errors import ArgumentError, DeviceError
 class Compiled(Repeater):
     """A compiled program. One that was compiled for a device present can be called like the function."""
 
-    def __init__(self, executable: Any, call: Callable[..., Any] | None) -> None:
+    def __init__(self, executable: _pjrt.Executable | _pjrt.OfflineExecutable, call: Callable[..., Any] | None) -> None:
         self._executable = executable
-        self._call = call or _refuse_to_run
+        self._call = _refuse_to_run if call is None else call
         self._shortcuts = Shortcuts(0)
 
     def hlo(self) -> str:
@@ -59,7 +59,7 @@ class Lowered:
         donated: Collection[int],
         call: Callable[..., Any],
         operands: Sequence[Value] = (),
-        device: Any = None,
+        device: DeviceLike | None = None,
     ) -> None:
         self.graph = graph
         self._backend = backend
@@ -72,13 +72,17 @@ class Lowered:
 
     @functools.cached_property
     def _mesh(self) -> _pjrt.Mesh | None:
-        """Lowering for "cuda" keeps the shape of the arguments' mesh, wherever its own devices are."""
+        """The mesh to lower for. For "cuda" that is the arguments' mesh, wherever its devices are."""
+        if isinstance(self._device, _pjrt.Mesh):
+            return self._device
         if self._device not in (None, "cuda"):
-            return self._device if isinstance(self._device, _pjrt.Mesh) else getattr(self._device, "mesh", None)
-        sharded = any(isinstance(x, Buffer) and isinstance(x.spec.placement.site, _pjrt.Mesh) for x in self._operands)
-        if not sharded and all(requested_split(node.instruction) is None for node in self.graph.walk()):
+            return getattr(self._device, "mesh", None)
+        buffers = [x for x in self._operands if isinstance(x, Buffer)]
+        is_on_a_mesh = any(isinstance(x.spec.placement.site, _pjrt.Mesh) for x in buffers)
+        if not is_on_a_mesh and all(requested_split(node.instruction) is None for node in self.graph.walk()):
             return None
-        return cast(_pjrt.Mesh, choose_placement("lower", self.graph, self._operands, local.state.settings, None).site)
+        placement = choose_placement("lower", self.graph, self._operands, local.state.settings, None)
+        return cast(_pjrt.Mesh, placement.site)
 
     @functools.cached_property
     def _lowering(self) -> Lowering:

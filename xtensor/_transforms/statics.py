@@ -22,8 +22,8 @@ def is_library(module_name: object) -> bool:
     return str(module_name).partition(".")[0] in _LIBRARIES
 
 
-def is_plain_object(value: Any) -> bool:
-    """An instance of a user's class, whose attributes can change while it stays equal to itself."""
+def is_plain_object(value: object) -> bool:
+    """Whether `value` is an instance of a user's class, whose attributes can change while it stays equal to itself."""
     kind = type(value)
     if kind is types.SimpleNamespace or kind.__name__ == "Namespace":
         return True
@@ -31,7 +31,7 @@ def is_plain_object(value: Any) -> bool:
     return has_attributes and not is_library(kind.__module__) and not isinstance(value, type | enum.Enum)
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
+def attributes_of(value: object) -> dict[str, object]:
     """Like `vars`, with slots too."""
     state: Any = object.__getstate__(value)
     in_dict, in_slots = state if isinstance(state, tuple) else (state, None)
@@ -39,8 +39,11 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 
 def static_key(value: Any, trusts_eq: bool = True, within: tuple[int, ...] = ()) -> Hashable:
-    """Tells apart what Python calls equal but traces differently: 1, 1.0 and True, 0.0 and -0.0, or one object before
-    and after a change. Unless it `trusts_eq`, it also has the attributes that a class's own `==` leaves out."""
+    """Returns a key that tells apart values which Python calls equal, but which trace differently.
+
+    Examples are 1, 1.0 and True, 0.0 and -0.0, and one object before and after a change. Unless `trusts_eq`, the key
+    also holds the attributes that a class's own `==` leaves out. `within` has the ids of the enclosing objects.
+    """
     kind: Any = type(value)
     if kind in _SIMPLE:
         return kind, value
@@ -71,7 +74,8 @@ def static_key(value: Any, trusts_eq: bool = True, within: tuple[int, ...] = ())
     if trusts_eq or not is_plain_object(value):
         return kind, value, None
     attributes = attributes_of(value)
-    return kind, value, tuple(attributes), static_key(list(map(_data_of, attributes.values())), trusts_eq, within)
+    data = [_data_of(attribute) for attribute in attributes.values()]
+    return kind, value, tuple(attributes), static_key(data, trusts_eq, within)
 
 
 def _data_of(value: object) -> object:
@@ -80,9 +84,10 @@ def _data_of(value: object) -> object:
 
 
 def may_change(value: Any) -> bool:
-    """Whether its `static_key` can."""
+    """Whether the `static_key` of `value` can change."""
     if isinstance(value, tuple | frozenset):
         return any(map(may_change, value))
-    if getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False):
+    dataclass_params = getattr(type(value), "__dataclass_params__", None)
+    if getattr(dataclass_params, "frozen", False):
         return any(may_change(getattr(value, field.name)) for field in dataclasses.fields(value))
     return isinstance(value, list | dict | set) or is_plain_object(value)

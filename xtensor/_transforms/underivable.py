@@ -11,7 +11,7 @@ from xtensor.errors import ArgumentError
 
 
 def refusing_derivatives(message: str) -> Callable[[Tensor], Tensor]:
-    """The identity, except that differentiating it in either mode raises an error with this message."""
+    """Returns an identity function, whose derivative in either mode raises an error with this message."""
 
     def refuse(primals: object, tangents: object) -> NoReturn:
         raise ArgumentError(message)

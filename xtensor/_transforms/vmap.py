@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
+from lowering.dtypes import Element
 from xtensor import tree
 from xtensor._core.context import as_library
 from xtensor._core.operands import OPERAND_TYPES, as_tensor
@@ -20,8 +21,16 @@ from xtensor._transforms.flat import P, R, call_user, flatten_values, leaf_path,
 from xtensor.errors import ArgumentError, ShapeError
 
 
-def _axis_of_each_leaf(option: str, axes: Any, pytree: Any) -> list[int | None]:
-    """`axes` is a prefix of `pytree`: one entry stands for a whole subtree."""
+class _ResultLayout(NamedTuple):
+    """What one lane's result says about the stacked result."""
+
+    out_tree: PyTreeDef
+    axes: list[int | None]
+    elements: list[Element]
+
+
+def _axis_of_each_leaf(option: str, axes: object, pytree: object) -> list[int | None]:
+    """Spreads `axes` over the leaves of `pytree`, of which it is a prefix: one entry stands for a whole subtree."""
     entries, prefix = tree.flatten(axes, lambda node: node is None)
     if not all(entry is None or isinstance(entry, Integral) for entry in entries):
         raise ArgumentError(f"[vmap] {option} holds integers and None, but got {axes!r}.")
@@ -36,11 +45,30 @@ def _axis_of_each_leaf(option: str, axes: Any, pytree: Any) -> list[int | None]:
 
 
 def _label(in_tree: PyTreeDef, index: int) -> str:
+    """Names a leaf of `(args, kwargs)` for an error."""
     path = leaf_path(in_tree, index)
-    return ("args" if path.startswith("[0]") else "kwargs") + path[3:]
+    if path.startswith("[0]"):
+        return "args" + path.removeprefix("[0]")
+    return "kwargs" + path.removeprefix("[1]")
 
 
-def _leading(leaf: Any, axis: int, label: Callable[[], str]) -> Value:
+def _mapped_size(stacks: Mapping[int, Value], axis_size: int | None, in_tree: PyTreeDef) -> int:
+    """Returns the one length of the mapped axes. `stacks` has the mapped leaves by their positions."""
+    leaf_of_size = {value.type.shape[0]: n for n, value in stacks.items()}
+    sizes = set(leaf_of_size)
+    if axis_size is not None:
+        sizes.update(to_shape("vmap", axis_size))
+    if len(sizes) == 1:
+        return sizes.pop()
+    found = [f"{_label(in_tree, n)} has {size}" for size, n in leaf_of_size.items()]
+    if axis_size is not None:
+        found.append(f"axis_size is {axis_size}")
+    cause = f"The mapped axes differ in length: {', '.join(found)}" if sizes else "No argument is mapped"
+    raise ShapeError(f"[vmap] {cause}. Correct in_axes or axis_size.")
+
+
+def _leading(leaf: object, axis: int, label: Callable[[], str]) -> Value:
+    """Returns the value of a mapped leaf, with its mapped axis first."""
     if not isinstance(leaf, OPERAND_TYPES) or not getattr(leaf, "ndim", 0):
         shown = "has no axes" if isinstance(leaf, OPERAND_TYPES) else f"is a {type(leaf).__name__}"
         raise ShapeError(f"[vmap] {label()} {shown}, so it cannot be mapped. Give it None in in_axes.")
@@ -64,7 +92,7 @@ def vmap(
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @functools.wraps(fun, updated=())
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: object, **kwargs: object) -> Any:
         leaves, in_tree = tree.flatten((args, kwargs))
         axes = _axis_of_each_leaf("in_axes", in_axes, args) + [0] * len(tree.leaves(kwargs))
         stacks = {
@@ -72,14 +100,8 @@ def vmap(
             for n, (leaf, axis) in enumerate(zip(leaves, axes))
             if axis is not None
         }
-        sizes = {value.type.shape[0]: n for n, value in stacks.items()}
-        lengths = set(sizes).union(() if axis_size is None else to_shape("vmap", axis_size))
-        if len(lengths) != 1:
-            found = [f"{_label(in_tree, n)} has {size}" for size, n in sizes.items()]
-            found += [f"axis_size is {axis_size}"] * (axis_size is not None)
-            cause = f"The mapped axes differ in length: {', '.join(found)}" if lengths else "No argument is mapped"
-            raise ShapeError(f"[vmap] {cause}. Correct in_axes or axis_size.")
-        shape_of_result: list[Any] = []
+        size = _mapped_size(stacks, axis_size, in_tree)
+        layouts: list[_ResultLayout] = []
 
         def on_one_lane(*lanes: Value) -> list[Value]:
             replaced = dict(zip(stacks, map(wrap_argument, lanes)))
@@ -88,25 +110,26 @@ def vmap(
             results, out_tree = flatten_values("vmap", "The result", result)
             results = settle(results)
             elements = [value.type.element for value in results]
-            shape_of_result.extend((out_tree, _axis_of_each_leaf("out_axes", out_axes, result), elements))
+            layouts.append(_ResultLayout(out_tree, _axis_of_each_leaf("out_axes", out_axes, result), elements))
             return results
 
-        results, have_axis = map_batch(
-            on_one_lane, list(stacks.values()), [True] * len(stacks), f"vmap({name_of(fun)})"
-        )
-        out_tree, wanted, elements = shape_of_result
-        size = lengths.pop()
+        description = f"vmap({name_of(fun)})"
+        results, have_axis = map_batch(on_one_lane, list(stacks.values()), [True] * len(stacks), description)
+        (layout,) = layouts
+        out_tree = layout.out_tree
 
         def placed(n: int) -> Tensor:
-            x = cast(wrap(results[n]), elements[n])
-            if wanted[n] is None:
+            x = cast(wrap(results[n]), layout.elements[n])
+            axis = layout.axes[n]
+            if axis is None:
                 if have_axis[n]:
                     raise ArgumentError(
                         f"[vmap] The result{leaf_path(out_tree, n)} differs between lanes, but its out_axes is None."
                     )
                 return x
-            x = x if have_axis[n] else broadcast_op(x, shape=(size, *x.shape))
-            return with_axis_moved(x, 0, to_axis("vmap", wanted[n], x.ndim))
+            if not have_axis[n]:
+                x = broadcast_op(x, shape=(size, *x.shape))
+            return with_axis_moved(x, 0, to_axis("vmap", axis, x.ndim))
 
         with as_library():
             return out_tree.unflatten([placed(n) for n in range(len(results))])
