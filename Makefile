@@ -51,8 +51,9 @@ array-api-tests: $(VENV)/installed-test
 	$(BIN)/python -m pip install --quiet --requirement "$(SUITE)/requirements.txt"
 	PATH="$(abspath $(BIN)):$$PATH" ci/array_api_tests.sh "$(SUITE)"
 
-docs: $(VENV)/installed-test
-	$(BIN)/python docs/make_reference.py
+# Any warning fails the build, such as a broken link or anchor. Every page is read afresh, so that none is missed.
+docs: $(VENV)/installed-docs
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --doctree-dir build/doctrees docs build/site
 
 # GPU machines often have no network, so this uses $(PYTHON) as it is. STEPS picks steps, and PART a part of the suite.
 gpu-check:

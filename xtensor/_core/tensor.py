@@ -42,10 +42,12 @@ class Tensor(TensorMethods):
 
     @property
     def shape(self) -> Shape:
+        """The length of each axis."""
         return self._value.type.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         type_ = self._value.type
         return local.state.settings.promotion.settled(type_.element).dtype if type_.scalar else type_.dtype
 
@@ -56,14 +58,17 @@ class Tensor(TensorMethods):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._value.type.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._value.type.size
 
     @property
     def nbytes(self) -> int:
+        """The size of all the elements, in bytes."""
         return self.size * self.dtype.itemsize
 
     @property

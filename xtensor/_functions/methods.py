@@ -104,10 +104,12 @@ def _round(x: Tensor, ndigits: int | None = None) -> Any:
 
 
 def _reshape(x: Tensor, *shape: Any) -> Tensor:
+    """The same elements in another shape, given as one tuple or as separate lengths."""
     return shapes.reshape(x, shape[0] if len(shape) == 1 else shape)
 
 
 def _transpose(x: Tensor, *axes: Any) -> Tensor:
+    """Permutes the axes, given as one tuple or as separate numbers. With none, it reverses them."""
     return shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None)
 
 
