@@ -80,6 +80,7 @@ def _contains(x: Any, value: _Operand) -> bool:
 
 
 def _itemsize(x: Tensor) -> int:
+    """The size of one element, in bytes."""
     return x.dtype.itemsize
 
 
