@@ -22,7 +22,7 @@ myst_heading_anchors = 4  # the anchors that GitHub gives to headings
 default_role = "code"  # docstrings mark code with single backticks, as Markdown does
 smartquotes = False  # it would turn the two hyphens of an option into a dash
 
-autodoc_default_options = {"members": True, "undoc-members": True}
+autodoc_default_options = {"members": True, "special-members": "__call__"}
 autodoc_typehints = "none"  # most arguments are annotated as Any
 autodoc_preserve_defaults = True
 autodoc_mock_imports = ["torch"]

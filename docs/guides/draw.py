@@ -55,9 +55,10 @@ def draw_losses(folder: Path) -> None:
 def draw_sums(folder: Path) -> None:
     guide = run_file("same-bits.md", "order.py", folder)
     exact = guide["exact_sums"][0]
-    for sums, color, label in (("default_sums", ORANGE, "default"), ("exact_sums", BLUE, "reproducible mode")):
+    series = [("default_sums", ORANGE, "default", -0.2), ("exact_sums", BLUE, "reproducible mode", 0.2)]
+    for sums, color, label, width in series:
         counts = Counter((value - exact) * 1e6 for value in guide[sums])
-        plt.bar(list(counts), list(counts.values()), width=0.35, color=color, label=label)
+        plt.bar(list(counts), list(counts.values()), width=width, align="edge", color=color, label=label)
     save("sum-orders.svg", "distance from the correctly rounded sum, in millionths", "orders, out of 200")
 
 

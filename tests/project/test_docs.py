@@ -122,7 +122,6 @@ def test_the_readme_lists_every_page():
 
 
 def described(value):
-    """A docstring that a class only inherits does not count."""
     return bool((value.__doc__ or "").strip())
 
 
