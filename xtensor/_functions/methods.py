@@ -80,6 +80,7 @@ def _contains(x: Any, value: _Operand) -> bool:
 
 
 def _itemsize(x: Tensor) -> int:
+    """The size of one element, in bytes."""
     return x.dtype.itemsize
 
 
@@ -104,10 +105,12 @@ def _round(x: Tensor, ndigits: int | None = None) -> Any:
 
 
 def _reshape(x: Tensor, *shape: Any) -> Tensor:
+    """The same elements in another shape, given as one tuple or as separate lengths."""
     return shapes.reshape(x, shape[0] if len(shape) == 1 else shape)
 
 
 def _transpose(x: Tensor, *axes: Any) -> Tensor:
+    """Permutes the axes, given as one tuple or as separate numbers. With none, it reverses them."""
     return shapes.transpose(x, axes[0] if len(axes) == 1 else axes or None)
 
 
