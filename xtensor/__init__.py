@@ -85,7 +85,7 @@ from xtensor.errors import *
 # The four places where a lower layer calls a higher one. Nothing else is installed anywhere.
 DType._cast = lambda value, dtype: asarray(value, dtype)
 Mesh._find_devices = staticmethod(_mesh_devices)
-_program.build_watched = _debug_program
+_program.build_for_debugging = _debug_program
 for _name, _member in _MEMBERS.items():
     setattr(Tensor, _name, _member)
 

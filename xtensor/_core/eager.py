@@ -23,8 +23,8 @@ def run_eagerly(call: Call, operands: Sequence[Value]) -> Sequence[Value]:
     for value in operands:
         if isinstance(value, Tracer):
             raise value.escaped(call.op.name)
-    if (own := call.record.eager_program(call)) is not None:
-        return call.programs.store(key, own).run(operands)
+    if call.record.run_eagerly is not None:
+        return call.record.run_eagerly(call, operands)
     device = call.params.get("device")
     if call.record.aliases_operand and operands[0].type.dtype is call.results[0].dtype:
         source = operands[0]

@@ -134,9 +134,8 @@ class Op:
     else:
         vjp = pull_back = push_forward = record_on_tape = record_in_order = batch_call = None
 
-    def eager_program(self, call: Call) -> object | None:
-        """What runs `call` outside any transform, by its method `run`, if that is not a graph of this one op."""
-        return None
+    # Runs the op outside any transform, where that is not done by compiling a graph of this one op.
+    run_eagerly: Callable[[Call, Sequence[Value]], Sequence[Value]] | None = None
 
     def resolve(self, values: Sequence[Value], params: Params) -> Call:
         """Returns the `Call` of this op for these operands' types and the current settings."""

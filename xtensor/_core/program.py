@@ -59,7 +59,7 @@ _Fetcher = Callable[[Any], _pjrt.RawArray]
 
 _holders: set[weakref.ref[Holder]] = set()
 # Takes the place of `build_program` under the debugging settings. `xtensor` sets it, since it is built on this module.
-build_watched: Callable[..., Any] | None = None
+build_for_debugging: Callable[..., Any] | None = None
 
 _CORES = os.cpu_count() or 1
 _uploaded_constants: BoundedCache[Hashable, _pjrt.RawArray] = BoundedCache(2048)
@@ -90,6 +90,19 @@ def mark_donated(values: Sequence[Value], donated: Iterable[int], held: Collecti
         value = values[n]
         if isinstance(value, Buffer) and id(value.array) not in held:
             value.array = source
+
+
+def mark_as_if_donated(values: Sequence[Value], donated: Iterable[int]) -> None:
+    """For a call whose program took none of its arguments' memory. They are gone after it all the same."""
+    held = held_arrays()
+    hold_until_assigned()
+    mark_donated(values, donated, held)
+
+
+def settings_in(graph: Graph) -> set[Settings]:
+    """The settings that the graph's ops were traced under. An instruction that a rewrite has made has none."""
+    found = {getattr(node.instruction, "settings", None) for node in graph.walk()}
+    return {settings for settings in found if settings is not None}
 
 
 def open_checks(values: Sequence[Value]) -> list[PendingChecks]:
@@ -178,10 +191,10 @@ def build_program(
 
     `is_op` says that the user sees it as one eager op. `names` returns the last arguments' names, for an error.
     """
-    used = {settings, *[getattr(node.instruction, "settings", settings) for node in graph.walk()]}
+    used = {settings, *settings_in(graph)}
     if any(each.debug_nans or each.debug_infs or each.checks is True for each in used):
-        assert build_watched is not None
-        return build_watched(name, graph, arguments, settings, device, donated, names)
+        assert build_for_debugging is not None
+        return build_for_debugging(name, graph, arguments, settings, device, donated, names)
     placement = choose_placement(name, graph, arguments, settings, device)
     program = program_on(name, graph, arguments, placement, settings, donated)
     # An effectful check has no result that could carry it to a reader.

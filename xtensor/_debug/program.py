@@ -12,12 +12,9 @@ from lowering.dtypes import float0
 from lowering.ir.graph import Graph
 from lowering.pipeline import flatten
 from xtensor import _pjrt
-from xtensor._base.source import user_source
 from xtensor._core.context import current_source
-from xtensor._core.op import Call
-from xtensor._core.program import choose_placement, held_arrays, program_on
+from xtensor._core.program import choose_placement, mark_as_if_donated, program_on, settings_in
 from xtensor._core.settings import Settings
-from xtensor._core.signals import hold_until_assigned
 from xtensor._core.values import Buffer, Constant, Value
 from xtensor._debug import held
 from xtensor._debug.blame import INFINITY, NAN, Hazard, report
@@ -45,7 +42,7 @@ class DebugProgram:
         self.graph = graph
         self.donated = donated
         self.names = names
-        scopes = {settings, *(cast(Call, node.instruction).settings for node in graph.walk())}
+        scopes = {settings, *settings_in(graph)}
         self.hazards = [hazard for hazard in (NAN, INFINITY) if any(getattr(s, hazard.setting) for s in scopes)]
         # An eager op, or a program inside a library function, may give a hazard that the function then discards.
         is_eager_op = len(graph.nodes) == 1 and graph.nodes[0].source is None
@@ -65,15 +62,8 @@ class DebugProgram:
             if any(hazard.is_in(self._read(x)) for x in floats):
                 self._explain(hazard, values, results)
         if self.donated:
-            self._mark_donated([values[n] for n in self.donated])
+            mark_as_if_donated(values, self.donated)
         return results
-
-    def _mark_donated(self, values: Sequence[Value]) -> None:
-        in_use = held_arrays()
-        hold_until_assigned()
-        for value in values:
-            if isinstance(value, Buffer) and id(value.array) not in in_use:
-                value.array = user_source()
 
     def _read(self, value: Value) -> np.ndarray:
         return cast("Buffer | Constant", value).to_numpy(self.name)

@@ -13,7 +13,6 @@ import numpy as np
 from lowering.dtypes import TensorType, float0
 from lowering.ir.graph import Graph
 from xtensor import _pjrt, tree
-from xtensor._records.archive import StoredArrays, read_record
 from xtensor._core.placement import Placement, to_device
 from xtensor._core.program import choose_placement
 from xtensor._core.state import local
@@ -23,6 +22,7 @@ from xtensor._export import format
 from xtensor._export.bucketed import BucketedProgram
 from xtensor._export.fixed import FixedProgram
 from xtensor._export.signature import Parameters, Signature, dotted
+from xtensor._records.archive import StoredArrays, read_record
 from xtensor._transforms.flat import ShapeDtypeStruct
 from xtensor.errors import ArgumentError, DeviceError
 

@@ -16,6 +16,7 @@ from xtensor._pjrt.inspection import Inspectable
 from xtensor._pjrt.library_fusions import has_untrusted_fusion
 from xtensor._pjrt.mesh import Mesh, Sharding, sharding_from_xla
 from xtensor._pjrt.mesh_callbacks import DeferredFailure
+from xtensor._pjrt.mesh_queue import execute_in_turn
 from xtensor._pjrt.mlir import parse_module
 from xtensor._pjrt.options import compile_with_options, placement, require_suitable_environment
 from xtensor.errors import CompileError, DeviceError
@@ -101,6 +102,8 @@ def compile_program(
     executable = Executable(loaded, device, results, options, compile_with)
     if deferred:
         executable.execute = functools.partial(deferred.execute, executable.execute)
+    elif isinstance(device, Mesh) and device.kind == "cpu" and device.size > 1:
+        executable.execute = functools.partial(execute_in_turn, executable.execute)
     if isinstance(device, Mesh) and device.kind == "cpu" and _spans_processes(loaded, device, executable.result_homes):
         executable.execute = _meeting_first(executable.execute, device, text)
     return executable

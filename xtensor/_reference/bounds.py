@@ -2,7 +2,7 @@
 
 Each addition errs by at most half an eps of its partial sum. So the worst order of `n` terms may lose
 `n * eps * sum(abs(terms))`, which for a long sum is everything. Kernels add runs of neighbouring terms, or of
-interleaved ones, and the partial sums of those can be measured. docs/compare.md states the bounds.
+interleaved ones, and the partial sums of those can be measured. docs/internals/verdict.md has the bounds.
 """
 
 from __future__ import annotations

@@ -47,14 +47,13 @@ def _exactly(call: Call, graph: Graph, operands: Sequence[Value]) -> Sequence[Va
     )
 
 
-class _Runner:
-    """Takes the place of an eager op's program."""
+class _VaryingCall(CallOp):
+    """Its operands and results have the true sizes. A step that needs them in its graph raises `NeedsExactSize`."""
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
+    def infer(self, promotion: Promotion, *operands: TensorType, graphs: Sequence[Graph], **params: AtSizes) -> Typing:
+        return Typing([type_at(type_, dict(params["at"].sizes)) for type_ in graphs[0].output_types])
 
-    def run(self, operands: Sequence[Value]) -> Sequence[Value]:
-        call = self._call
+    def run_eagerly(self, call: Call, operands: Sequence[Value]) -> Sequence[Value]:
         at = call.params["at"]
         program = padded_program(call.subgraphs[0], at.name, at.lengths)
         padded = program.padded(operands)
@@ -63,16 +62,6 @@ class _Runner:
         if sized.hazard_in(results) is not None:  # the program for the exact sizes explains the NaN
             return _exactly(call, call.subgraphs[0], operands)
         return results
-
-
-class _VaryingCall(CallOp):
-    """Its operands and results have the true sizes. A step that needs them in its graph raises `NeedsExactSize`."""
-
-    def infer(self, promotion: Promotion, *operands: TensorType, graphs: Sequence[Graph], **params: AtSizes) -> Typing:
-        return Typing([type_at(type_, dict(params["at"].sizes)) for type_ in graphs[0].output_types])
-
-    def eager_program(self, call: Call) -> _Runner:
-        return _Runner(call)
 
     def push_forward(
         self, call: Call, primals: Sequence[Value], tangents: Tangents

@@ -17,6 +17,7 @@ from xtensor._core.cache import BoundedCache
 from xtensor._core.executables import forget
 from xtensor._core.lengths import Lengths, NeedsExactSize, varies
 from xtensor._core.placement import to_device
+from xtensor._core.program import mark_as_if_donated
 from xtensor._core.shortcuts import add_shortcut, run_shortcut
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
@@ -30,7 +31,7 @@ from xtensor._transforms.statics import static_key
 from xtensor._transforms.varying.axes import Axes, VaryingLeaf, VaryingOption, measure
 from xtensor._transforms.varying.buckets import Buckets, BucketsOption
 from xtensor._transforms.varying.calls import AtSizes, padded_program, varying_call_op
-from xtensor._transforms.varying.programs import PaddedProgram, mark_as_donated
+from xtensor._transforms.varying.programs import PaddedProgram
 from xtensor._transforms.varying.resizing import value_to_pad
 from xtensor._transforms.watching.guards import Watch
 from xtensor._transforms.watching.recording import depend_on
@@ -111,7 +112,7 @@ class VaryingJitted(Jitted[P, R]):
         if sized.hazard_in(results) is not None:  # the program for the exact sizes explains the NaN
             return super()._call(*args, **kwargs)
         if donated:
-            mark_as_donated([values[n] for n in donated])
+            mark_as_if_donated(values, donated)
         is_full = padded == values and [x.type.shape for x in part.program.graph.outputs] == sized.result_shapes
         if is_full and not sized.program.waits:
             unflatten = None if out_tree.num_nodes == 1 else out_tree.unflatten

@@ -161,7 +161,10 @@ def exact_graph(graph: Graph, lengths: Lengths, sizes: Sizes) -> Graph:
         values = dict(zip(graph.inputs, arguments))
 
         def read(var: Var) -> Value:
-            return Constant(type_at(var.type, sizes), exact(var.value)) if isinstance(var, Literal) else values[var]
+            if not isinstance(var, Literal):
+                return values[var]
+            number = var.value.polynomial.evaluate(sizes) if varies(var.value) else var.value
+            return Constant(type_at(var.type, sizes), number)
 
         for node in graph.nodes:
             call = as_type(Call, node.instruction)

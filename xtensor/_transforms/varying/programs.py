@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import threading
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,14 +16,11 @@ from lowering.pipeline import Lowering
 from xtensor import _pjrt
 from xtensor._base.polynomials import Polynomial
 from xtensor._base.regions import Sizes
-from xtensor._base.source import user_source
 from xtensor._core.cache import BoundedCache
 from xtensor._core.lengths import Lengths, polynomial_of, with_true_lengths
-from xtensor._core.op import Call
 from xtensor._core.placement import placement_on, to_device
-from xtensor._core.program import Program, choose_placement, held_arrays, program_on, upload_constant
+from xtensor._core.program import Program, choose_placement, program_on, settings_in, upload_constant
 from xtensor._core.settings import Settings
-from xtensor._core.signals import hold_until_assigned
 from xtensor._core.values import Buffer, Constant, Value
 from xtensor._transforms.varying.graphs import SIZE_TYPE, padded_graph
 from xtensor._transforms.varying.resizing import resized
@@ -65,7 +62,7 @@ class PaddedProgram:
         self.placeholders = placeholders
         self.programs: BoundedCache[Hashable, Program] = BoundedCache(_CACHE_SIZE, holds_programs=True)
         self._sized: BoundedCache[Hashable, SizedProgram] = BoundedCache(_CACHE_SIZE, holds_programs=True)
-        self._used_settings = {cast(Call, node.instruction).settings for node in graph.walk()}
+        self._used_settings = settings_in(graph)
         self._lock = threading.RLock()
 
     @classmethod
@@ -116,9 +113,9 @@ class PaddedProgram:
     def _reworded(self, lowering: Lowering, sizes: Sizes) -> Lowering:
         checks = []
         for check in lowering.checks:
-            problem = with_true_lengths(check.rule.problem, self.placeholders, sizes)
-            fix = with_true_lengths(check.rule.fix, self.placeholders, sizes)
-            checks.append(check._replace(rule=check.rule._replace(problem=problem, fix=fix)))
+            problem = with_true_lengths(check.requirement.problem, self.placeholders, sizes)
+            fix = with_true_lengths(check.requirement.fix, self.placeholders, sizes)
+            checks.append(check._replace(requirement=check.requirement._replace(problem=problem, fix=fix)))
         return dataclasses.replace(lowering, checks=tuple(checks))
 
     def run(self, sized: SizedProgram, padded: Sequence[Value]) -> list[Value]:
@@ -141,13 +138,3 @@ def _uploaded(sizes: Sizes, site: _pjrt.Device | _pjrt.Mesh) -> list[Value]:
     assert everywhere is not None
     spec = placement_on(everywhere, False).spec(SIZE_TYPE)
     return [Buffer(spec, upload_constant(Constant(SIZE_TYPE, size), everywhere)) for size in sizes.values()]
-
-
-def mark_as_donated(values: Sequence[Value]) -> None:
-    """A donated argument is gone after the call, even if the program was given a padded copy of it."""
-    held = held_arrays()
-    hold_until_assigned()
-    source = user_source()
-    for value in values:
-        if isinstance(value, Buffer) and id(value.array) not in held:
-            value.array = source

@@ -8,7 +8,7 @@ from lowering.dtypes import Shape, TensorType
 from xtensor import _pjrt
 from xtensor._core.context import Scope
 from xtensor._core.operands import canonical_array, to_value
-from xtensor._core.placement import Placement, placement_on, requested_placement
+from xtensor._core.placement import Placement, Spec, placement_on, requested_placement
 from xtensor._core.state import local
 from xtensor._core.tensor import wrap
 from xtensor._core.values import Buffer, Constant, Value
@@ -20,6 +20,8 @@ class HostArray(Value):
     """A NumPy argument, which is padded before it is sent to its device."""
 
     __slots__ = ("array",)
+
+    spec: Spec
 
     def __init__(self, array: np.ndarray, type_: TensorType, placement: Placement) -> None:
         self.array = array
@@ -51,11 +53,11 @@ def resized(name: str, value: Value, shape: Shape) -> Value:
     type_ = value.type.with_shape(shape)
     if isinstance(value, Constant):
         return Constant(type_, value.number)
+    assert isinstance(value, Buffer | HostArray)
     placement = _placement_for(value.spec.placement, shape)
     try:
         if isinstance(value, HostArray):
             return Buffer(placement.spec(type_), _pjrt.upload(_resized_array(value.array, shape), placement.device))
-        assert isinstance(value, Buffer)
         if not copies_on_host(placement):
             return _resized_on_device(value, shape).moved(name, placement)
         array = _resized_array(_pjrt.download(value.live_array(name)), shape)

@@ -100,7 +100,7 @@ def _scan(node: PaddedCall, *operands: Padded, length: int, **params: object) ->
 class _WithoutPadding:
     """Calls `function` on the true elements. Its arrays are followed by the true length of each of their axes."""
 
-    function: Callable[..., None]
+    function: Callable[..., object]
     count: int
 
     def __call__(self, *arrays: np.ndarray) -> None:

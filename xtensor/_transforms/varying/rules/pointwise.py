@@ -37,7 +37,7 @@ def _barrier(node: PaddedCall, *operands: Padded, **params: object) -> list[Padd
 def within(padding: Padding, x: Tensor, requirement: Requirement) -> Tensor:
     """Marks the integers that lie in the requirement's ranges, whose ends may vary."""
 
-    def end(number: int) -> Tensor:
+    def end(number: float) -> Tensor:
         return padding.scalar(padding.polynomial(number)) if varies(number) else as_tensor(number, requirement.op)
 
     return functools.reduce(operator.or_, [(x >= end(low)) & (x <= end(high)) for low, high in requirement.ranges])

@@ -6,7 +6,7 @@ import math
 
 from lowering.dtypes import DType, Shape
 from lowering.expand import averages, contraction, cumulative, neural, normalization, reduction, sorting
-from lowering.expand.contraction import Pairs
+from lowering.expand.contraction import AxesOfEach
 from lowering.ir.ops import TracedOp
 from lowering.ir.scalars import Scalar
 from xtensor._ops.arithmetic import minimum_op
@@ -64,7 +64,7 @@ def _average(node: PaddedCall, x: Padded, count: Padded, axes: Shape, **params: 
 
 
 @rule(contraction.dot_op)
-def _dot(node: PaddedCall, x: Padded, y: Padded, contract: Pairs, batch: Pairs, **params: object) -> Padded:
+def _dot(node: PaddedCall, x: Padded, y: Padded, contract: AxesOfEach, batch: AxesOfEach, **params: object) -> Padded:
     padding = node.padding
     for axes in (*zip(*contract), *zip(*batch)):
         x, y = padding.paired([x, y], axes)
