@@ -85,7 +85,15 @@ def verified_passes():
 UNOPTIMIZED = (
     *("checkpoints/", "core/test_promotion", "core/test_lost_writes", "core/test_tensor", "core/test_float0", "debug/"),
     "from_jax/",
-    *("linalg/test_derivatives", "loop/", "nn/test_modules", "nn/test_long_attention", "optim/", "transforms/"),
+    *(
+        "linalg/test_derivatives",
+        "loop/",
+        "nn/test_modules",
+        "nn/test_long_attention",
+        "optim/",
+        "transforms/",
+        "varying/",
+    ),
 )
 
 

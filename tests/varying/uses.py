@@ -23,11 +23,6 @@ def heads(x):
     return x.reshape(batch, length, 2, 2).swapaxes(1, 2)
 
 
-def layer(make):
-    with xt.config.override(reproducible=False):
-        return make(random.key(0))
-
-
 def convolved(x, **options):
     return nn.conv(x, x[0, 0, 0] * KERNEL, **options)
 

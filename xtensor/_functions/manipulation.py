@@ -175,7 +175,7 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
     if mode not in _PAD_MODES:
         raise ArgumentError(f"[pad] There is no mode {mode!r}. The modes are {', '.join(map(repr, _PAD_MODES))}.")
     widths = tuple([to_integers("pad", "Each width", pair) for pair in _pairs_by_axis("pad_width", pad_width, x.ndim)])
-    if any(min(pair) < 0 for pair in widths):
+    if any(width < 0 for pair in widths for width in pair):
         raise ShapeError(f"[pad] A width is negative in {pad_width}. To remove elements, slice.")
     to_shape("pad", [n + sum(pair) for n, pair in zip(x.shape, widths)])
     if mode != "constant":

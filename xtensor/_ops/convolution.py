@@ -14,6 +14,7 @@ from lowering.expand import convolution
 from lowering.expand.geometry import Geometry
 from lowering.ir.ops import TracedOp
 from lowering.ir.promotion import Promotion
+from xtensor._core.lengths import larger
 from xtensor._core.op import Typing
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import promoted_element
@@ -35,7 +36,7 @@ class _Convolution(Bilinear):
             return (first[0], *geometry.output_lengths, second[-1])
         if self.role == _INPUT:
             return (second[0], *geometry.lengths, first[-2] * geometry.groups)
-        return (*geometry.window, first[-1] // max(geometry.groups, 1), second[-1])
+        return (*geometry.window, first[-1] // larger(1, geometry.groups), second[-1])
 
     def infer(self, promotion: Promotion, first: TensorType, second: TensorType, geometry: Geometry) -> Typing:
         element = promotion.settled(promoted_element("conv", promotion, [first, second], "f"))

@@ -70,7 +70,7 @@ def _reproducible(node: Node, usual: Reference) -> Reference:
     op = node.instruction.op.name
     dtype = node.outputs[0].type.dtype
     combine = node.instruction.params.get("combine")
-    if combine in ("set", "min", "max"):
+    if combine in ("set", "min", "max") or op == "kernel":  # the second gives its formula's result as it is
         return Reference(usual.evaluate)
     if combine == "multiply":
         return Reference(functools.partial(scatter_product, dtype))

@@ -152,7 +152,7 @@ def _batch_norm(
         return *results, running_mean, running_variance
     y, mean, gain, variance = _over_batch(call, x, weight, bias, eps)
     count = _Channels(call, x).count
-    unbiased = variance * float(count) / float(count - 1)
+    unbiased = variance * count / (count - 1)
     new_mean = mean * momentum + cast(running_mean, mean.dtype) * (1 - momentum)
     new_variance = unbiased * momentum + cast(running_variance, mean.dtype) * (1 - momentum)
     return y, mean, gain, new_mean, new_variance

@@ -10,6 +10,7 @@ import numpy as np
 
 import xtensor as xt
 from xtensor import Tensor
+from xtensor._core.lengths import smaller, varies
 from xtensor.torch._rules.operands import along, cast, channels_first, channels_last, per_axis, positions, widened
 from xtensor.torch._rules.table import AtenCall, UnsupportedArguments, rule
 
@@ -32,13 +33,28 @@ class _Window(NamedTuple):
         room = self.length + 2 * self.padding - self.dilation * (self.taps - 1) - 1
         if not self.ceil_mode:
             return room // self.stride + 1
-        return min(-(-room // self.stride), (self.length + self.padding - 1) // self.stride) + 1
+        return smaller(-(-room // self.stride), (self.length + self.padding - 1) // self.stride) + 1
+
+    @property
+    def after(self) -> int:
+        """Padding at the end that holds the last window. For a length that varies, it is the most that any needs."""
+        if varies(self.length):
+            return self.padding + (self.stride - 1 if self.ceil_mode else 0)
+        end = (self.outputs - 1) * self.stride + self.dilation * (self.taps - 1) + 1
+        return max(end - self.length - self.padding, 0)
+
+    def counted(self, counts_padding: bool) -> np.ndarray:
+        """How many elements of each window an average counts. It has one entry if that is the same for all."""
+        if varies(self.length) and not self.ceil_mode and (counts_padding or not self.padding):
+            return np.array([self.taps])
+        starts = np.arange(self.outputs) * self.stride - self.padding
+        margin = self.padding if counts_padding else 0
+        return np.minimum(starts + self.taps, self.length + margin) - np.maximum(starts, -margin)
 
     def slide(self, x: Tensor, axis: int, fill: Tensor) -> list[Tensor]:
         """For each tap, the element that it sees in every window."""
         span = (self.outputs - 1) * self.stride + 1
-        after = max(span + self.dilation * (self.taps - 1) - self.length - self.padding, 0)
-        widths = [(self.padding, after) if each == axis else (0, 0) for each in range(x.ndim)]
+        widths = [(self.padding, self.after) if each == axis else (0, 0) for each in range(x.ndim)]
         padded = xt.pad(x, widths, constant_values=fill)
         starts = [tap * self.dilation for tap in range(self.taps)]
         return [along(padded, axis, slice(start, start + span, self.stride)) for start in starts]
@@ -77,14 +93,10 @@ def _average_pool(
     if x.ndim == _rank(call) + 1:
         return _average_pool(call, x[None], size, stride, padding, ceil_mode, counts_padding, divisor)[0]
     windows = _windows(call, x, size, stride, padding, 1, ceil_mode).values()
-    widths = [(0, 0)]
+    widths = [(0, 0), *[(window.padding, window.after) for window in windows]]
     areas = np.ones((), np.int64)
     for window in windows:
-        starts = np.arange(window.outputs) * window.stride - window.padding
-        widths.append((window.padding, max(int(starts[-1]) + window.taps - window.length, 0)))
-        margin = window.padding if counts_padding else 0
-        lengths = np.minimum(starts + window.taps, window.length + margin) - np.maximum(starts, -margin)
-        areas = np.multiply.outer(areas, lengths)
+        areas = np.multiply.outer(areas, window.counted(counts_padding))
     taps = tuple(window.taps for window in windows)
     padded = xt.pad(widened(channels_last(call, x)), [*widths, (0, 0)])
     means = xt.nn.avg_pool(padded, taps, tuple(window.stride for window in windows))

@@ -9,6 +9,7 @@ import torch
 
 import xtensor as xt
 from xtensor import Tensor
+from xtensor._core.lengths import varies
 from xtensor.torch._rules.operands import cast, positions, to_axes, to_axis, widened, working_dtype
 from xtensor.torch._rules.table import AtenCall, UnsupportedArguments, rule
 
@@ -69,7 +70,8 @@ def _variance(
         count = math.prod(x.shape[axis] for axis in axes)
         deviations = widened(x) - xt.mean(widened(x), axes, keepdims=True)
         squares = xt.sum(xt.real(deviations * xt.conj(deviations)), axes)
-        return squares / float(max(count - (1 if correction is None else correction), 0))
+        freedom = count - (1 if correction is None else correction)
+        return squares / (xt.maximum(freedom, 0.0) if varies(count) else float(max(freedom, 0)))
 
     return reduced(call, variance, x, dim, keepdim)
 
