@@ -130,6 +130,14 @@ def line_of():
 
 
 @pytest.fixture
+def lowered():
+    """Has an item for each program that is lowered, eager ops included."""
+    programs = []
+    with inspecting(after=lambda name, graph: programs.append(graph) if name == "expand" else None):
+        yield programs
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

@@ -81,6 +81,8 @@ class Steps(NamedTuple):
         files = "tests/gpu tests/nn/test_cuda_convolution.py tests/numerics/test_cases.py"
         files += " tests/transforms/test_custom_kernel.py::test_two_texts_with_one_name_each_run"
         files += " tests/nn/test_quantized.py::test_a_model_computes_and_differentiates_as_its_dequantized_twin"
+        files += " tests/varying/test_rules.py::test_a_compiled_program_has_the_plain_bits"
+        files += " tests/varying/test_jit.py::test_donation"
         of_pytorch = "tests/pytorch/test_reproducible.py tests/pytorch/test_backend.py"
         return {
             "tests": f'{self._pytest} -m "not cuda_compile" {files} {self._sized("", "-k nan")}',

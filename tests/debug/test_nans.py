@@ -88,6 +88,10 @@ def test_eager_ops():
     assert blamed(xt.jvp, lambda y: xt.sqrt(y), (x * 0,), (x * 0,))[0].op == "divide"
 
 
+def test_a_library_function_with_a_branch():
+    assert xt.linalg.vector_norm(np.float32([3, 4])).item() == 5
+
+
 def test_a_library_function_may_discard_its_own_nan():
     x = xt.asarray(np.float32([np.nan, np.inf, 1, 4]))
     assert xt.nan_to_num(x, posinf=2.0).tolist() == [0, 2, 1, 4]

@@ -113,7 +113,7 @@ def rewritten(path, manifest=lambda _: None, arrays=bytes):
 def test_a_damaged_or_foreign_file_is_refused(path, monkeypatch, capfd):
     changes = [
         ({"manifest": lambda fields: fields["backends"]["cpu"]["options"].update(xla_dump_to="here")}, "xla_dump_to"),
-        ({"manifest": lambda fields: fields.update(version=3)}, "Upgrade xtensor"),
+        ({"manifest": lambda fields: fields.update(version=4)}, "Upgrade xtensor"),
         ({"manifest": lambda fields: fields.update(result=0)}, "damaged"),
         ({"arrays": lambda data: data[:40] + bytes(200) + data[240:]}, "damaged"),
     ]

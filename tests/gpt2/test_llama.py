@@ -68,3 +68,18 @@ def test_quantized_generation_and_perplexity(tmp_path, capsys):
     logs = scipy.special.log_softmax(np.asarray(xt.jit(model)(ids[None, :-1]))[0], axis=1)
     assert found[0] == pytest.approx(np.exp(-logs[np.arange(32), ids[1:]].mean()), rel=1e-4)
     assert found[1] != found[0] and found[1] == pytest.approx(found[0], rel=0.02)
+
+
+@pytest.mark.parametrize("example", ["llama", "gpt2"])
+def test_generation_compiles_once_for_a_bucket_of_prompts(example, lowered):
+    model, _ = (pretrained if example == "llama" else gpt2_pretrained).load("random")
+    key = xt.random.key(0)
+    options = {"capacity": 4, "temperature": 1.0, "top_k": 50}
+    prompts = [np.random.default_rng(n).integers(256, size=(2, n)).astype(np.int32) for n in (11, 9, 16)]
+    tokens = generate(model, prompts[0], 4, key, **options)[0]
+    lowered.clear()
+    for prompt in prompts[1:]:
+        generate(model, prompt, 4, key, **options)
+    assert not lowered or xt.config.device.kind == "cuda"  # which pads with small programs of its own
+    exact = xt.jit(generate.__wrapped__, static_argnames=list(options))
+    assert tokens.tolist() == exact(model, prompts[0], 4, key, **options)[0].tolist()

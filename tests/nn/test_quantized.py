@@ -127,6 +127,12 @@ def test_it_saves_pickles_exports_and_compares(bits, tmp_path):
     xt.testing.assert_same(lambda model: model(IDS), model, on=(xt.config.device, "reference"))
 
 
+def test_it_compares_in_reproducible_mode():
+    model = nn.quantize(small_model(), 4)
+    with xt.config.override(reproducible=True):
+        xt.testing.assert_same(lambda model: model(IDS), model, on=(xt.config.device, "reference"))
+
+
 @BOTH_WIDTHS
 def test_stored_codes_keep_their_meaning(bits):
     stored = xt.load(ROOT / "tests" / "nn" / "quantized.safetensors")

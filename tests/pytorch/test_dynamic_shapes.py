@@ -7,7 +7,6 @@ import torch
 import transformers
 
 import xtensor as xt
-from lowering.pipeline import inspecting
 from xtensor._transforms.varying import resizing
 
 pytestmark = pytest.mark.torch
@@ -19,13 +18,6 @@ def nan_in_the_padding(monkeypatch):
     monkeypatch.setattr(
         resizing, "blank", lambda shape, dtype: blank(shape, dtype) + (float("nan") if dtype.kind == "f" else False)
     )
-
-
-@pytest.fixture
-def lowered():
-    programs = []
-    with inspecting(after=lambda name, graph: programs.append(graph) if name == "expand" else None):
-        yield programs
 
 
 def bert():

@@ -14,7 +14,7 @@ def exported_for_cuda(function, reproducible, folder):
     """The options pass through a file, as those of a program that is served elsewhere do."""
     with xt.config.override(reproducible=reproducible):
         xt.export(function, X, path=folder / "program.xtr", devices=["cuda"])
-    return xt.load_program(folder / "program.xtr")._lowerings["cuda"]
+    return xt.load_program(folder / "program.xtr")._program.lowerings["cuda"]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 from sharding import job
+from support import run_python
 
 import xtensor as xt
 
@@ -114,3 +115,18 @@ def test_a_real_mesh_lends_its_shape(line):
     compiled = xt.jit(extremes).lower(x, device="cuda").compile(target="sm_90")
     assert "num_partitions=4" in compiled.hlo()
     assert ".target sm_90" in compiled.ptx()
+
+
+def test_a_loop_that_reads_nothing_finishes():
+    """The host runs far ahead of the devices. A new process is used, since the failure is a hang in native code."""
+    script = """
+        import numpy as np, xtensor as xt
+        mesh = xt.Mesh({"data": 4})
+        x = xt.shard(np.ones((64, 256), np.float32), mesh, "data")
+        total = xt.shard(np.zeros((256, 256), np.float32), mesh)
+        step = xt.jit(lambda total, x: total + x.T @ x, donate_argnums=0)
+        for _ in range(1000):
+            total = step(total, x)
+        print(int(total[0, 0]))
+    """
+    assert run_python(script, timeout=120, XT_CPU_DEVICES="4", XT_DEVICE="cpu").stdout.split() == ["64000"]

@@ -11,19 +11,10 @@ import pytest
 from support import assert_bits, assert_trees_close
 
 import xtensor as xt
-from lowering.pipeline import inspecting
 from xtensor import nn
 from xtensor._transforms.varying import resizing
 
 LENGTH = {"x": ("length",)}
-
-
-@pytest.fixture
-def lowered():
-    """Has an item for each program that is lowered, eager ops included."""
-    programs = []
-    with inspecting(after=lambda name, graph: programs.append(graph) if name == "expand" else None):
-        yield programs
 
 
 class Counted:

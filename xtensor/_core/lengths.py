@@ -228,6 +228,7 @@ class Length(_Integer):
 
         __index__ = __int__ = __float__ = __complex__ = __reduce_ex__ = _needing_the_number("Python")
         __array__ = _needing_the_number("NumPy")
+        __rpow__ = _needing_the_number("a power")
         __pos__ = __floor__ = __ceil__ = __trunc__ = __copy__ = __deepcopy__ = lambda self, *_: self
 
         def __pow__(self, exponent: object) -> int:
