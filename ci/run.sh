@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Everything that CI checks without a GPU. Arguments pick some of the jobs.
+# What CI checks without a GPU. With no argument, it runs the jobs that ci/needed_jobs.sh lists for this change.
+# `all` runs every job, and other arguments name jobs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -73,6 +74,10 @@ job_others() {
     --out "$(mktemp -d)"
 }
 
+job_docs() {
+  in_oldest docs
+}
+
 job_demo() {
   in_oldest demo
 }
@@ -94,13 +99,21 @@ job_install() {
   ci/install_check.sh "$(python_of 3.11)" "$(python_of 3.12)"
 }
 
-if (($# == 0)); then
-  job_install &  # beside the other installs, each of which keeps one core busy
-  installing=$!
-fi
-for job in ${@:-lint oldest newest others demo conformance rehearsal}; do
+case "$*" in
+  "") jobs=$(ci/needed_jobs.sh) ;;
+  all) jobs=$(ci/needed_jobs.sh --all) ;;
+  *) jobs=$* ;;
+esac
+echo "== jobs:" $jobs
+
+for job in $jobs; do
   echo "== $job, at $SECONDS s"
-  "job_$job"
+  if [[ $job == install ]]; then
+    job_install &  # beside the other jobs' installs, each of which keeps one core busy
+    installing=$!
+  else
+    "job_$job"
+  fi
 done
 [[ -z ${installing:-} ]] || wait "$installing"
 echo "== passed, in $SECONDS s"

@@ -1,17 +1,40 @@
 name: CI
 
-on: [push, pull_request]
+on:
+  push:
+  pull_request:
+  workflow_dispatch:
+  schedule:
+    - cron: "17 3 * * *"
 
 permissions:
   contents: read
 
 jobs:
+  # A push or a pull request runs the jobs that its change needs. The nightly run, and one started by hand, run them all.
+  plan:
+    runs-on: ubuntu-latest
+    outputs:
+      jobs: ${{ steps.needed.outputs.jobs }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          fetch-depth: 0
+      - id: needed
+        env:
+          CI_BASE: ${{ github.event.pull_request.base.sha || github.event.before }}
+        run: |
+          if [[ -n $CI_BASE ]]; then jobs=$(ci/needed_jobs.sh); else jobs=$(ci/needed_jobs.sh --all); fi
+          # The job cpu-record runs conformance.
+          echo "jobs=$(jq --raw-input --null-input --compact-output '[inputs] - ["conformance"]' <<<"$jobs")" >>"$GITHUB_OUTPUT"
+
   cpu:
+    needs: plan
     runs-on: ubuntu-latest
     strategy:
       fail-fast: false
       matrix:
-        jobs: [lint demo install, oldest rehearsal, newest others]
+        job: ${{ fromJSON(needs.plan.outputs.jobs) }}
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
@@ -19,9 +42,11 @@ jobs:
           python-version: |
             3.11
             3.12
-      - run: ci/run.sh ${{ matrix.jobs }}
+      - run: ci/run.sh ${{ matrix.job }}
 
   wheels:
+    needs: plan
+    if: contains(fromJSON(needs.plan.outputs.jobs), 'install')
     strategy:
       fail-fast: false
       matrix:
@@ -54,7 +79,7 @@ jobs:
 
   # Set the repository variable GPU_RUNNER to the label of a runner that has a GPU.
   gpu:
-    if: vars.GPU_RUNNER != '' && github.event_name == 'push'
+    if: vars.GPU_RUNNER != '' && github.event_name != 'pull_request'
     runs-on: ${{ vars.GPU_RUNNER }}
     steps:
       - uses: actions/checkout@v6
