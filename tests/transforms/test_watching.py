@@ -403,9 +403,10 @@ def settings_module(tmp_path, monkeypatch):
 @pytest.fixture
 def traces(monkeypatch):
     """The jitted functions that are traced, other than the library's."""
-    traced, trace = [], Jitted._trace_anew
+    traced = []
 
-    def counted(jitted, arguments):
+    # This takes no variable from its scope, since the watcher would search the whole heap for such a closure.
+    def counted(jitted, arguments, traced=traced, trace=Jitted._trace_anew):
         if not jitted._is_op:
             traced.append(jitted)
         return trace(jitted, arguments)

@@ -26,7 +26,10 @@ def write_part(part: Part, refusal: str | None) -> dict[str, object]:
 
 
 def read_region(fields: Any, axes: Sequence[str]) -> Region:
-    ranges = {name: (int(fields["sizes"][name][0]), int(fields["sizes"][name][1])) for name in axes}
+    ranges = {}
+    for name in axes:
+        low, high = fields["sizes"][name]
+        ranges[name] = int(low), int(high)
     guards = [
         Guard(Condition(read_polynomial(terms, axes), {"==": True, ">": False}[relation]), bool(outcome))
         for terms, relation, outcome in fields["guards"]

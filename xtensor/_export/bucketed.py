@@ -69,7 +69,9 @@ class BucketedProgram:
         if "refusal" in fields:
             return _LoadedPart(region, refusal=str(fields["refusal"]))
         positions = [range(len(captured))[n] for n in fields["captured"]]
-        types = [*[SIZE_TYPE] * len(self._axes), *[captured[n] for n in positions], *self._padded_arguments(region)]
+        types = [SIZE_TYPE for _ in self._axes]
+        types += [captured[n] for n in positions]
+        types += self._padded_arguments(region)
         lowerings = read_lowerings(self._path, fields["backends"], artifacts, len(types))
         self.backends = list(lowerings)
         self.results = common_results(lowerings)

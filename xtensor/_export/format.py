@@ -59,7 +59,10 @@ def leaf_paths(pytree: object) -> list[LeafPath]:
 
 
 def read_statics(rows: Any) -> Statics:
-    return {tuple(map(str, path)): {str(name): str(text) for name, text in node.items()} for path, node in rows}
+    statics = {}
+    for path, node in rows:
+        statics[tuple(map(str, path))] = {str(name): str(text) for name, text in node.items()}
+    return statics
 
 
 def write_structure(node: Any) -> Any:
@@ -127,7 +130,9 @@ def read_lowering(fields: Any, backend: str, text: str, count: int) -> Lowering:
     for name, value in options.items():
         if name not in known or not (type(value) is bool or set(value.split(",")) <= _PASSES):
             raise ValueError(f"it has the compile option {name}={value!r}")
-    positions, results = range(count), tuple(map(read_type, fields["results"]))
+    positions = range(count)  # indexing this refuses a position that no argument has
+    results = tuple(map(read_type, fields["results"]))
     uses = [ScalarUse(positions[n], dtypes.BY_NAME[dtype], str(where)) for n, dtype, where in fields["scalar_uses"]]
-    arguments, checks = tuple([positions[n] for n in fields["arguments"]]), tuple(_read_checks(fields["checks"]))
+    arguments = tuple([positions[n] for n in fields["arguments"]])
+    checks = tuple(_read_checks(fields["checks"]))
     return Lowering(text, dict(options), arguments, bool(fields["takes_one"]), results, tuple(uses), (), None, checks)

@@ -31,7 +31,9 @@ _OPS = re.compile(r"builtin\.module|func\.\w+|chlo\.erf|stablehlo\.(?!infeed|out
 
 def _module_text(path: Any, artifact: np.ndarray) -> str:
     text, ops, calls = from_artifact(artifact.tobytes())
-    if unknown := [name for name in calls if not _CALLS.fullmatch(name)] + [op for op in ops if not _OPS.fullmatch(op)]:
+    unknown = [name for name in calls if not _CALLS.fullmatch(name)]
+    unknown += [op for op in ops if not _OPS.fullmatch(op)]
+    if unknown:
         raise RecordError(
             f"[load_program] {path} calls {min(unknown)!r}, which is not on the list of known calls. "
             "Upgrade xtensor, or export the function again with this version."

@@ -66,7 +66,8 @@ class Parameters:
         order = self._orders.get(structure)
         if order is None:
             order = self._orders.store(structure, self._match(args))
-        return [self._value(path, leaves[n], type_) for n, (path, type_) in zip(order, self.types.items())]
+        ordered = [leaves[n] for n in order]
+        return [self._value(path, leaf, self.types[path]) for path, leaf in zip(self.types, ordered)]
 
     def _match(self, args: Sequence[object]) -> list[int]:
         paths = leaf_paths(args)
@@ -79,13 +80,15 @@ class Parameters:
             positions = {path: n for n, path in enumerate(paths)}
             return [positions[path] for path in self.types]
         # A flat dict, as `xt.load` gives, has each leaf under its dotted name.
-        given, wanted = list(map(dotted, paths)), list(map(dotted, self.types))
+        given = list(map(dotted, paths))
+        wanted = list(map(dotted, self.types))
         self._require_same_names(given, wanted)
         named = {name: n for n, name in enumerate(given)}
         return [named[name] for name in wanted]
 
     def _require_same_names(self, given: Sequence[str], wanted: Sequence[str]) -> None:
-        missing, extra = sorted(set(wanted) - set(given)), sorted(set(given) - set(wanted))
+        missing = sorted(set(wanted) - set(given))
+        extra = sorted(set(given) - set(wanted))
         repeated = [name for name, count in collections.Counter(given).items() if count > 1]
         if missing:
             close = difflib.get_close_matches(missing[0], extra, 1)

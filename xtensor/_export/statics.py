@@ -99,7 +99,8 @@ def first_difference(exported: Statics, given: Statics, leaves: set[LeafPath]) -
     holding_leaves = {path[:depth] for path in leaves for depth in range(len(path) + 1)}
     for path in sorted(exported.keys() | given.keys()):
         where = ".".join(path)
-        was, now = exported.get(path, {}), given.get(path, {})
+        was = exported.get(path, {})
+        now = given.get(path, {})
         inside_a_shared_module = any(path[:depth] in in_both for depth in range(len(path) + 1))
         is_an_added_layer = path not in exported and path not in holding_leaves
         if not (inside_a_shared_module or is_an_added_layer):

@@ -252,7 +252,11 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
         raise ArgumentError("[arange] The step must not be zero.")
     whole = all(isinstance(x, int) for x in (start, stop, step))
     dtype = dtype_or_default(dtype, "arange", "i" if whole else "f")
-    count = larger(0, -((start - stop) // step) if whole else math.ceil(min(max((stop - start) / step, 0), 2**63)))
+    if whole:
+        count = larger(0, -((start - stop) // step))
+    else:
+        steps = (stop - start) / step
+        count = math.ceil(min(max(steps, 0), 2**63))
     shape = to_shape("arange", count)
     for end in (start, start + (count - 1) * step) if count != 0 else ():
         check_fits("arange", end, dtype)

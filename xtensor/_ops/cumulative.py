@@ -132,7 +132,10 @@ def cumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:
 
 def _running_extremum(op: Op, x: Any, axis: int | None, reverse: bool) -> Tensor:
     x, axis = along_axis(op.name, x, axis)
-    return flip_op(op(flip_op(x, axes=(axis,)), axis=axis), axes=(axis,)) if reverse else op(x, axis=axis)
+    if not reverse:
+        return op(x, axis=axis)
+    backwards = op(flip_op(x, axes=(axis,)), axis=axis)
+    return flip_op(backwards, axes=(axis,))
 
 
 def cummax(x: Any, /, axis: int | None = 0, *, reverse: bool = False) -> Tensor:

@@ -199,7 +199,9 @@ class _LU(MatrixOp):
     differentiable = False
 
     def infer(self, promotion: Promotion, a: TensorType) -> Typing:
-        return Typing([for_each(a, *a.shape[-2:]), for_each(a, a.shape[-1], dtype=a.dtype.component)])
+        factors = for_each(a, *a.shape[-2:])
+        pivots = for_each(a, a.shape[-1], dtype=a.dtype.component)
+        return Typing([factors, pivots])
 
 
 lu_op = _LU(linear_systems.lu_op)

@@ -100,7 +100,8 @@ def _base_derivative(t: Tensor, out: Tensor, x: Tensor, y: Tensor, **_: Any) -> 
 
 def _exponent_derivative(t: Tensor, out: Tensor, x: Tensor) -> Tensor:
     """A power that vanishes at a zero or infinite base does so faster than the logarithm grows."""
-    return t * (out * log_op(where_op((x == 0) | ((out == 0) & (abs_op(x) == math.inf)), 1, x)))
+    vanishes = (x == 0) | ((out == 0) & (abs_op(x) == math.inf))
+    return t * (out * log_op(where_op(vanishes, 1, x)))
 
 
 sqrt_op = Elementwise(elementary.sqrt_op, lambda t, out, x: t / (out + out), lift="f", keeps_integers=True)

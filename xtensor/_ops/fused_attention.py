@@ -66,7 +66,11 @@ class _Backward(_Kernel):
 
         bounds = (0, groups // 2), (groups // 2, groups)
         halves = [self(*[part(x, *ends) for x in operands], **params) for ends in bounds]
-        return [concat([a, b], axis=axis) if x.shape[axis] > 1 else a + b for x, a, b in zip(operands[3:], *halves)]
+        gradients = []
+        for x, first, second in zip(operands[3:], *halves):
+            is_shared = x.shape[axis] <= 1
+            gradients.append(first + second if is_shared else concat([first, second], axis=axis))
+        return gradients
 
 
 forward_op = _Forward(fused_attention.cudnn_attention_op)

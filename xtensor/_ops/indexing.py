@@ -28,6 +28,7 @@ from xtensor._ops.primitives import (
     adapted,
     add_op,
     broadcast,
+    broadcasts_to,
     cast,
     filled,
     inverse_permutation,
@@ -149,7 +150,7 @@ def _new_values(name: str, x: Tensor, value: Any, combine: str) -> Tensor:
 def _filling(name: str, value: Tensor, shape: Shape) -> Tensor:
     surplus = max(value.ndim - len(shape), 0)
     lengths = value.shape[surplus:]
-    if set(value.shape[:surplus]) - {1} or any(n not in (1, m) for n, m in zip(lengths[::-1], shape[::-1])):
+    if set(value.shape[:surplus]) - {1} or not broadcasts_to(lengths, shape):
         raise ShapeError(f"[{name}] Values of shape {value.shape} do not broadcast to the indexed shape {shape}.")
     return broadcast(reshaped(value, lengths), shape)
 
@@ -294,12 +295,15 @@ def take_along_axis(
     x: Any, indices: Any, /, axis: int = -1, *, mode: str | None = None, fill_value: Any = None
 ) -> Tensor:
     """For each position of the other axes, the elements at `indices` along `axis`."""
-    x, given, indices = as_tensor(x, "take_along_axis"), indices, as_tensor(indices, "take_along_axis")
+    x = as_tensor(x, "take_along_axis")
+    given = indices
+    indices = as_tensor(given, "take_along_axis")
     axis = to_axis("take_along_axis", axis, x.ndim)
     if indices.dtype.kind not in "iu":
         raise IndexingError(f"[take_along_axis] The indices must be integers, not {indices.dtype}.")
     pairs = list(zip(x.shape, indices.shape))
-    if indices.ndim != x.ndim or any(n != m and 1 not in (n, m) and a != axis for a, (n, m) in enumerate(pairs)):
+    others = pairs[:axis] + pairs[axis + 1 :]
+    if indices.ndim != x.ndim or any(n != m and 1 not in (n, m) for n, m in others):
         raise ShapeError(
             f"[take_along_axis] Indices of shape {indices.shape} must broadcast against shape {x.shape} on every "
             f"axis but {axis}."

@@ -39,7 +39,9 @@ def diagonal_of(x: Tensor, offset: int = 0) -> Tensor:
     rows, columns = x.shape[-2:]
     count = max(0, min(rows + min(offset, 0), columns - max(offset, 0)))
     start = max(offset, -offset * columns) if count else 0
-    return reshaped(x, (*x.shape[:-2], rows * columns))[..., start : start + count * (columns + 1) : columns + 1]
+    stride = columns + 1
+    flat = reshaped(x, (*x.shape[:-2], rows * columns))
+    return flat[..., start : start + count * stride : stride]
 
 
 def identity(like: Tensor, size: int) -> Tensor:

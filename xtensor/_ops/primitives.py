@@ -41,8 +41,11 @@ class Rearrangement(LinearOp):
     def pull_back(self, call: Call, cotangent: Cotangent, wanted: Sequence[bool], out: Tensor, x: Tensor) -> Any:
         assert self.vjp is not None
         value, mask, cleared = cotangent
-        back: list[Any] = [y if y is None else self.vjp(y, wanted, out, x, **call.params)[0] for y in (value, mask)]
-        return [Cotangent(back[0], back[1], cleared)]
+        (moved,) = self.vjp(value, wanted, out, x, **call.params)
+        if mask is not None:
+            (mask,) = self.vjp(mask, wanted, out, x, **call.params)
+        assert moved is not None
+        return [Cotangent(moved, mask, cleared)]
 
 
 class Identity(Rearrangement):
@@ -72,10 +75,16 @@ class _Full(Op):
         return Typing([tensor_type(shape, element)], element.dtype, (True,))
 
 
+@for_any_lengths
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target))
+    return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
+
+
 class _BroadcastTo(Identity):
     @for_any_lengths
     def infer(self, promotion: Promotion, x: TensorType, shape: Shape) -> Typing:
-        if x.ndim > len(shape) or any(n not in (1, m) for n, m in zip(reversed(x.shape), reversed(shape))):
+        if not broadcasts_to(x.shape, shape):
             raise ShapeError(
                 f"[broadcast_to] Shape {x.shape} does not broadcast to {shape}. "
                 "Counting from the last axis, each length must be equal or 1."

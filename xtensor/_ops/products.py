@@ -76,11 +76,11 @@ class _Dot(Bilinear):
     def batch(
         self, batched: Sequence[bool], x: Tensor, y: Tensor, contract: AxisPairs, batch: AxisPairs, preferred: Any
     ) -> Tensor:
-        contracted, paired = (
-            tuple(shifted(axes) if on else axes for axes, on in zip(pair, batched)) for pair in (contract, batch)
-        )
+        contracted = tuple(shifted(axes) if on else axes for axes, on in zip(contract, batched))
+        paired = tuple(shifted(axes) if on else axes for axes, on in zip(batch, batched))
         if all(batched):
-            return self(x, y, contract=contracted, batch=((0, *paired[0]), (0, *paired[1])), preferred=preferred)
+            with_lanes = tuple((0, *axes) for axes in paired)
+            return self(x, y, contract=contracted, batch=with_lanes, preferred=preferred)
         position = len(batch[0]) if batched[0] else x.ndim - len(contract[0])
         return with_axis_moved(self(x, y, contract=contracted, batch=paired, preferred=preferred), position, 0)
 
@@ -132,11 +132,14 @@ def matmul(x1: Any, x2: Any, /, *, preferred_element_type: Any = None) -> Tensor
         raise ShapeError(f"[matmul] Shapes {x.shape} and {y.shape} cannot be multiplied: {cause}.")
     preferred = preferred_dtype("matmul", preferred_element_type, x, y)
     if y.ndim <= 2 or x.ndim == 1:
-        return dot_op(x, y, contract=((x.ndim - 1,), (inner,)), batch=((), ()), preferred=preferred)
+        contract = (x.ndim - 1,), (inner,)
+        return dot_op(x, y, contract=contract, batch=((), ()), preferred=preferred)
     leading = broadcast_shapes_of("matmul", [x.shape[:-2], y.shape[:-2]])
-    x, y = broadcast(x, leading + x.shape[-2:]), broadcast(y, leading + y.shape[-2:])
+    x = broadcast(x, leading + x.shape[-2:])
+    y = broadcast(y, leading + y.shape[-2:])
     axes = tuple(range(len(leading)))
-    return dot_op(x, y, contract=((x.ndim - 1,), (y.ndim - 2,)), batch=(axes, axes), preferred=preferred)
+    contract = (x.ndim - 1,), (y.ndim - 2,)
+    return dot_op(x, y, contract=contract, batch=(axes, axes), preferred=preferred)
 
 
 def _compressed_product(x1: Any, x2: Any, dtype: Any) -> Tensor:

@@ -75,7 +75,9 @@ class _Prod(Reduction):
             return self._tangent_whatever_the_padding(tangents[0], x, axes)
         order = [*axes, *other_axes(x.ndim, axes)]
         wide = x.dtype.accumulator.strong
-        x, t = (reshaped(transposed(cast(y, wide), order), (count, *out.shape)) for y in (x, tangents[0]))
+        factors_first = (count, *out.shape)
+        x = reshaped(transposed(cast(x, wide), order), factors_first)
+        t = reshaped(transposed(cast(tangents[0], wide), order), factors_first)
         while count > 1:
             half = count // 2
             left, right, rest = slice(half), slice(half, 2 * half), slice(2 * half, None)

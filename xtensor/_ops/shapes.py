@@ -21,6 +21,7 @@ from xtensor._ops.base import (
     AlongAxes,
     broadcast_shapes_of,
     moved,
+    other_axes,
     promoted_element,
     reduced_shape,
     to_axes,
@@ -54,7 +55,7 @@ class _Concat(Op):
     def infer(self, promotion: Promotion, *parts: TensorType, axis: int) -> Typing:
         first = parts[0].shape
         for part in parts:
-            if part.ndim != len(first) or any(n != axis and a != b for n, (a, b) in enumerate(zip(first, part.shape))):
+            if part.ndim != len(first) or any(first[n] != part.shape[n] for n in other_axes(part.ndim, (axis,))):
                 raise ShapeError(
                     f"[concat] Shapes {first} and {part.shape} cannot be joined along axis {axis}. "
                     "Every other axis must have the same length."

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from xtensor._transforms.custom_kernel import PTX_COMMENT
 from xtensor.errors import SimulationError
 
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _HEADER = re.compile(r"\.(?:entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*\(([^)]*)\)[^{;]*([{;])")
 _BRACE = re.compile(r"[{}]")
 # A brace at the start of a statement belongs to a scope. The braces of a vector are inside a statement.
@@ -105,7 +105,7 @@ def _names_in(declarations: str | None) -> list[str]:
 
 
 def parse(text: str) -> PtxModule:
-    text = _COMMENT.sub("", text)
+    text = PTX_COMMENT.sub("", text)
     functions = {}
     outside = ""  # the text between the functions, which declares the module's variables
     at = 0

@@ -44,9 +44,11 @@ class GraphOp(Op):
         owner = next(filter(custom_rules, params["graphs"]), None)
         if owner is None:
             return super().resolve(values, params)
-        settings, types = local.state.settings, types_of(values)
+        settings = local.state.settings
+        types = types_of(values)
         key = (self, settings, *params.items(), *types)
-        return owner.derived.get(key) or owner.derived.setdefault(key, Call(self, params, types, settings))
+        known = owner.derived.get(key)
+        return known or owner.derived.setdefault(key, Call(self, params, types, settings))
 
     def infer(self, promotion: Promotion, *operands: TensorType, graphs: Sequence[Graph], **_: Any) -> Typing:
         return Typing(graphs[0].output_types)
@@ -61,21 +63,25 @@ class OnceThrough(GraphOp):
         raise NotImplementedError
 
     def record_in_order(self, call: Call, primals: Sequence[Value], twins: Sequence[int | None]) -> OrderedTapedCall:
-        count, skipped = len(call.results), len(primals) - len(call.subgraphs[0].inputs)
+        count = len(call.results)
+        skipped = len(primals) - len(call.subgraphs[0].inputs)  # such as a branch's index, which no graph takes
         active = [twin == n for n, twin in enumerate(twins)]
         passed = chosen(range(len(active)), active)
         reads = tuple([n if twin is None else twin - skipped for n, twin in enumerate(twins[skipped:])])
-        graphs = tuple([passing_on(graph, reads, tuple([n - skipped for n in passed])) for graph in call.subgraphs])
-        results, live, pullback = self.record_on_tape(
-            self.resolve(primals, call.params | {"graphs": graphs}), primals, active
-        )
+        passed_inputs = tuple([n - skipped for n in passed])
+        graphs = tuple([passing_on(graph, reads, passed_inputs) for graph in call.subgraphs])
+        passing_call = self.resolve(primals, call.params | {"graphs": graphs})
+        results, live, pullback = self.record_on_tape(passing_call, primals, active)
 
         def adding(cotangents: Cotangents, wants_mask: Sequence[bool]) -> Cotangents:
             return pullback([*cotangents[:count], *chosen(cotangents[count:], active)], wants_mask)
 
         positions = [*range(count), *[count + n for n in passed]]
-        found = zip(range(count), *[split(graph, tuple(active[skipped:])).twins for graph in graphs])
-        same = [positions[each[0]] if len(set(each)) == 1 else n for n, *each in found]
+        twins_by_graph = [split(graph, tuple(active[skipped:])).twins for graph in graphs]
+        same = []
+        for result in range(count):
+            found = {of_graph[result] for of_graph in twins_by_graph}
+            same.append(positions[found.pop()] if len(found) == 1 else result)  # only if every graph agrees
         return (results[:count], live[:count], adding), same
 
 
@@ -83,7 +89,9 @@ class CallOp(OnceThrough):
     def again(self, call: Call, graph: Graph, operands: Sequence[Value]) -> Sequence[Value]:
         return self.bind(operands, **(call.params | {"graphs": (graph,)}))
 
-    def push_forward(self, call: Call, primals: Sequence[Value], tangents: Tangents) -> Any:
+    def push_forward(
+        self, call: Call, primals: Sequence[Value], tangents: Tangents
+    ) -> tuple[Sequence[Value], Tangents]:
         graph, outgoing = with_tangents(call.subgraphs[0], present(tangents))
         given = [tangent for tangent in tangents if tangent is not None]
         results, found = divide(self.again(call, graph, [*primals, *given]), len(outgoing))
@@ -100,7 +108,9 @@ class CallOp(OnceThrough):
 
         return results, parts.active_outputs, pullback
 
-    def batch_call(self, call: Call, values: Sequence[Value], batched: Sequence[bool]) -> Any:
+    def batch_call(
+        self, call: Call, values: Sequence[Value], batched: Sequence[bool]
+    ) -> tuple[Sequence[Value], Sequence[bool]]:
         graph, have_axis = with_batch(call.subgraphs[0], tuple(batched), batch_size(values, batched))
         return self.again(call, graph, values), have_axis
 

@@ -62,7 +62,8 @@ class _Composite(_PassesOn):
     def batch_call(
         self, call: Call, values: Sequence[Value], batched: Sequence[bool]
     ) -> tuple[Sequence[Value], Sequence[bool]]:
-        count, kernel = len(call.results), call.params["kernel"]
+        count = len(call.results)
+        kernel = call.params["kernel"]
         mapped = [n < count or kernel.maps(n - count) for n in range(len(values))]
         if not all(chosen(mapped, batched)):
             return super().batch_call(call, values, batched)
@@ -84,7 +85,9 @@ class _Entrance(_PassesOn):
             if of_result is None or kernel is None:
                 return [None, *of_operands]
             formulas = list(filter(None, of_operands))
-            offered = offer(kernel, list(map(cleared, formulas)), [cleared(of_result), *map(wrap, primals[1:])])
+            cleared_formulas = list(map(cleared, formulas))
+            operands = [cleared(of_result), *map(wrap, primals[1:])]
+            offered = offer(kernel, cleared_formulas, operands)
             return [None, *scattered([Cotangent(x, old.mask) for x, old in zip(offered, formulas)], wanted)]
 
         return primals, [is_inexact(primals[0].type), *active[1:]], pullback

@@ -43,7 +43,8 @@ def _varying_option(signature: FunctionSignature, keys: Sequence[TraceKey]) -> d
     names: dict[tuple[int, ...], str] = {}
 
     def axes_of(leaf: int) -> tuple[str | None, ...]:
-        shapes = [key.types[leaf].shape for key in keys if key.types[leaf].ndim == keys[-1].types[leaf].ndim]
+        types = [key.types[leaf] for key in keys]
+        shapes = [type_.shape for type_ in types if type_.ndim == types[-1].ndim]
         axes: list[str | None] = []
         for lengths in zip(*shapes):
             has_changed = len(set(lengths)) > 1
@@ -99,7 +100,8 @@ def _changes(signature: FunctionSignature, old: TraceKey, new: TraceKey) -> Iter
             if was is not now:
                 yield f"{_changed_axes(was, now)}the argument {label} changed from {was} to {now}"
     else:
-        was_shaped, now_shaped = _structures(old.in_tree), _structures(new.in_tree)
+        was_shaped = _structures(old.in_tree)
+        now_shaped = _structures(new.in_tree)
         for slot in was_shaped | now_shaped:
             if slot not in was_shaped or slot not in now_shaped:
                 yield f"the argument {signature.label(slot)} was {'added' if slot in now_shaped else 'left out'}"

@@ -32,7 +32,8 @@ def covering_parts(
     if len(buckets) > _MOST_BUCKETS:
         raise ArgumentError(f"[export] There are more than {_MOST_BUCKETS} buckets. List fewer in buckets=.")
     # The sizes that were given are known to be meant, so an error at those is raised.
-    given = jitted._trace_part(arguments, {name: jitted._buckets.range_of(name, n) for name, n in sizes.items()}, sizes)
+    given_bucket = {name: jitted._buckets.range_of(name, size) for name, size in sizes.items()}
+    given = jitted._trace_part(arguments, given_bucket, sizes)
     if given.obstacle is not None:
         jitted._trace_anew(arguments)
         raise _cannot_export(given.obstacle)

@@ -127,7 +127,9 @@ def _may_fail(padding: Padding, node: Node) -> bool:
         type_ = padding.padded_type(var.type)
         return Literal(type_, var.value) if isinstance(var, Literal) and not varies(var.value) else Var(type_)
 
-    return may_fail(Node(call, list(map(fixed, node.inputs)), list(map(fixed, node.outputs)), node.source))
+    inputs = list(map(fixed, node.inputs))
+    outputs = list(map(fixed, node.outputs))
+    return may_fail(Node(call, inputs, outputs, node.source))
 
 
 def _conformed(padding: Padding, x: Padded, type_: TensorType) -> Padded:

@@ -41,7 +41,8 @@ class SizedProgram(NamedTuple):
         """The first of `hazards` that finds something in the true results."""
         for hazard in self.hazards:
             for x in results:
-                if isinstance(x, Buffer) and x.type.dtype.kind in "fc" and hazard(x.to_numpy(self.program.name)).any():
+                is_inexact = x.type.dtype.kind in "fc"
+                if is_inexact and isinstance(x, Buffer) and hazard(x.to_numpy(self.program.name)).any():
                     return hazard
         return None
 

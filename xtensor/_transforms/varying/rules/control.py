@@ -51,7 +51,8 @@ def _prepared(node: PaddedCall, operands: Sequence[Padded]) -> tuple[tuple[Graph
 
 
 def _as_results(node: PaddedCall, results: Sequence[Tensor]) -> list[Padded]:
-    return [Padded(x, node.padding.layouts(type_.shape)) for x, type_ in zip(results, node.call.results, strict=True)]
+    layouts = [node.padding.layouts(type_.shape) for type_ in node.call.results]
+    return [Padded(x, own) for x, own in zip(results, layouts, strict=True)]
 
 
 @rule(control.call_op, control.checkpoint_op, control.custom_op)
@@ -89,7 +90,8 @@ def _scan(node: PaddedCall, *operands: Padded, length: int, **params: object) ->
     capacity = padding.capacity(steps)
     count = cast(padding.scalar(steps), dtypes.counting_to(capacity).strong)
     counter = Var(count._value.type)
-    body = Graph([*body.inputs[:fixed], counter, *body.inputs[fixed:]], body.nodes, [counter, *body.outputs])
+    inputs = [*body.inputs[:fixed], counter, *body.inputs[fixed:]]
+    body = Graph(inputs, body.nodes, [counter, *body.outputs])  # the first carry says how many steps to take
     given.insert(fixed, count)
     groups = fixed, carried + 1, sliced
     _, *results = node.apply_all(*given, graphs=(body,), groups=groups, length=capacity, stops_early=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from lowering.dtypes import Shape
 from lowering.expand import movement
 from xtensor._base.polynomials import Polynomial
@@ -39,11 +41,20 @@ def _reshape(node: PaddedCall, x: Padded, shape: Shape) -> Padded:
     return Padded(node.apply(x.data, shape=tuple(map(capacity_of, layouts))), tuple(layouts))
 
 
+def _count_equal(first: Iterable[Polynomial], second: Iterable[Polynomial]) -> int:
+    """How many lengths two shapes share before their first difference."""
+    count = 0
+    for one, other in zip(first, second):
+        if one != other:
+            break
+        count += 1
+    return count
+
+
 def _moved_for_reshape(padding: Padding, x: Padded, shape: list[Polynomial]) -> tuple[Padded, list[Layout]]:
     """Moves the elements to where a plain reshape finds them. The axes that stay at either end are left alone."""
-    shared = min(len(shape), len(x.shape))
-    leading = next((n for n in range(shared) if shape[n] != x.shape[n]), shared)
-    trailing = next((n for n in range(shared - leading) if shape[-1 - n] != x.shape[-1 - n]), shared - leading)
+    leading = _count_equal(shape, x.shape)
+    trailing = _count_equal(reversed(shape[leading:]), reversed(x.shape[leading:]))
     before = x.layouts[:leading]
     after = x.layouts[len(x.layouts) - trailing :]
     old = x.layouts[leading : len(x.layouts) - trailing]

@@ -40,7 +40,8 @@ def within(padding: Padding, x: Tensor, requirement: Requirement) -> Tensor:
     def end(number: float) -> Tensor:
         return padding.scalar(padding.polynomial(number)) if varies(number) else as_tensor(number, requirement.op)
 
-    return functools.reduce(operator.or_, [(x >= end(low)) & (x <= end(high)) for low, high in requirement.ranges])
+    in_each_range = [(x >= end(low)) & (x <= end(high)) for low, high in requirement.ranges]
+    return functools.reduce(operator.or_, in_each_range)
 
 
 def or_padding(padding: Padding, right: Padded) -> Tensor:
@@ -84,4 +85,5 @@ def _stacked(node: PaddedCall, *operands: Padded, **params: object) -> list[Padd
     for axis in range(leading):
         operands = tuple(padding.paired(operands, [axis] * len(operands)))
     results = node.apply_all(*[padding.repeating(x).data for x in operands])
-    return [Padded(y, operands[0].layouts[:leading] + padding.layouts(y.shape[leading:])) for y in results]
+    of_stack = operands[0].layouts[:leading]
+    return [Padded(y, of_stack + padding.layouts(y.shape[leading:])) for y in results]

@@ -9,6 +9,7 @@ from lowering.expand import averages, contraction, cumulative, neural, normaliza
 from lowering.expand.contraction import AxesOfEach
 from lowering.ir.ops import TracedOp
 from lowering.ir.scalars import Scalar
+from xtensor._core.tensor import Tensor
 from xtensor._ops.arithmetic import minimum_op
 from xtensor._ops.base import other_axes
 from xtensor._ops.primitives import broadcast, cast
@@ -30,27 +31,30 @@ def _identity(op: TracedOp, dtype: DType) -> Scalar:
     return lowest if op in _MAXIMA else highest
 
 
+def _with_identity(node: PaddedCall, x: Padded, axes: Shape) -> Tensor:
+    return node.padding.filled(x, _identity(node.call.op, x.data.dtype), axes)
+
+
 def _without(x: Padded, axes: Shape) -> tuple[Layout, ...]:
     return tuple([x.layouts[axis] for axis in other_axes(len(x.layouts), axes)])
 
 
 @rule(reduction.sum_op, cumulative.prod_op, reduction.max_op, reduction.min_op, neural.first_max_op)
 def _reduce(node: PaddedCall, x: Padded, axes: Shape) -> Padded:
-    return Padded(node.apply(node.padding.filled(x, _identity(node.call.op, x.data.dtype), axes)), _without(x, axes))
+    return Padded(node.apply(_with_identity(node, x, axes)), _without(x, axes))
 
 
 @rule(reduction.argmax_op, reduction.argmin_op)
 def _position(node: PaddedCall, x: Padded, axis: int) -> Padded:
     """The first of equal elements wins, so the padding never does."""
     x = node.padding.compact(x, [axis])
-    data = node.padding.filled(x, _identity(node.call.op, x.data.dtype), [axis])
-    return Padded(node.apply(data), _without(x, (axis,)))
+    return Padded(node.apply(_with_identity(node, x, (axis,))), _without(x, (axis,)))
 
 
 @rule(cumulative.cumulative_sum_op, cumulative.cumulative_prod_op, cumulative.cummax_op, cumulative.cummin_op)
 def _running(node: PaddedCall, x: Padded, axis: int) -> Padded:
     x = node.padding.compact(x, [axis])
-    return x.with_data(node.apply(node.padding.filled(x, _identity(node.call.op, x.data.dtype), [axis])))
+    return x.with_data(node.apply(_with_identity(node, x, (axis,))))
 
 
 @rule(averages.mean_op, averages.mean_square_op)
@@ -70,7 +74,9 @@ def _dot(node: PaddedCall, x: Padded, y: Padded, contract: AxesOfEach, batch: Ax
         x, y = padding.paired([x, y], axes)
     product = node.apply(padding.filled(x, 0, contract[0]), padding.filled(y, 0, contract[1]))
     shared = tuple([x.layouts[axis] for axis in batch[0]])
-    return Padded(product, shared + _without(x, contract[0] + batch[0]) + _without(y, contract[1] + batch[1]))
+    of_x = _without(x, contract[0] + batch[0])
+    of_y = _without(y, contract[1] + batch[1])
+    return Padded(product, shared + of_x + of_y)
 
 
 @rule(neural.softmax_op, neural.log_softmax_op)
@@ -85,7 +91,8 @@ def _cross_entropy(node: PaddedCall, logits: Padded, labels: Padded) -> Padded:
     logits = padding.compact(logits, [classes])
     for axis in range(classes):
         logits, labels = padding.paired([logits, labels], [axis, axis])
-    return labels.with_data(node.apply(padding.filled(logits, -math.inf, [classes]), padding.filled(labels, 0)))
+    masked_logits = padding.filled(logits, -math.inf, [classes])
+    return labels.with_data(node.apply(masked_logits, padding.filled(labels, 0)))
 
 
 @rule(normalization.standardize_op)
