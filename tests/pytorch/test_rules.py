@@ -32,18 +32,15 @@ def quick_compiles():
 
 @contextlib.contextmanager
 def noting_rules():
-    """Gives a set, which gains the name of each rule that is applied."""
+    """Gives a set, which gains the names of the rules that were applied when the block ends.
+
+    A wrapper of our own would be a user's code to `jit`, which would then watch the whole of each graph.
+    """
     applied = set()
-
-    def noting(name, rule):
-        def apply(*args, **kwargs):
-            applied.add(name)
-            return rule.apply(*args, **kwargs)
-
-        return rule._replace(apply=apply)
-
-    with mock.patch.dict(RULES, {name: noting(name, rule) for name, rule in RULES.items()}):
+    spies = {name: rule._replace(apply=mock.Mock(wraps=rule.apply)) for name, rule in RULES.items()}
+    with mock.patch.dict(RULES, spies):
         yield applied
+    applied.update(name for name, rule in spies.items() if rule.apply.called)
 
 
 @functools.cache
