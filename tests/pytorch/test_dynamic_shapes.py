@@ -82,6 +82,15 @@ def test_training_compiles_once_for_a_bucket(build, lowered):
         lowered.clear()
 
 
+def test_an_input_that_is_copied_shares_the_program_of_one_that_is_borrowed(lowered):
+    compiled = torch.compile(lambda x: x.softmax(0), backend="xtensor", dynamic=True)
+    memory = torch.randn(64).numpy()
+    for misalignment, length in enumerate((20, 21)):
+        x = torch.from_numpy(memory[misalignment : misalignment + length])
+        torch.testing.assert_close(compiled(x), x.softmax(0))
+    assert len(lowered) == 1
+
+
 def test_reproducible_mode_gives_the_bits_of_exact_shapes():
     def function(x):
         return torch.nn.functional.dropout(x.softmax(0), 0.5).cumsum(1)[1:] / x.shape[1]

@@ -89,11 +89,12 @@ def _copied(tensor: torch.Tensor) -> Stored:
     if not dense.numel():
         return Stored(xt.zeros(tuple(dense.shape), layout.dtype, device=device_for(tensor.device)), layout)
     copy = torch.empty(dense.shape, dtype=dense.dtype, device=dense.device)
-    if dense.is_cpu:  # after a copy of PyTorch's, its threads would spin on the cores that our program needs
-        np.copyto(_as_array(copy, layout.dtype), _as_array(dense, layout.dtype))
-    else:
-        copy.copy_(dense)
-    return Stored(xt.from_dlpack(copy), layout)
+    if not dense.is_cpu:
+        return Stored(xt.from_dlpack(copy.copy_(dense)), layout)
+    # After a copy of PyTorch's, its threads would spin on the cores that our program needs.
+    np.copyto(_as_array(copy, layout.dtype), _as_array(dense, layout.dtype))
+    # Naming the device commits the copy, as borrowed memory is committed, so that one program takes both.
+    return Stored(xt.from_dlpack(copy, device=device_for(copy.device)), layout)
 
 
 def _as_array(tensor: torch.Tensor, dtype: DType) -> np.ndarray:
