@@ -27,7 +27,7 @@ def varying(function, **options):
 def batch_of(rng, batch, length, special=False):
     x = rng.uniform(-2, 2, (batch, length, 4)).astype(np.float32)
     if special:
-        x.flat[rng.integers(0, x.size, 3)] = np.inf, -np.inf, rng.choice([np.nan, -0.0])
+        x.flat[rng.choice(x.size, 4, replace=False)] = np.inf, -np.inf, np.nan, -0.0
     return x, rng.integers(0, 6, (batch, length)).astype(np.int32)
 
 

@@ -87,7 +87,9 @@ FOR_ALL_SIZES = {
         x[:, ids[0] % x.shape[1] - 1],
         x[xt.arange(x.shape[0]), ids[:, 0] % x.shape[1]],
     ),
-    "gather modes": lambda x, ids: [xt.take(x, ids[0] - 3, 1, mode=mode) for mode in ("clip", "fill")],
+    # A float's fill is NaN, which could not be told from the padding.
+    "gather of integers": lambda x, ids: xt.take(ids, xt.arange(-9, 9), 1, mode="fill"),
+    "gather modes": lambda x, ids: [xt.take(x, ids[0] * 3 - 8, 1, mode=mode) for mode in ("clip", "fill")],
     "take_along_axis": lambda x, ids: (
         xt.take_along_axis(x, ids[..., None] % 4, axis=2) + xt.take_along_axis(x, (ids % x.shape[1])[..., None], 1)
     ),
@@ -96,7 +98,7 @@ FOR_ALL_SIZES = {
         table().at[: x.shape[1]].set(x[0]) + xt.dynamic_update_slice(table(), x[0], (ids[0, 0], 0))
     ),
     "scatter": lambda x, ids: [getattr(table().at[ids], how)(x) for how in ("add", "set", "max")],
-    "scatter along": lambda x, ids: [x.at[:, ids[0] - 3].add(x, mode=mode) for mode in ("clip", "drop")],
+    "scatter along": lambda x, ids: [x.at[:, ids[0] * 3 - 8].add(x, mode=mode) for mode in ("clip", "drop")],
     "segment_sum": lambda x, ids: xt.segment_sum(x[0], ids[0], 6),
     "dynamic_slice": lambda x, ids: xt.dynamic_slice(x, (0, ids[0, 0], 1), (x.shape[0], 1, 2), mode="clip"),
     "merge and split": lambda x, ids: xt.tanh(x.reshape(-1, 4) @ WEIGHT).reshape(x.shape) + x,
@@ -126,6 +128,7 @@ FOR_ALL_SIZES = {
     ),
     "top_k": lambda x, ids: (xt.top_k(x, 1, axis=1), xt.top_k(x, 2)),
     "searchsorted": lambda x, ids: xt.searchsorted(xt.sort(ids[0]), ids, side="right"),
+    "searchsorted for the largest integer": lambda x, ids: xt.searchsorted(xt.sort(ids[0]), 2**31 - 1, side="right"),
     "softmax": lambda x, ids: (nn.softmax(x, 1), nn.log_softmax(x, 0), nn.softmax(x, 1, where=x > 0), nn.softmax(x)),
     "layer_norm": lambda x, ids: (nn.layer_norm(x, WEIGHT[0]), nn.rms_norm(x), nn.layer_norm(x.mT), nn.rms_norm(x.mT)),
     "group_norm": lambda x, ids: nn.GroupNorm(2, 4)(x),

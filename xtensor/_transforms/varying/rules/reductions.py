@@ -92,7 +92,7 @@ def _cross_entropy(node: PaddedCall, logits: Padded, labels: Padded) -> Padded:
     for axis in range(classes):
         logits, labels = padding.paired([logits, labels], [axis, axis])
     masked_logits = padding.filled(logits, -math.inf, [classes])
-    return labels.with_data(node.apply(masked_logits, padding.filled(labels, 0)))
+    return labels.with_data(node.apply(masked_logits, labels.data))
 
 
 @rule(normalization.standardize_op)
