@@ -174,6 +174,11 @@ NEEDS_A_FENCE = {
         lambda a, b: strict_product(a, b) + a,
         lambda a, b: a * b + a,
     ),
+    "a strict product that is moved before a sum that may contract": (
+        CONTRACT,
+        lambda a, b: xt.flip(strict_product(a, b)) + a,
+        lambda a, b: xt.flip(a * b) + a,
+    ),
     "a choice between a strict product and another": (
         CONTRACT,
         lambda a, b: xt.where(a > b, strict_product(a, b), a * a) + a,
@@ -194,6 +199,11 @@ NEEDS_A_FENCE = {
         False,
         lambda a, b: xt.where(xt.arange(16) >= 0, 0.0, b) + a,
         lambda a, b: xt.where(a >= 0, 0.0, b) + a,
+    ),
+    "a zero that a comparison of a value with itself chooses": (
+        False,
+        lambda a, b: xt.where(a < a, b, 0.0) + a,
+        lambda a, b: xt.where(a < b, b, 0.0) + a,
     ),
 }
 
