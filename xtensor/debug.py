@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lowering.dtypes import float0
+from lowering.dtypes import TensorType, float0
 from lowering.ir.source import Source
 from xtensor import tree
 from xtensor._core.context import Scope
@@ -43,6 +43,13 @@ class _Printer:
         builtins.print(self.text(*arrays), flush=True)
 
 
+def _stand_in(type_: TensorType) -> np.ndarray:
+    """Zeros of this type, which take no memory. An axis that varies has its largest length."""
+    shape = tuple(map(at_most, type_.shape))
+    zero = np.zeros((), type_.dtype.dtype)
+    return np.broadcast_to(zero, shape)
+
+
 def print(fmt: str, /, *args: Any, ordered: bool = True, **kwargs: Any) -> None:
     """Prints `fmt.format(*args, **kwargs)` each time the program reaches this line, also in compiled code.
 
@@ -57,9 +64,7 @@ def print(fmt: str, /, *args: Any, ordered: bool = True, **kwargs: Any) -> None:
     values = [x._value for x in leaves if type(x) is Tensor]
     printer = _Printer(fmt, structure, [None if type(x) is Tensor else x for x in leaves])
     try:  # an error inside a running program would not point here
-        printer.text(
-            *[np.broadcast_to(np.zeros((), x.type.dtype.dtype), tuple(map(at_most, x.type.shape))) for x in values]
-        )
+        printer.text(*[_stand_in(x.type) for x in values])
     except (LookupError, ValueError, TypeError, AttributeError) as problem:
         raise ArgumentError(
             f"[debug.print] {fmt!r} does not fit its arguments ({type(problem).__name__}: {problem}). "

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from xtensor import tree
+from xtensor._base.arrays import is_inexact
 from xtensor._compare import suite_records
 from xtensor._compare.api import compare, record
 from xtensor._compare.gradients import check_grads
@@ -18,7 +19,7 @@ from xtensor._core.config import config
 from xtensor._core.tensor import Tensor
 from xtensor._reference.table import widened
 from xtensor._verdict.demands import to_demands
-from xtensor._verdict.elements import bits_differ, is_inexact, outcomes_differ, parts_of
+from xtensor._verdict.elements import bits_differ, outcomes_differ, parts_of
 from xtensor._verdict.faults import fault_at
 from xtensor._verdict.report import example_lines
 from xtensor.errors import ArgumentError

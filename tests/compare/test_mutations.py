@@ -8,11 +8,12 @@ import pytest
 
 from lowering import dtypes
 from lowering.fast_math import STRICT_POLICY
+from xtensor._base.arrays import is_inexact
 from xtensor._conformance.cell import Job
 from xtensor._conformance.suite import grid
 from xtensor._reference.casts import complex_from
 from xtensor._reference.interpreter import Interpreter, evaluate
-from xtensor._verdict.elements import flushed, is_inexact
+from xtensor._verdict.elements import flushed
 
 FACTORIZATIONS = {"cholesky", "det", "eig", "eigh", "lu", "qr", "slogdet", "solve", "svd", "triangular_solve"}
 

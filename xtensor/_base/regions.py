@@ -107,11 +107,16 @@ class Region:
         return inside
 
 
+def guarded_axes(regions: Iterable[Region]) -> set[str]:
+    """The axes that the regions' guards speak of."""
+    guards = [guard for region in regions for guard in region.guards]
+    return {name for guard in guards for name in guard.condition.polynomial.variables}
+
+
 def sizes_outside(ranges: Mapping[str, Interval], regions: Sequence[Region]) -> Sizes | None:
     """The largest sizes of a bucket that lie in none of `regions`, or None if those cover it."""
     sizes = {name: high for name, (_, high) in ranges.items()}
-    guarded = {name for region in regions for guard in region.guards for name in guard.condition.polynomial.variables}
-    grid = Region(ranges).grid(guarded)
+    grid = Region(ranges).grid(guarded_axes(regions))
     outside = np.ones([each.size for each in grid.values()], bool)
     for region in regions:
         outside = outside & ~region.passing(grid)

@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 
 from lowering import dtypes
 from xtensor import tree
+from xtensor._base.arrays import is_inexact
 from xtensor._core.config import config
 from xtensor._core.operands import OPERAND_TYPES, as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._reference.table import widened
 from xtensor._transforms.autodiff import jvp, vjp
 from xtensor._transforms.flat import require_callable
-from xtensor._verdict.elements import is_inexact
 from xtensor.errors import ArgumentError
 
 _FlatFunction = Callable[..., list[Tensor]]  # from the free leaves to the float and complex results

@@ -13,6 +13,7 @@ import numpy as np
 
 from lowering.fast_math import Policy
 from xtensor import _pjrt
+from xtensor._base.arrays import is_inexact
 from xtensor._compare.choice import side_for
 from xtensor._compare.suite_records import note_simulated
 from xtensor._compare.target import Target, parse_settings
@@ -22,7 +23,7 @@ from xtensor._reference.table import finite_size
 from xtensor._sides.side import Side
 from xtensor._sides.subject import Subject
 from xtensor._verdict.demands import Demands
-from xtensor._verdict.elements import identical, is_inexact, outside
+from xtensor._verdict.elements import identical, outside
 from xtensor._verdict.live import LiveRun
 from xtensor._verdict.recorded import KIND, RecordedRun, read_run, write_run
 from xtensor._verdict.report import Report

@@ -1,38 +1,14 @@
-"""What `debug_nans` and `debug_infs` look for, and how the origin of each such element is recorded."""
+"""Records the origin of each NaN or infinity that a debugging setting looks for."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from xtensor._checks.sites import Origin
-from xtensor._verdict.elements import is_inexact
+from xtensor._core.hazards import Hazard
 from xtensor.errors import NonFiniteError, XtensorError
-
-
-class Hazard(NamedTuple):
-    """A kind of element that a debugging setting treats as an error."""
-
-    setting: str
-    noun: str
-    test: Callable[[np.ndarray], np.ndarray]
-
-    @np.errstate(all="ignore")
-    def find(self, x: np.ndarray) -> np.ndarray | None:
-        """Marks the elements of `x` that are this hazard. It returns None if there are no such elements."""
-        if not is_inexact(x):
-            return None
-        found = np.asarray(self.test(x))
-        return found if found.any() else None
-
-    def is_in(self, x: np.ndarray) -> bool:
-        return self.find(x) is not None
-
-
-NAN = Hazard("debug_nans", "a NaN", np.isnan)
-INFINITY = Hazard("debug_infs", "an infinity", np.isinf)
 
 
 class Blame(NamedTuple):

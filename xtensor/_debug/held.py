@@ -15,9 +15,10 @@ from types import FrameType
 
 from xtensor import tree
 from xtensor._base.source import is_library_file
+from xtensor._core.hazards import INFINITY, NAN, Hazard
 from xtensor._core.tensor import Tensor
 from xtensor._core.values import Buffer, Value, innermost
-from xtensor._debug.blame import INFINITY, NAN, Blame, Hazard, report
+from xtensor._debug.blame import Blame, report
 from xtensor._transforms.batch import Batched
 
 

@@ -16,8 +16,9 @@ from lowering.expand import arithmetic
 from lowering.ir.graph import Graph, Literal, Node, Var
 from lowering.ir.source import Source
 from xtensor._checks.sites import SITE, Origin, Site
+from xtensor._core.hazards import INFINITY, NAN, Hazard
 from xtensor._core.program import LoweredOp
-from xtensor._debug.blame import INFINITY, NAN, Blame, Hazard
+from xtensor._debug.blame import Blame
 from xtensor._reference.interpreter import may_round
 from xtensor._reference.table import Arrays
 from xtensor._reference.walk import Nesting, Walker, constant, stacked

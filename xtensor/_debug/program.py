@@ -13,11 +13,12 @@ from lowering.ir.graph import Graph
 from lowering.pipeline import flatten
 from xtensor import _pjrt
 from xtensor._core.context import current_source
+from xtensor._core.hazards import INFINITY, NAN, Hazard, hazards_under
 from xtensor._core.program import choose_placement, mark_as_if_donated, program_on, settings_in
 from xtensor._core.settings import Settings
 from xtensor._core.values import Buffer, Constant, Value
 from xtensor._debug import held
-from xtensor._debug.blame import INFINITY, NAN, Hazard, report
+from xtensor._debug.blame import report
 from xtensor._debug.origins import SuspectCall, blame_results
 from xtensor._sides.side import DeviceSide
 
@@ -42,8 +43,7 @@ class DebugProgram:
         self.graph = graph
         self.donated = donated
         self.names = names
-        scopes = {settings, *settings_in(graph)}
-        self.hazards = [hazard for hazard in (NAN, INFINITY) if any(getattr(s, hazard.setting) for s in scopes)]
+        self.hazards = hazards_under({settings, *settings_in(graph)})
         # An eager op, or a program inside a library function, may give a hazard that the function then discards.
         is_eager_op = len(graph.nodes) == 1 and graph.nodes[0].source is None
         self.is_intermediate = settings.internal or is_eager_op

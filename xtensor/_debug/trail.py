@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lowering.ir.source import Source
+from xtensor._core.hazards import INFINITY, NAN, Hazard
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor
-from xtensor._debug.blame import INFINITY, NAN, Blame, Hazard
+from xtensor._debug.blame import Blame
 from xtensor._debug.origins import SuspectCall, blame_results
 from xtensor._sides.side import DeviceSide
 from xtensor._sides.subject import Subject

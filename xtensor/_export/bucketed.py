@@ -16,10 +16,11 @@ from lowering.ir.source import Source
 from xtensor._base.polynomials import Interval, Polynomial
 from xtensor._base.regions import Region, Sizes
 from xtensor._checks.sites import SITE, Origin, Site
+from xtensor._core.hazards import Hazard
 from xtensor._core.op import Call
 from xtensor._core.state import local
 from xtensor._core.tensor import Tensor, wrap
-from xtensor._core.values import Buffer, Value
+from xtensor._core.values import Value
 from xtensor._export import bucket_format
 from xtensor._export.modules import StoredOp, common_results, read_lowerings
 from xtensor._export.signature import Parameters, dotted
@@ -117,16 +118,15 @@ class BucketedProgram:
             raise self._non_finite(hazard, values)
         return list(map(wrap, results))
 
-    def _non_finite(self, hazard: np.ufunc, values: Sequence[Value]) -> XtensorError:
+    def _non_finite(self, hazard: Hazard, values: Sequence[Value]) -> XtensorError:
         story = f"It was made by {SITE}"
         for path, value in zip(self._parameters.types, values):
             given = resized(self._name, value, value.type.shape)
-            if isinstance(given, Buffer) and value.type.dtype.kind in "fc" and hazard(given.to_numpy(self._name)).any():
+            if hazard.is_in_buffer(given, self._name):
                 story = f"It was already in the argument {dotted(path)} of {SITE}"
                 break
-        setting, noun = ("debug_nans", "a NaN") if hazard is np.isnan else ("debug_infs", "an infinity")
         origin = Origin(story, Site.at(self._name, Source(os.fspath(self._path), 1, stored_text="")))
-        return origin.error(NonFiniteError, f"[{setting}] The result of {self._name} holds {noun}. ")
+        return origin.error(NonFiniteError, f"[{hazard.setting}] The result of {self._name} holds {hazard.noun}. ")
 
 
 def _varying_leaves(parameters: Parameters) -> Iterator[VaryingLeaf]:

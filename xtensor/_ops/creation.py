@@ -13,7 +13,7 @@ from lowering.dtypes import DType, Element, Shape, tensor_type
 from lowering.ir import scalars
 from xtensor._core import placement
 from xtensor._core.context import as_library
-from xtensor._core.lengths import Length, for_any_lengths, larger, varies
+from xtensor._core.lengths import Length, for_any_lengths, varies
 from xtensor._core.operands import (
     PYTHON_KINDS,
     ForeignArray,
@@ -36,6 +36,7 @@ from xtensor._ops.primitives import broadcast, cast, filled, full_op, where_op
 from xtensor._ops.promote import settled
 from xtensor._ops.ranges import diagonal_offsets, iota
 from xtensor._ops.shapes import stack
+from xtensor._ops.windows import count_between
 from xtensor._pjrt import Device
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
@@ -253,7 +254,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
     whole = all(isinstance(x, int) for x in (start, stop, step))
     dtype = dtype_or_default(dtype, "arange", "i" if whole else "f")
     if whole:
-        count = larger(0, -((start - stop) // step))
+        count = count_between(start, stop, step)
     else:
         steps = (stop - start) / step
         count = math.ceil(min(max(steps, 0), 2**63))

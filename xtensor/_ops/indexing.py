@@ -119,10 +119,12 @@ def getitem(x: Tensor, index: Any, mode: str | None = None, fill_value: Any = No
     if type(index) is int:
         if shape and 0 <= index < shape[0]:
             return dynamic_slice_op(x, index, axes=(0,), sizes=(None,))
-    elif type(index) is slice and shape and (type(index.start), type(index.stop), type(index.step)) in _DENSE:
-        start, stop, _ = index.indices(shape[0]) if type(shape[0]) is int else (0, 0, 1)
-        if start < stop and stop - start < shape[0]:
-            return dynamic_slice_op(x, start, axes=(0,), sizes=(stop - start,))
+    elif type(index) is slice and shape and type(shape[0]) is int:  # a length that varies needs the plan
+        kinds = type(index.start), type(index.stop), type(index.step)
+        if kinds in _DENSE:
+            start, stop, _ = index.indices(shape[0])
+            if 0 < stop - start < shape[0]:
+                return dynamic_slice_op(x, start, axes=(0,), sizes=(stop - start,))
     plan = IndexPlan(shape, index, mode)
     result = _view(x, plan)
     if plan.arrays:

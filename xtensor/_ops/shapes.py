@@ -54,8 +54,10 @@ class _Flip(Rearrangement, AlongAxes):
 class _Concat(Op):
     def infer(self, promotion: Promotion, *parts: TensorType, axis: int) -> Typing:
         first = parts[0].shape
+        others = other_axes(len(first), (axis,))
         for part in parts:
-            if part.ndim != len(first) or any(first[n] != part.shape[n] for n in other_axes(part.ndim, (axis,))):
+            has_same_rank = part.ndim == len(first)
+            if not has_same_rank or any(first[n] != part.shape[n] for n in others):
                 raise ShapeError(
                     f"[concat] Shapes {first} and {part.shape} cannot be joined along axis {axis}. "
                     "Every other axis must have the same length."

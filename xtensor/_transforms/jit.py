@@ -71,7 +71,7 @@ def jit(
 
     >>> xt.jit(lambda x: x * x + 1)(3.0).item()
     10.0
-    >>> average = xt.jit(lambda x: x.mean(), varying={"x": ("length",)}, buckets={"length": (16, 256)})
+    >>> average = xt.jit(lambda x: x.mean(), varying={"x": ("length",)})
     >>> average(xt.arange(5.0)).item(), average(xt.arange(9.0)).item()
     (2.0, 4.0)
     """

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xtensor._base.arrays import is_inexact
 from xtensor._reference.table import widened
-from xtensor._verdict.elements import KINDS, NON_FINITE, is_inexact
+from xtensor._verdict.elements import KINDS, NON_FINITE
 from xtensor.errors import ArgumentError
 
 ALL_KINDS = (*KINDS, "rounding")

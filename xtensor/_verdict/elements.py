@@ -14,6 +14,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from xtensor._base.arrays import is_inexact
 from xtensor._reference.casts import complex_from
 from xtensor._reference.table import Arrays, Tolerance, finite_size, widened
 
@@ -28,11 +29,6 @@ class Digests(NamedTuple):
 
     bits: int
     outcomes: int
-
-
-def is_inexact(x: np.ndarray) -> bool:
-    """Whether `x` holds floats or complex numbers. An array of float0 holds nothing."""
-    return x.dtype.kind not in "biu" and x.dtype.itemsize > 0
 
 
 def parts_of(x: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -12,12 +12,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lowering.ir.graph import Graph, Node, Var
+from xtensor._base.arrays import is_inexact
 from xtensor._reference.casts import cast
 from xtensor._reference.interpreter import Interpreter, evaluate, promoted, tolerances_of
 from xtensor._reference.table import Arrays, Tolerance, ulp, widened
 from xtensor._reference.walk import Nesting
 from xtensor._sides.side import Side, part_of
-from xtensor._verdict.elements import bits_differ, identical, is_inexact, largest_difference, outside, same_outcomes
+from xtensor._verdict.elements import bits_differ, identical, largest_difference, outside, same_outcomes
 from xtensor._verdict.observing import is_sum
 
 JUMPS = ("floor", "ceil", "round", "trunc", "sign", "floor_divide")  # these ops give floats that act as indices

@@ -7,11 +7,10 @@ import numbers
 from typing import Any
 
 from lowering.dtypes import Shape
-from xtensor._core.lengths import for_any_lengths
 from xtensor._core.operands import as_tensor
 from xtensor._core.tensor import Tensor
 from xtensor._ops.base import to_integer, to_integers
-from xtensor._ops.primitives import cast
+from xtensor._ops.primitives import broadcasts_to, cast
 from xtensor._ops.promote import promoted, settled
 from xtensor.errors import ArgumentError, DTypeError, ShapeError
 
@@ -42,9 +41,8 @@ def boolean_mask(name: str, mask: Any, shape: Shape) -> Tensor | None:
     return mask
 
 
-@for_any_lengths
 def require_broadcast(name: str, what: str, x: Tensor | None, shape: Shape) -> None:
-    if x is not None and (x.ndim > len(shape) or any(n not in (1, m) for n, m in zip(x.shape[::-1], shape[::-1]))):
+    if x is not None and not broadcasts_to(x.shape, shape):
         raise ShapeError(
             f"[{name}] {what} has shape {x.shape}, which does not broadcast to {shape}. "
             "Counting from the last axis, each length must be equal or 1."

@@ -16,8 +16,9 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from xtensor import Tensor, _pjrt
+from xtensor._core.hazards import INFINITY, NAN, Hazard
 from xtensor._core.settings import Settings
-from xtensor._debug.blame import INFINITY, NAN, Hazard, report
+from xtensor._debug.blame import report
 from xtensor._debug.trail import Trail
 from xtensor.errors import NonFiniteError, XtensorError
 from xtensor.torch._executors import run_directly

@@ -94,20 +94,23 @@ class GraphRunner:
         values: dict[Node, object] = dict(zip(self.placeholders, arguments, strict=True))
         values.update(self._constants)
         arguments.clear()
-        device = device or device_for(self._home)
-        for piece in self.pieces:
-            own_keys, keys = np.split(keys, [piece.key_count]) if piece.key_count else (None, keys)
-            inputs = [borrow(x) if isinstance(x, torch.Tensor) else x for x in map(values.__getitem__, piece.inputs)]
+        site = device or device_for(self._home)
+
+        def run_piece(piece: Piece, own_keys: np.ndarray | None) -> Sequence[object]:
+            given = [values[node] for node in piece.inputs]
+            inputs = [borrow(x) if isinstance(x, torch.Tensor) else x for x in given]
             tensors = [x.data for x in inputs if isinstance(x, Stored)]
             if own_keys is not None:
-                tensors.append(xt.asarray(own_keys, device=device))
+                tensors.append(xt.asarray(own_keys, device=site))
             if bucketing and self._input_sizes[piece]:
-                outputs = self._varying_program_for(piece, inputs, device, bucketing).run(tensors, sizes)
-            else:
-                program = self._program_for(piece, [x.layout if isinstance(x, Stored) else x for x in inputs], device)
-                outputs = program.results(execute(program, tensors))
-            values.update(zip(piece.outputs, outputs))
-            del inputs, tensors, outputs
+                return self._varying_program_for(piece, inputs, site, bucketing).run(tensors, sizes)
+            operands = [x.layout if isinstance(x, Stored) else x for x in inputs]
+            program = self._program_for(piece, operands, site)
+            return program.results(execute(program, tensors))
+
+        for piece in self.pieces:
+            own_keys, keys = np.split(keys, [piece.key_count]) if piece.key_count else (None, keys)
+            values.update(zip(piece.outputs, run_piece(piece, own_keys)))
             for node in self._last_uses[piece]:
                 del values[node]
         return self._results(values)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from xtensor._base.polynomials import Interval
-from xtensor._base.regions import Region, Sizes, sizes_outside
+from xtensor._base.regions import Region, Sizes, guarded_axes, sizes_outside
 from xtensor._core.lengths import NeedsExactSize
 from xtensor._transforms.jitted import Arguments
 from xtensor._transforms.varying.function import MOST_PARTS, Part, VaryingJitted, too_many_parts
@@ -47,9 +47,7 @@ def _cover(jitted: VaryingJitted[..., Any], arguments: Arguments, bucket: Mappin
             raise _cannot_export(too_many_parts(parts))
         part = jitted._trace_part(arguments, bucket, sizes)
         parts.append(part)
-        guarded = {
-            name for each in parts for guard in each.lengths.guards for name in guard.condition.polynomial.variables
-        }
+        guarded = guarded_axes(each.lengths for each in parts)
         if Region(bucket).count_sizes(guarded) > _MOST_SIZES:
             raise _cannot_export(
                 NeedsExactSize("a comparison divides a very large bucket", part.lengths.guards[-1].source)

@@ -62,7 +62,7 @@ def extended(x: Tensor, axis: int, before: int, after: int) -> Tensor:
     return pad_op(x, low=with_length(none, axis, before), high=with_length(none, axis, after), interior=none)
 
 
-def resized(x: Tensor, axis: int, capacity: int) -> Tensor:
+def with_capacity(x: Tensor, axis: int, capacity: int) -> Tensor:
     missing = capacity - x.shape[axis]
     return extended(x, axis, 0, missing) if missing > 0 else slice_along(x, axis, 0, capacity)
 
@@ -181,7 +181,7 @@ class Padding:
         if not self.are_equal(length_of(old), length_of(layout)):
             self.refuse(f"the lengths {length_of(old)} and {length_of(layout)} are taken to be equal")
         if len(old) == len(layout) == 1 or not x.data.size:
-            return x.with_axis(resized(x.data, axis, capacity_of(layout)), axis, layout)
+            return x.with_axis(with_capacity(x.data, axis, capacity_of(layout)), axis, layout)
         places = self._places(old, self._positions(layout))
         found = gather_op(x.data, places, axes=(axis,), batch=0, mode="clip")
         return x.with_axis(with_axis_moved(found, 0, axis), axis, layout)

@@ -8,8 +8,6 @@ import threading
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from lowering.dtypes import Shape
 from lowering.ir.graph import Graph
 from lowering.pipeline import Lowering
@@ -17,6 +15,7 @@ from xtensor import _pjrt
 from xtensor._base.polynomials import Polynomial
 from xtensor._base.regions import Sizes
 from xtensor._core.cache import BoundedCache
+from xtensor._core.hazards import Hazard, hazards_under
 from xtensor._core.lengths import Lengths, polynomial_of, with_true_lengths
 from xtensor._core.placement import placement_on, to_device
 from xtensor._core.program import Program, choose_placement, program_on, settings_in, upload_constant
@@ -35,15 +34,13 @@ class SizedProgram(NamedTuple):
     program: Program  # its checks name the true lengths
     sizes: list[Value]
     result_shapes: list[Shape]
-    hazards: Collection[np.ufunc]  # finds what `debug_nans` and `debug_infs` look for
+    hazards: Collection[Hazard]  # what `debug_nans` and `debug_infs` look for
 
-    def hazard_in(self, results: Sequence[Value]) -> np.ufunc | None:
-        """The first of `hazards` that finds something in the true results."""
+    def hazard_in(self, results: Sequence[Value]) -> Hazard | None:
+        """The first of `hazards` that the true results hold."""
         for hazard in self.hazards:
-            for x in results:
-                is_inexact = x.type.dtype.kind in "fc"
-                if is_inexact and isinstance(x, Buffer) and hazard(x.to_numpy(self.program.name)).any():
-                    return hazard
+            if any(hazard.is_in_buffer(x, self.program.name) for x in results):
+                return hazard
         return None
 
 
@@ -86,7 +83,7 @@ class PaddedProgram:
         key = (settings, device, *[x.spec for x in padded])
         found = self._sized.get((key, *sizes.values()))
         if found is None:
-            hazards = _hazards([settings, *self._used_settings])
+            hazards = hazards_under([settings, *self._used_settings])
             with self._lock:  # so that threads which arrive together compile once
                 program = self.programs.get(key)
                 if program is None:
@@ -108,7 +105,7 @@ class PaddedProgram:
         shifted = frozenset([n + len(sizes) for n in donated])
         program = program_on(self.name, self.graph, operands, placement, settings, shifted)
         used = [settings, *self._used_settings]
-        program.waits = bool(_hazards(used)) or any(each.checks is True for each in used)
+        program.waits = bool(hazards_under(used)) or any(each.checks is True for each in used)
         return program
 
     def _reworded(self, lowering: Lowering, sizes: Sizes) -> Lowering:
@@ -123,15 +120,6 @@ class PaddedProgram:
         """The results, at their true sizes."""
         results = sized.program.run([*sized.sizes, *padded])
         return [resized(self.name, x, shape) for x, shape in zip(results, sized.result_shapes)]
-
-
-def _hazards(used: Sequence[Settings]) -> list[np.ufunc]:
-    tests: list[np.ufunc] = []
-    if any(each.debug_nans for each in used):
-        tests.append(np.isnan)
-    if any(each.debug_infs for each in used):
-        tests.append(np.isinf)
-    return tests
 
 
 def _uploaded(sizes: Sizes, site: _pjrt.Device | _pjrt.Mesh) -> list[Value]:

@@ -18,7 +18,7 @@ from xtensor._ops.checks import checked
 from xtensor._ops.primitives import cast, where_op
 from xtensor._ops.windows import Sizes, dynamic_slice_op
 from xtensor._transforms.varying.layouts import Layout, capacity_of
-from xtensor._transforms.varying.padding import Padded, Padding, extended, resized, selected
+from xtensor._transforms.varying.padding import Padded, Padding, extended, selected, with_capacity
 from xtensor._transforms.varying.rules.pointwise import or_padding, within
 from xtensor._transforms.varying.rules.table import PaddedCall, rule
 
@@ -88,7 +88,7 @@ def _write_window(node: PaddedCall, x: Padded, update: Padded, *starts: Padded, 
     whole = window.whole
     data = node.apply(whole.data, new, *window.starts, axes=tuple(window.axes), sizes=tuple(window.sizes))
     for axis, layout in enumerate(whole.layouts):
-        data = resized(data, axis, capacity_of(layout))
+        data = with_capacity(data, axis, capacity_of(layout))
     return whole.with_data(data)
 
 

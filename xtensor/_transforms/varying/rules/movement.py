@@ -11,7 +11,7 @@ from xtensor._ops.base import with_length
 from xtensor._ops.primitives import cast, reshaped
 from xtensor._ops.windows import pad_op, slice_op, span_of, update_op
 from xtensor._transforms.varying.layouts import Layout, capacity_of, merged, regrouped
-from xtensor._transforms.varying.padding import Padded, Padding, resized
+from xtensor._transforms.varying.padding import Padded, Padding, with_capacity
 from xtensor._transforms.varying.rules.table import PaddedCall, rule
 
 
@@ -93,7 +93,7 @@ def _concat(node: PaddedCall, *operands: Padded, axis: int) -> Padded:
             whole = update_op(whole, data, padding.scalar(start), axes=(axis,), sizes=(data.shape[axis],))
         start += part.shape[axis]
         place += part.data.shape[axis]
-    return parts[0].with_axis(resized(whole, axis, capacity_of(layout)), axis, layout)
+    return parts[0].with_axis(with_capacity(whole, axis, capacity_of(layout)), axis, layout)
 
 
 @rule(movement.slice_op)
